@@ -7,8 +7,9 @@ dependencies:
   # Toolchain
   - bazel=7.7.1
   - gxx=14.4.0
-  - lld=22.1.6
-  - pkg-config=0.29.2
+  - lld=22.1
+  - patchelf=0.17
+  - xz=5.8
   # Libraries
   - cli11=2.6
   - dlpack=1.3
@@ -29,7 +30,8 @@ dependencies:
   # Tests and linters
   - benchmark=1.9.5
   - buildifier=8.5.1
-  - clang-tools=22.1
+  - clang-22=22.1.0
+  - clang-tools=22.1.0
   - gmock=1.17.0
   - gtest=1.17.0
   - mypy=2.3.0
