@@ -1,0 +1,261 @@
+#include "sluice/scheduler/problem_files.h"
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <iterator>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "absl/types/span.h"
+#include "sluice/ir/status_macros.h"
+#include "sluice/scheduler/problem.h"
+
+namespace sluice::scheduler {
+namespace {
+
+constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+
+std::string Quote(std::string_view word) {
+  constexpr size_t kMaxShown = 40;
+  return absl::StrCat("'", absl::CHexEscape(word.substr(0, kMaxShown)),
+                      word.size() > kMaxShown ? "...'" : "'");
+}
+
+// What both formats need: the current line and the bytes declared so far.
+class Reader {
+ protected:
+  absl::Status Fault(std::string_view what) const {
+    return absl::InvalidArgumentError(absl::StrCat("line ", line_, ": ", what));
+  }
+
+  absl::StatusOr<int64_t> Integer(std::string_view word,
+                                  std::string_view what) const {
+    int64_t value = 0;
+    if (absl::SimpleAtoi(word, &value)) return value;
+    return Fault(absl::StrCat(what, " ", Quote(word),
+                              " is not an integer that fits 64 bits"));
+  }
+
+  absl::StatusOr<int64_t> Size(std::string_view word) {
+    SLUICE_ASSIGN_OR_RETURN(const int64_t bytes, Integer(word, "size"));
+    if (bytes < 0) return Fault(absl::StrCat("size ", bytes, " is negative"));
+    if (bytes > kMaxTotalBytes - total_bytes_) {
+      return Fault("the sizes add up to more than 2^62 bytes");
+    }
+    total_bytes_ += bytes;
+    return bytes;
+  }
+
+  void set_line(int64_t line) { line_ = line; }
+
+ private:
+  int64_t line_ = 1;
+  int64_t total_bytes_ = 0;
+};
+
+class DagReader : Reader {
+ public:
+  absl::StatusOr<DagFile> Read(std::string_view text) {
+    bool started = false;
+    bool finished = false;
+    int64_t line_number = 0;
+    for (std::string_view line : absl::StrSplit(text, '\n')) {
+      ++line_number;
+      const std::vector<std::string_view> words =
+          absl::StrSplit(line, absl::ByAsciiWhitespace(), absl::SkipEmpty());
+      if (words.empty()) continue;
+      set_line(line_number);
+      const Words rest = Words(words).subspan(1);
+      if (!started) {
+        started = words[0] == "dag" && rest.size() == 1 && rest[0] == "1";
+        if (!started) break;
+      } else if (finished) {
+        return Fault("nothing may follow the 'keep' line");
+      } else if (words[0] == "op") {
+        SLUICE_RETURN_IF_ERROR(ReadOp(rest));
+      } else if (words[0] == "keep") {
+        SLUICE_RETURN_IF_ERROR(ReadKeep(rest));
+        finished = true;
+      } else {
+        return Fault("expected 'op' or 'keep', not " + Quote(words[0]));
+      }
+    }
+    if (!started) return Fault("a problem starts with 'dag 1'");
+    if (!finished) return Fault("the file ends without a 'keep' line");
+    return std::move(file_);
+  }
+
+ private:
+  using Words = absl::Span<const std::string_view>;
+
+  absl::StatusOr<int32_t> Earlier(std::string_view word, std::string_view what,
+                                  int64_t count) const {
+    SLUICE_ASSIGN_OR_RETURN(const int64_t id, Integer(word, what));
+    if (id >= 0 && id < count) return static_cast<int32_t>(id);
+    return Fault(absl::StrCat(what, " ", id, " is not among the ", count,
+                              " declared on earlier lines"));
+  }
+
+  absl::Status ReadOp(Words words) {
+    const bool has_out = words.size() >= 2 && words[1] == "out";
+    const Words lists = has_out ? words.subspan(2) : Words();
+    const auto* in = std::ranges::find(lists, "in");
+    const auto* after = std::find(in, lists.end(), "after");
+    if (after == lists.end()) {
+      return Fault("expected 'op NAME out ... in ... after ...'");
+    }
+    Problem& problem = file_.problem;
+    const int32_t node = problem.num_nodes++;
+    for (std::string_view word : absl::MakeSpan(in + 1, after)) {
+      SLUICE_ASSIGN_OR_RETURN(
+          const int32_t b,
+          Earlier(word, "buffer", std::ssize(problem.buffers)));
+      problem.edges.push_back({problem.buffers[b].nodes.front(), node});
+      problem.buffers[b].nodes.push_back(node);
+    }
+    for (std::string_view word : absl::MakeSpan(after + 1, lists.end())) {
+      SLUICE_ASSIGN_OR_RETURN(const int32_t before, Earlier(word, "op", node));
+      problem.edges.push_back({before, node});
+    }
+    problem.output_bytes.push_back(0);
+    for (std::string_view word : absl::MakeSpan(lists.begin(), in)) {
+      SLUICE_ASSIGN_OR_RETURN(const int64_t bytes, Size(word));
+      problem.buffers.push_back({.bytes = bytes, .nodes = {node}});
+      problem.output_bytes.back() += bytes;
+    }
+    file_.names.emplace_back(words[0]);
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadKeep(Words words) {
+    std::vector<Buffer>& buffers = file_.problem.buffers;
+    for (std::string_view word : words) {
+      SLUICE_ASSIGN_OR_RETURN(const int32_t b,
+                              Earlier(word, "buffer", std::ssize(buffers)));
+      buffers[b].live_to_end = true;
+    }
+    return absl::OkStatus();
+  }
+
+  DagFile file_;
+};
+
+class CsvReader : Reader {
+ public:
+  explicit CsvReader(std::string_view text) : rest_(text) {}
+
+  absl::StatusOr<LifetimeFile> Read() {
+    SLUICE_RETURN_IF_ERROR(ReadHeader());
+    LifetimeFile file;
+    while (true) {
+      SLUICE_ASSIGN_OR_RETURN(std::vector<std::string> row, NextRow());
+      if (row.empty()) return file;
+      if (row.size() != kColumns.size()) {
+        return Fault(absl::StrCat("expected 4 fields, found ", row.size()));
+      }
+      const auto [id, lower, upper, size] = field_of_column_;
+      Lifetime lifetime;
+      SLUICE_ASSIGN_OR_RETURN(lifetime.begin, Integer(row[lower], "lower"));
+      SLUICE_ASSIGN_OR_RETURN(lifetime.end, Integer(row[upper], "upper"));
+      SLUICE_ASSIGN_OR_RETURN(lifetime.bytes, Size(row[size]));
+      if (lifetime.end < lifetime.begin) {
+        return Fault(absl::StrCat("upper ", lifetime.end, " is below lower ",
+                                  lifetime.begin));
+      }
+      file.lifetimes.push_back(lifetime);
+      file.ids.push_back(std::move(row[id]));
+    }
+  }
+
+ private:
+  static constexpr std::array<std::string_view, 4> kColumns = {"id", "lower",
+                                                               "upper", "size"};
+
+  absl::Status ReadHeader() {
+    SLUICE_ASSIGN_OR_RETURN(std::vector<std::string> names, NextRow());
+    const auto fault = [&](std::string_view what, std::string_view name) {
+      return Fault(absl::StrCat(what, " column ", Quote(name),
+                                "; the header must be id,lower,upper,size"));
+    };
+    for (std::string& name : names) {
+      absl::AsciiStrToLower(&name);
+      if (std::ranges::count(kColumns, name) == 0)
+        return fault("unknown", name);
+    }
+    for (size_t i = 0; i < kColumns.size(); ++i) {
+      const auto count = std::ranges::count(names, kColumns[i]);
+      if (count != 1) {
+        return fault(count == 0 ? "missing" : "repeated", kColumns[i]);
+      }
+      field_of_column_[i] =
+          std::ranges::find(names, kColumns[i]) - names.begin();
+    }
+    return absl::OkStatus();
+  }
+
+  // The fields of the next row that is not blank; none at the end.
+  absl::StatusOr<std::vector<std::string>> NextRow() {
+    Take(rest_.find_first_not_of(" \t\r\n"));
+    std::vector<std::string> fields;
+    if (rest_.empty()) return fields;
+    set_line(newlines_ + 1);
+    do {
+      SLUICE_ASSIGN_OR_RETURN(fields.emplace_back(), NextField());
+    } while (absl::ConsumePrefix(&rest_, ","));
+    return fields;
+  }
+
+  absl::StatusOr<std::string> NextField() {
+    Take(rest_.find_first_not_of(" \t"));
+    const auto take_plain = [&] {
+      return absl::StripAsciiWhitespace(Take(rest_.find_first_of(",\n")));
+    };
+    if (!absl::ConsumePrefix(&rest_, "\"")) return std::string(take_plain());
+    std::string field;
+    while (true) {
+      field += Take(rest_.find('"'));
+      if (!absl::ConsumePrefix(&rest_, "\"")) {
+        return Fault("a quote is never closed");
+      }
+      if (!absl::ConsumePrefix(&rest_, "\"")) break;
+      field += '"';
+    }
+    if (!take_plain().empty()) return Fault("text follows a closing quote");
+    return field;
+  }
+
+  std::string_view Take(size_t count) {
+    const std::string_view taken = rest_.substr(0, count);
+    rest_.remove_prefix(taken.size());
+    newlines_ += std::ranges::count(taken, '\n');
+    return taken;
+  }
+
+  std::string_view rest_;
+  int64_t newlines_ = 0;
+  std::array<ptrdiff_t, 4> field_of_column_ = {};
+};
+
+}  // namespace
+
+absl::StatusOr<DagFile> ParseDag(std::string_view text) {
+  return DagReader().Read(absl::StripPrefix(text, kByteOrderMark));
+}
+
+absl::StatusOr<LifetimeFile> ParseLifetimes(std::string_view csv) {
+  return CsvReader(absl::StripPrefix(csv, kByteOrderMark)).Read();
+}
+
+}  // namespace sluice::scheduler
