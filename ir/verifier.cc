@@ -1,0 +1,308 @@
+#include "sluice/ir/verifier.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "sluice/ir/errors.h"
+#include "sluice/ir/limits.h"
+#include "sluice/ir/signature.h"
+#include "sluice/ir/status_macros.h"
+
+namespace sluice {
+namespace {
+
+constexpr int kMaxFaultsShown = 20;
+
+// What a caller needs to know of a graph that has been checked.
+struct Summary {
+  bool sound = false;
+  int depth = 0;
+  int64_t inlined_ops = 0;
+};
+
+class GraphVerifier {
+ public:
+  GraphVerifier(const Program& program, GraphId id,
+                const std::vector<Summary>& summaries,
+                std::vector<std::string>& faults)
+      : program_(program),
+        id_(id),
+        graph_(program.graph(id)),
+        summaries_(summaries),
+        faults_(faults),
+        values_(graph_.values.size()) {}
+
+  Summary Run() {
+    summary_.sound = true;
+    for (int i = 0; i < values_.size(); ++i) {
+      Report(graph_.values[i].Validate(), "value %", i);
+    }
+    // Type rules take valid types for granted.
+    if (!summary_.sound) return summary_;
+
+    CheckSources();
+    for (int i = 0; i < graph_.ops.size(); ++i) {
+      const absl::Status status = CheckOp(graph_.ops[i]);
+      if (!status.ok()) Report(status, graph_.OpName(OpId(i)));
+    }
+    for (const OrderingEdge& edge : graph_.edges) {
+      Report(CheckEdge(edge), "edge #", edge.before, " -> #", edge.after);
+    }
+    for (const Graph::Output& output : graph_.outputs) {
+      Report(CheckOutput(output), "output ", Quoted(output.name));
+    }
+    if (summary_.sound) Report(CheckWhole(), "as a whole");
+    return summary_;
+  }
+
+ private:
+  struct ValueState {
+    bool defined = false;
+    bool is_input = false;
+    bool is_constant = false;
+    const Op* producer = nullptr;
+    const Op* updater = nullptr;
+  };
+
+  void Report(const absl::Status& status, const auto&... place) {
+    if (status.ok()) return;
+    summary_.sound = false;
+    faults_.push_back(absl::StrCat("graph ", Quoted(graph_.name), ", ",
+                                   place..., ": ", status.message()));
+  }
+
+  bool is_main() const { return id_ == kMainGraph; }
+  bool Exists(ValueId id) const {
+    return id.valid() && id.index() < values_.size();
+  }
+
+  absl::Status Define(ValueId id, ValueState state) {
+    if (!Exists(id)) return InvalidArgument("value %", id, " does not exist");
+    if (values_[id.index()].defined) {
+      return InvalidArgument("value %", id, " is defined twice");
+    }
+    state.defined = true;
+    values_[id.index()] = state;
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckDefined(ValueId id) const {
+    if (Exists(id) && values_[id.index()].defined) return absl::OkStatus();
+    return InvalidArgument("value %", id, " is not defined before its use");
+  }
+
+  // The host finds the main graph's inputs, variables and outputs by name.
+  absl::Status ClaimName(std::string_view name,
+                         absl::flat_hash_set<std::string_view>& taken) const {
+    if (!is_main()) return absl::OkStatus();
+    if (name.empty()) return InvalidArgument("it needs a name");
+    if (!taken.insert(name).second) return InvalidArgument("the name is taken");
+    return absl::OkStatus();
+  }
+
+  absl::Status DefineData(const Graph::Data& data, ValueState state) {
+    SLUICE_RETURN_IF_ERROR(Define(data.value, state));
+    if (data.array.type() == graph_.type(data.value)) return absl::OkStatus();
+    return InvalidArgument("it is declared ", graph_.type(data.value),
+                           " but holds ", data.array.type());
+  }
+
+  void CheckSources() {
+    absl::flat_hash_set<std::string_view> names;
+    for (const Graph::Input& input : graph_.inputs) {
+      absl::Status status = Define(input.value, {.is_input = true});
+      status.Update(ClaimName(input.name, names));
+      if (input.by_ref && is_main()) {
+        status.Update(InvalidArgument("only a subgraph's can be by-ref"));
+      }
+      Report(status, "input ", Quoted(input.name));
+    }
+    for (const Graph::Data& variable : graph_.variables) {
+      absl::Status status = DefineData(variable, {});
+      status.Update(ClaimName(variable.name, names));
+      if (!is_main()) {
+        status.Update(InvalidArgument("only the main graph has variables"));
+      }
+      Report(status, "variable ", Quoted(variable.name));
+    }
+    for (const Graph::Data& constant : graph_.constants) {
+      Report(DefineData(constant, {.is_constant = true}), "constant %",
+             constant.value);
+    }
+  }
+
+  absl::Status CheckOp(const Op& op) {
+    absl::Status status = CheckOperands(op);
+    // Results are defined even so, to report one mistake once.
+    for (ValueId result : op.results) {
+      status.Update(Define(result, {.producer = &op}));
+    }
+    SLUICE_RETURN_IF_ERROR(status);
+    SLUICE_RETURN_IF_ERROR(CheckCallees(op));
+    SLUICE_RETURN_IF_ERROR(CheckSignature(op));
+    for (int32_t slot : op.updates) {
+      ValueState& state = values_[op.operands[slot].index()];
+      if (state.is_constant) return InvalidArgument("it updates a constant");
+      state.updater = &op;
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckOperands(const Op& op) const {
+    if (op.context > ExecutionContext::kStoreWeights) {
+      return InvalidArgument("its execution context is unknown");
+    }
+    const bool is_normal = op.context == ExecutionContext::kNormal;
+    if (!is_normal && !is_main()) {
+      return InvalidArgument("only the main graph has a ", NameOf(op.context),
+                             " context");
+    }
+    for (ValueId operand : op.operands) {
+      SLUICE_RETURN_IF_ERROR(CheckDefined(operand));
+      const ValueState& state = values_[operand.index()];
+      if (state.updater != nullptr) {
+        return InvalidArgument("it reads %", operand, " after its update");
+      }
+      if (state.is_input && !is_normal) {
+        return InvalidArgument("inputs exist only during a run, so the ",
+                               NameOf(op.context), " context cannot read one");
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckCallees(const Op& op) {
+    ++summary_.inlined_ops;
+    for (GraphId callee : op.primitive.callees()) {
+      if (!callee.valid() || callee.index() >= program_.graphs.size()) {
+        return InvalidArgument("graph ", callee, " does not exist");
+      }
+      const std::string& name = program_.graph(callee).name;
+      if (callee == kMainGraph || (!is_main() && callee >= id_)) {
+        return InvalidArgument("it calls ", Quoted(name),
+                               ", which is no earlier subgraph: a ",
+                               "graph may not call itself, directly or not");
+      }
+      const Summary& summary = summaries_[callee.index()];
+      if (!summary.sound) {
+        return InvalidArgument("it calls the faulty graph ", Quoted(name));
+      }
+      summary_.depth = std::max(summary_.depth, summary.depth + 1);
+      summary_.inlined_ops += summary.inlined_ops;
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckSignature(const Op& op) const {
+    SLUICE_ASSIGN_OR_RETURN(
+        const Signature signature,
+        InferSignature(program_, graph_, op.primitive, op.operands,
+                       IsInPlace(program_, op)));
+    if (op.updates != signature.updates) {
+      return InvalidArgument("it updates slots [",
+                             absl::StrJoin(signature.updates, ","), "], not [",
+                             absl::StrJoin(op.updates, ","), "]");
+    }
+    if (op.results.size() != signature.results.size()) {
+      return InvalidArgument("it has ", signature.results.size(),
+                             " results, not ", op.results.size());
+    }
+    for (int i = 0; i < op.results.size(); ++i) {
+      if (graph_.type(op.results[i]) != signature.results[i]) {
+        return InvalidArgument("result %", op.results[i], " is ",
+                               signature.results[i], ", but is declared ",
+                               graph_.type(op.results[i]));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckEdge(const OrderingEdge& edge) const {
+    for (OpId end : {edge.before, edge.after}) {
+      if (!end.valid() || end.index() >= graph_.ops.size()) {
+        return InvalidArgument("op #", end, " does not exist");
+      }
+    }
+    if (edge.before == edge.after) {
+      return InvalidArgument("an op cannot precede itself");
+    }
+    if (graph_.op(edge.before).context != graph_.op(edge.after).context) {
+      return InvalidArgument("an edge cannot cross execution contexts");
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckOutput(const Graph::Output& output) {
+    SLUICE_RETURN_IF_ERROR(CheckDefined(output.value));
+    const ValueState& state = values_[output.value.index()];
+    auto is_in = [](const Op* op, ExecutionContext context) {
+      return op != nullptr && op->context == context;
+    };
+    if (is_in(state.producer, ExecutionContext::kStoreWeights)) {
+      return InvalidArgument(
+          "the store-weights context makes it after the run");
+    }
+    if (is_in(state.updater, ExecutionContext::kLoadWeights)) {
+      return InvalidArgument(
+          "the load-weights context overwrites it before the run");
+    }
+    return ClaimName(output.name, output_names_);
+  }
+
+  absl::Status CheckWhole() const {
+    for (int i = 0; i < values_.size(); ++i) {
+      if (!values_[i].defined) {
+        return InvalidArgument("value %", i, " is never defined");
+      }
+    }
+    if (summary_.depth > kMaxNestingDepth) {
+      return InvalidArgument("calls are nested deeper than the limit of ",
+                             kMaxNestingDepth);
+    }
+    if (summary_.inlined_ops > kMaxInlinedOps) {
+      return InvalidArgument("it has ", summary_.inlined_ops,
+                             " ops after inlining, above the limit of ",
+                             kMaxInlinedOps);
+    }
+    return absl::OkStatus();
+  }
+
+  const Program& program_;
+  const GraphId id_;
+  const Graph& graph_;
+  const std::vector<Summary>& summaries_;
+  std::vector<std::string>& faults_;
+  std::vector<ValueState> values_;
+  absl::flat_hash_set<std::string_view> output_names_;
+  Summary summary_;
+};
+
+}  // namespace
+
+absl::Status Verify(const Program& program) {
+  if (program.graphs.empty()) {
+    return InvalidArgument("the program has no main graph");
+  }
+  std::vector<Summary> summaries(program.graphs.size());
+  std::vector<std::string> faults;
+  // Callees come first, and the main graph last.
+  for (size_t i = 1; i <= summaries.size(); ++i) {
+    const GraphId id(static_cast<int64_t>(i % summaries.size()));
+    summaries[id.index()] = GraphVerifier(program, id, summaries, faults).Run();
+  }
+  if (faults.empty()) return absl::OkStatus();
+  if (faults.size() > kMaxFaultsShown) {
+    const size_t hidden = faults.size() - kMaxFaultsShown;
+    faults.resize(kMaxFaultsShown);
+    faults.push_back(absl::StrCat("and ", hidden, " more faults"));
+  }
+  return InvalidArgument(absl::StrJoin(faults, "\n"));
+}
+
+}  // namespace sluice
