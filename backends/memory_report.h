@@ -1,0 +1,60 @@
+// The memory that a program needs on one device, known before it runs.
+
+#ifndef SLUICE_BACKENDS_MEMORY_REPORT_H_
+#define SLUICE_BACKENDS_MEMORY_REPORT_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "sluice/ir/id.h"
+
+namespace sluice {
+
+// Why the peak is what it is. Steps are named after their ops.
+struct PeakExplanation {
+  struct LiveTensor {
+    int64_t bytes = 0;
+    std::string what;  // Its type, or that it is a workspace.
+    std::string made_by;
+    std::string last_needed_by;
+  };
+
+  std::string peak_step;
+  std::vector<LiveTensor> largest;  // Live at that step, largest first.
+  // How far the peak falls without the program's ordering edges.
+  int64_t constraint_cost_bytes = 0;
+};
+
+struct MemoryReport {
+  // What a session allocates.
+  int64_t arena_bytes = 0;   // Every temporary and library workspace.
+  int64_t weight_bytes = 0;  // Constants and packed weights; forks share them.
+  int64_t variable_bytes = 0;  // Variables, and results kept between contexts.
+  int64_t setup_bytes = 0;     // Only while the session is being created.
+
+  // The caller's tensors in each run.
+  int64_t input_bytes = 0;
+  int64_t output_bytes = 0;
+
+  // Of the temporaries and workspaces, after fusion. The arena holds the peak,
+  // and no order of the steps has a peak below the bound.
+  int64_t peak_bytes = 0;
+  int64_t lower_bound_bytes = 0;
+  int64_t creation_order_peak_bytes = 0;
+  bool optimal = false;  // Proved: no order of the steps has a lower peak.
+
+  // Every op of the main graph, in the order of the steps that compute them.
+  std::vector<OpId> order;
+
+  std::optional<PeakExplanation> explanation;  // If asked for.
+
+  int64_t session_bytes() const {
+    return arena_bytes + weight_bytes + variable_bytes;
+  }
+};
+
+}  // namespace sluice
+
+#endif  // SLUICE_BACKENDS_MEMORY_REPORT_H_
