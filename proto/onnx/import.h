@@ -1,0 +1,44 @@
+// Turns an ONNX model into a Program.
+//
+// Sluice's shapes are static, so the model's shape arithmetic is worked out
+// here, from the sizes that the options give. Whatever cannot be expressed
+// exactly is refused by name.
+
+#ifndef SLUICE_PROTO_ONNX_IMPORT_H_
+#define SLUICE_PROTO_ONNX_IMPORT_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "sluice/ir/array.h"
+#include "sluice/ir/program.h"
+
+namespace sluice {
+
+struct OnnxOptions {
+  // The sizes of the model's symbolic dimensions: {{"batch_size", 1}}.
+  std::map<std::string, int64_t> dims;
+
+  // Examples of any of the model's inputs, by name; other names are refused.
+  // Their shapes fix the dimensions that they have. An input whose values
+  // decide a shape becomes a constant, and so is not an input of the program.
+  std::map<std::string, Array> inputs;
+};
+
+// The program has the model's inputs and outputs, in order and by name. An
+// input that has an initializer is a constant, unless `options.inputs` has it.
+// External data must lie in the model's folder or below it.
+//
+// A valid model that Sluice cannot express gives kUnimplemented.
+absl::StatusOr<Program> ImportOnnx(const std::filesystem::path& path,
+                                   const OnnxOptions& options = {});
+
+// Reads a file that holds one ONNX TensorProto, usually named *.pb.
+absl::StatusOr<Array> ReadOnnxTensor(const std::filesystem::path& path);
+
+}  // namespace sluice
+
+#endif  // SLUICE_PROTO_ONNX_IMPORT_H_
