@@ -1,0 +1,145 @@
+#include "sluice/proto/file.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <filesystem>
+#include <memory>
+#include <random>
+#include <string>
+#include <string_view>
+#include <system_error>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/log/check.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/types/span.h"
+#include "sluice/ir/errors.h"
+#include "sluice/ir/status_macros.h"
+
+namespace sluice {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kLfsPointer = "version https://git-lfs.";
+
+absl::Status Failed(std::string_view action) {
+  const int error = errno;
+  return absl::ErrnoToStatus(error, absl::StrCat("cannot ", action));
+}
+
+absl::Status ExpectRegular(const struct stat& info) {
+  if (S_ISREG(info.st_mode)) return absl::OkStatus();
+  return InvalidArgument(S_ISDIR(info.st_mode) ? "is a folder, not a file"
+                                               : "is not a regular file");
+}
+
+absl::Status WriteAll(int file, absl::Span<const std::string_view> pieces) {
+  for (std::string_view piece : pieces) {
+    while (!piece.empty()) {
+      const ssize_t written = write(file, piece.data(), piece.size());
+      if (written < 0 && errno != EINTR) return Failed("write");
+      if (written > 0) piece.remove_prefix(written);
+    }
+  }
+  return fsync(file) == 0 ? absl::OkStatus() : Failed("write");
+}
+
+// Makes a rename durable. Not every file system can, and the rename stands.
+void SyncFolder(const fs::path& folder) {
+  const int file = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (file < 0) return;
+  fsync(file);
+  close(file);
+}
+
+absl::Status Replace(const fs::path& path,
+                     absl::Span<const std::string_view> pieces) {
+  struct stat old = {};
+  const bool exists = stat(path.c_str(), &old) == 0;
+  if (exists) SLUICE_RETURN_IF_ERROR(ExpectRegular(old));
+
+  const fs::path folder = path.has_parent_path() ? path.parent_path() : ".";
+  std::random_device random;
+  const fs::path draft = folder / absl::StrCat(".sluice-", absl::Hex(random()),
+                                               absl::Hex(random()), ".tmp");
+  const int file =
+      open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  if (file < 0) return Failed("create");
+  const absl::Cleanup discard = [&] {
+    close(file);
+    unlink(draft.c_str());
+  };
+  if (exists && fchmod(file, old.st_mode & 0777) != 0 && errno != EPERM) {
+    return Failed("keep its permissions");
+  }
+  SLUICE_RETURN_IF_ERROR(WriteAll(file, pieces));
+  if (std::rename(draft.c_str(), path.c_str()) != 0) return Failed("create");
+  SyncFolder(folder);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string_view> Map(const std::string& path) {
+  // Without O_NONBLOCK, opening a pipe would wait for a writer.
+  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (file < 0) return Failed("open");
+  const absl::Cleanup closer = [file] { close(file); };
+  struct stat info = {};
+  if (fstat(file, &info) != 0) return Failed("open");
+  SLUICE_RETURN_IF_ERROR(ExpectRegular(info));
+  if (info.st_size == 0) return InvalidArgument("the file is empty");
+  void* data = mmap(nullptr, info.st_size, PROT_READ, MAP_PRIVATE, file, 0);
+  if (data == MAP_FAILED) return Failed("map");
+  return std::string_view(static_cast<const char*>(data), info.st_size);
+}
+
+}  // namespace
+
+absl::StatusOr<MappedFile> MappedFile::Open(std::string_view path) {
+  const absl::StatusOr<std::string_view> mapped = Map(std::string(path));
+  if (!mapped.ok()) return Annotate(mapped.status(), Quoted(path));
+  const size_t size = mapped->size();
+  const auto unmap = [size](const std::byte* data) {
+    munmap(const_cast<std::byte*>(data), size);
+  };
+  MappedFile file({AsBytes(*mapped).data(), unmap}, size);
+  if (mapped->starts_with(kLfsPointer)) {
+    return InvalidArgument(Quoted(path),
+                           ": is a Git LFS pointer, not the file that it "
+                           "stands for; fetch that with `git lfs pull`");
+  }
+  return file;
+}
+
+std::shared_ptr<const std::byte> MappedFile::Share(int64_t offset) const {
+  CHECK(offset >= 0 && offset <= size());
+  return {data_, data_.get() + offset};
+}
+
+absl::Status WriteFile(std::string_view path,
+                       absl::Span<const std::string_view> pieces) {
+  return Annotate(Replace(FollowLink(path), pieces), Quoted(path));
+}
+
+std::string FollowLink(std::string_view path) {
+  std::error_code error;
+  if (!fs::is_symlink(path, error)) return std::string(path);
+  const fs::path target = fs::canonical(path, error);
+  return error ? std::string(path) : target.string();
+}
+
+std::string ExtensionOf(std::string_view path) {
+  return absl::AsciiStrToLower(fs::path(path).extension().string());
+}
+
+}  // namespace sluice

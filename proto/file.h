@@ -1,0 +1,67 @@
+// Whole files, read by mapping and written atomically.
+//
+// A file is never changed in place: a new one takes over its name. So a reader
+// sees the old contents or the new, and a mapping of the old stays valid.
+// Every error starts with the quoted path.
+
+#ifndef SLUICE_PROTO_FILE_H_
+#define SLUICE_PROTO_FILE_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+
+namespace sluice {
+
+// A read-only mapping of a file. Copies share it.
+class MappedFile {
+ public:
+  // Refuses what is missing, no regular file, empty, or a Git LFS pointer.
+  static absl::StatusOr<MappedFile> Open(std::string_view path);
+
+  std::string_view contents() const {
+    return {reinterpret_cast<const char*>(data_.get()), size_};
+  }
+  int64_t size() const { return static_cast<int64_t>(size_); }
+
+  // The bytes from `offset` on, for Array::Share. They keep the mapping alive.
+  std::shared_ptr<const std::byte> Share(int64_t offset) const;
+
+ private:
+  MappedFile(std::shared_ptr<const std::byte> data, size_t size)
+      : data_(std::move(data)), size_(size) {}
+
+  std::shared_ptr<const std::byte> data_;
+  size_t size_;
+};
+
+// Makes `pieces`, end to end, the contents of the file. On success they are on
+// the disk; after a failure or a kill, the file is as it was. A file that is
+// replaced keeps its permissions, and a symbolic link is followed.
+absl::Status WriteFile(std::string_view path,
+                       absl::Span<const std::string_view> pieces);
+
+// The path that a write to `path` replaces: the same, unless it is a link.
+std::string FollowLink(std::string_view path);
+
+// ".npy" for "a/b.NPY". Empty if there is none.
+std::string ExtensionOf(std::string_view path);
+
+inline std::string_view AsChars(absl::Span<const std::byte> bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+inline absl::Span<const std::byte> AsBytes(std::string_view chars) {
+  return {reinterpret_cast<const std::byte*>(chars.data()), chars.size()};
+}
+
+}  // namespace sluice
+
+#endif  // SLUICE_PROTO_FILE_H_
