@@ -1,0 +1,30 @@
+// From the steps of a plan to kernel launches.
+
+#ifndef SLUICE_BACKENDS_CUDA_KERNELS_GENERATE_H_
+#define SLUICE_BACKENDS_CUDA_KERNELS_GENERATE_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "sluice/backends/cuda/kernels/kernel.h"
+#include "sluice/backends/lowering/plan.h"
+#include "sluice/backends/lowering/view.h"
+
+namespace sluice::cuda {
+
+// Whether this is a FusedStep, a ScanStep or a ScatterStep.
+bool IsGenerated(const lowering::Work& work);
+
+// The launches that do such a step when they run one after another. `workspace`
+// is aligned as a buffer is, and holds WorkspaceBytes.
+absl::StatusOr<std::vector<KernelLaunch>> GenerateLaunches(
+    const lowering::Work& work, lowering::Address workspace, const Chip& chip);
+
+// For lowering::Target. Steps that are not generated need 0.
+int64_t WorkspaceBytes(const lowering::Work& work, const Chip& chip);
+bool FusesRows(int64_t row_count, int64_t row_length, const Chip& chip);
+
+}  // namespace sluice::cuda
+
+#endif  // SLUICE_BACKENDS_CUDA_KERNELS_GENERATE_H_

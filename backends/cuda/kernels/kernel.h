@@ -1,0 +1,60 @@
+// A kernel as CUDA C text, and one launch of it.
+//
+// The text depends on shapes, strides, dtypes and alignment, but on no address
+// and on no name that a user gave. So equal work gives equal kernels.
+
+#ifndef SLUICE_BACKENDS_CUDA_KERNELS_KERNEL_H_
+#define SLUICE_BACKENDS_CUDA_KERNELS_KERNEL_H_
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/types/span.h"
+#include "sluice/backends/lowering/view.h"
+
+namespace sluice::cuda {
+
+// Kernels assume that every buffer starts at a multiple of this.
+inline constexpr int64_t kBufferAlignment = 256;
+
+struct Kernel {
+  // The entry point: the kernel's shape and a digest of its text. Kernels with
+  // the same name are the same.
+  std::string name;
+  // One `extern "C" __global__` function, which needs the prelude.
+  std::string source;
+};
+
+// Grids and blocks are one-dimensional, and shared memory is static.
+struct KernelLaunch {
+  Kernel kernel;
+  uint32_t blocks = 1;
+  uint32_t threads = 1;
+  // One device pointer for each parameter.
+  std::vector<lowering::Address> arguments;
+};
+
+// What the choice of a kernel's shape depends on. Results are the same from run
+// to run, but float sums may differ between chips. The defaults are an H100's.
+struct Chip {
+  int multiprocessors = 132;
+  int threads_per_multiprocessor = 2048;
+
+  int64_t threads() const {
+    return int64_t{multiprocessors} * threads_per_multiprocessor;
+  }
+};
+
+// The kernel with these parameter declarations and this body, for blocks of at
+// most `threads`.
+Kernel DefineKernel(std::string_view shape, int threads,
+                    std::string_view parameters, std::string_view body);
+
+// A whole translation unit: the prelude, then the kernels, which must differ.
+std::string ModuleSource(absl::Span<const Kernel> kernels);
+
+}  // namespace sluice::cuda
+
+#endif  // SLUICE_BACKENDS_CUDA_KERNELS_KERNEL_H_
