@@ -1,0 +1,20 @@
+// The one place that knows every kind of device.
+
+#ifndef SLUICE_BACKENDS_OPEN_BACKEND_H_
+#define SLUICE_BACKENDS_OPEN_BACKEND_H_
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "sluice/backends/executable.h"
+#include "sluice/backends/session_options.h"
+
+namespace sluice {
+
+// The backend of options.device, or the reason why that device is unusable.
+absl::StatusOr<std::shared_ptr<Backend>> OpenBackend(
+    const SessionOptions& options);
+
+}  // namespace sluice
+
+#endif  // SLUICE_BACKENDS_OPEN_BACKEND_H_

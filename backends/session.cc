@@ -1,0 +1,246 @@
+#include "sluice/backends/session.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "sluice/backends/arguments.h"
+#include "sluice/backends/executable.h"
+#include "sluice/backends/lowering/lower.h"
+#include "sluice/backends/lowering/plan.h"
+#include "sluice/backends/open_backend.h"
+#include "sluice/backends/session_factory.h"
+#include "sluice/ir/errors.h"
+#include "sluice/ir/status_macros.h"
+
+namespace sluice {
+namespace {
+
+// What a session and its forks have in common.
+struct Family {
+  std::shared_ptr<Backend> backend;
+  Device device;
+  MemoryReport memory;
+  std::vector<NamedType> inputs;
+  std::vector<NamedType> outputs;
+  std::vector<NamedType> variables;
+};
+
+std::vector<NamedType> NamedTypes(const std::vector<lowering::Port>& ports) {
+  std::vector<NamedType> types;
+  types.reserve(ports.size());
+  for (const lowering::Port& port : ports) {
+    types.push_back({port.name, port.type});
+  }
+  return types;
+}
+
+absl::StatusOr<lowering::Plan> LowerFor(Backend& backend,
+                                        const Program& program,
+                                        const SessionOptions& options,
+                                        bool explain) {
+  std::optional<int64_t> budget = options.memory_budget;
+  if (budget.value_or(0) < 0) {
+    return InvalidArgument("the memory budget must not be negative, but is ",
+                           *budget);
+  }
+  if (options.arena.has_value()) {
+    SLUICE_RETURN_IF_ERROR(arguments::CheckArena(
+        *options.arena, options.device, backend.target().alignment(), 0));
+    const int64_t bytes = options.arena->type().byte_size();
+    budget = std::min(bytes, budget.value_or(bytes));
+  }
+  return lowering::Lower(
+      program, backend.target(),
+      {.effort = options.effort, .memory_budget = budget, .explain = explain});
+}
+
+// The address to give a backend: null if it is to allocate the arena itself.
+absl::StatusOr<void*> ArenaAddress(const std::optional<BufferView>& arena,
+                                   const Family& family) {
+  if (!arena.has_value()) return nullptr;
+  SLUICE_RETURN_IF_ERROR(arguments::CheckArena(
+      *arena, family.device, family.backend->target().alignment(),
+      family.memory.arena_bytes));
+  return arena->mutable_data();
+}
+
+}  // namespace
+
+Outputs::Outputs(std::vector<NamedArray> arrays) : arrays_(std::move(arrays)) {}
+
+absl::StatusOr<Array> Outputs::Find(std::string_view name) const {
+  const auto found = std::ranges::find(arrays_, name, &NamedArray::name);
+  if (found != arrays_.end()) return found->array;
+  std::vector<NamedType> known;
+  known.reserve(arrays_.size());
+  for (const NamedArray& output : arrays_) known.push_back({output.name});
+  return arguments::IndexOf("output", known, name).status();
+}
+
+struct Session::State {
+  absl::Status Run(absl::Span<const BufferView> inputs,
+                   absl::Span<const BufferView> outputs, Trace* trace) {
+    if (trace != nullptr) *trace = {};
+    const std::scoped_lock lock(mutex);
+    if (needs_load) SLUICE_RETURN_IF_ERROR(executable->Load());
+    needs_load = false;
+    needs_store = true;
+    SLUICE_RETURN_IF_ERROR(executable->Run(inputs, outputs, trace));
+    if (trace != nullptr) {
+      std::ranges::stable_sort(trace->events, {}, &Trace::Event::start_ns);
+    }
+    return absl::OkStatus();
+  }
+
+  // The rest need `mutex` held.
+
+  absl::Status Store() {
+    if (needs_store) SLUICE_RETURN_IF_ERROR(executable->Store());
+    needs_store = false;
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Array> Read(int variable) {
+    SLUICE_RETURN_IF_ERROR(Store());
+    SLUICE_ASSIGN_OR_RETURN(Array value,
+                            Array::Zeros(family->variables[variable].type));
+    SLUICE_RETURN_IF_ERROR(
+        executable->ReadVariable(variable, value.mutable_bytes()));
+    return value;
+  }
+
+  absl::Status Write(int variable, const Array& value) {
+    // Else the next load would undo what runs did to the other variables, and
+    // the next store would undo this write.
+    SLUICE_RETURN_IF_ERROR(Store());
+    needs_load = true;
+    return executable->WriteVariable(variable, value.bytes());
+  }
+
+  std::shared_ptr<const Family> family;  // Outlives the executable.
+  std::unique_ptr<Executable> executable;
+  std::optional<BufferView> callers_arena;
+
+  std::mutex mutex;
+  bool needs_load = true;
+  bool needs_store = false;
+};
+
+absl::StatusOr<Session> SessionFactory::Create(
+    const Program& program, const SessionOptions& options,
+    std::shared_ptr<Backend> backend) {
+  SLUICE_ASSIGN_OR_RETURN(lowering::Plan plan,
+                          LowerFor(*backend, program, options, false));
+  auto state = std::make_unique<Session::State>();
+  state->family = std::make_shared<Family>(Family{
+      std::move(backend), options.device, plan.memory, NamedTypes(plan.inputs),
+      NamedTypes(plan.outputs), NamedTypes(plan.variables)});
+  state->callers_arena = options.arena;
+  SLUICE_ASSIGN_OR_RETURN(void* arena,
+                          ArenaAddress(options.arena, *state->family));
+  SLUICE_ASSIGN_OR_RETURN(state->executable, state->family->backend->Compile(
+                                                 std::move(plan), arena));
+  return Session(std::move(state));
+}
+
+absl::StatusOr<Session> Session::Create(const Program& program,
+                                        const SessionOptions& options) {
+  SLUICE_ASSIGN_OR_RETURN(auto backend, OpenBackend(options));
+  return SessionFactory::Create(program, options, std::move(backend));
+}
+
+absl::StatusOr<MemoryReport> Session::PlanMemory(const Program& program,
+                                                 const SessionOptions& options,
+                                                 bool explain) {
+  SLUICE_ASSIGN_OR_RETURN(const auto backend, OpenBackend(options));
+  SLUICE_ASSIGN_OR_RETURN(lowering::Plan plan,
+                          LowerFor(*backend, program, options, explain));
+  return std::move(plan.memory);
+}
+
+Session::Session(std::unique_ptr<State> state) : state_(std::move(state)) {}
+Session::Session(Session&& other) noexcept = default;
+Session& Session::operator=(Session&& other) noexcept = default;
+Session::~Session() = default;
+
+Device Session::device() const { return state_->family->device; }
+const MemoryReport& Session::memory() const { return state_->family->memory; }
+
+absl::Span<const NamedType> Session::inputs() const {
+  return state_->family->inputs;
+}
+absl::Span<const NamedType> Session::outputs() const {
+  return state_->family->outputs;
+}
+absl::Span<const NamedType> Session::variables() const {
+  return state_->family->variables;
+}
+
+absl::StatusOr<Outputs> Session::Run(absl::Span<const NamedArray> inputs,
+                                     Trace* trace) {
+  SLUICE_ASSIGN_OR_RETURN(const std::vector<BufferView> input_views,
+                          arguments::InputsByName(this->inputs(), inputs));
+  std::vector<NamedArray> results;
+  std::vector<BufferView> output_views;
+  for (const NamedType& port : outputs()) {
+    absl::StatusOr<Array> array = Array::Zeros(port.type);
+    if (!array.ok()) {
+      return Annotate(array.status(), "output ", Quoted(port.name));
+    }
+    output_views.push_back(BufferView::Writing(*array));
+    results.push_back({port.name, *std::move(array)});
+  }
+  SLUICE_RETURN_IF_ERROR(RunInto(input_views, output_views, trace));
+  return Outputs(std::move(results));
+}
+
+absl::Status Session::RunInto(absl::Span<const BufferView> inputs,
+                              absl::Span<const BufferView> outputs,
+                              Trace* trace) {
+  const Family& family = *state_->family;
+  SLUICE_RETURN_IF_ERROR(
+      arguments::CheckBuffers("input", family.inputs, inputs, family.device));
+  SLUICE_RETURN_IF_ERROR(arguments::CheckBuffers("output", family.outputs,
+                                                 outputs, family.device));
+  SLUICE_RETURN_IF_ERROR(arguments::CheckDisjoint(
+      family.inputs, inputs, family.outputs, outputs, state_->callers_arena));
+  return state_->Run(inputs, outputs, trace);
+}
+
+absl::StatusOr<Array> Session::ReadVariable(std::string_view name) {
+  SLUICE_ASSIGN_OR_RETURN(const int index,
+                          arguments::IndexOf("variable", variables(), name));
+  const std::scoped_lock lock(state_->mutex);
+  return state_->Read(index);
+}
+
+absl::Status Session::WriteVariable(std::string_view name, const Array& value) {
+  SLUICE_ASSIGN_OR_RETURN(const int index,
+                          arguments::IndexOf("variable", variables(), name));
+  SLUICE_RETURN_IF_ERROR(
+      arguments::CheckType("variable", variables()[index], value.type()));
+  const std::scoped_lock lock(state_->mutex);
+  return state_->Write(index, value);
+}
+
+absl::StatusOr<Session> Session::Fork(const std::optional<BufferView>& arena) {
+  SLUICE_ASSIGN_OR_RETURN(void* address, ArenaAddress(arena, *state_->family));
+  auto fork = std::make_unique<State>();
+  fork->family = state_->family;
+  fork->callers_arena = arena;
+  const std::scoped_lock lock(state_->mutex);
+  SLUICE_ASSIGN_OR_RETURN(fork->executable, state_->executable->Fork(address));
+  for (int index = 0; index < variables().size(); ++index) {
+    SLUICE_ASSIGN_OR_RETURN(const Array value, state_->Read(index));
+    SLUICE_RETURN_IF_ERROR(fork->Write(index, value));
+  }
+  return Session(std::move(fork));
+}
+
+}  // namespace sluice

@@ -1,0 +1,118 @@
+// A program made ready for one device: scheduled, compiled, and with all of its
+// memory allocated.
+//
+// Any thread may call any method. Calls on one session take turns; to run side
+// by side, give each thread a Fork().
+
+#ifndef SLUICE_BACKENDS_SESSION_H_
+#define SLUICE_BACKENDS_SESSION_H_
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "sluice/backends/buffer_view.h"      // IWYU pragma: export
+#include "sluice/backends/device.h"           // IWYU pragma: export
+#include "sluice/backends/memory_report.h"    // IWYU pragma: export
+#include "sluice/backends/session_options.h"  // IWYU pragma: export
+#include "sluice/backends/trace.h"            // IWYU pragma: export
+#include "sluice/ir/array.h"
+#include "sluice/ir/program.h"
+#include "sluice/ir/tensor_type.h"
+
+namespace sluice {
+
+struct NamedType {
+  std::string name;
+  TensorType type;
+
+  bool operator==(const NamedType&) const = default;
+};
+
+struct NamedArray {
+  std::string name;
+  Array array;
+
+  bool operator==(const NamedArray&) const = default;
+};
+
+// The results of a run, in the order of the program's outputs.
+class Outputs {
+ public:
+  explicit Outputs(std::vector<NamedArray> arrays);
+
+  int size() const { return static_cast<int>(arrays_.size()); }
+  auto begin() const { return arrays_.begin(); }
+  auto end() const { return arrays_.end(); }
+
+  const Array& operator[](int index) const { return arrays_[index].array; }
+  // An unknown name is an error that lists the known ones.
+  absl::StatusOr<Array> Find(std::string_view name) const;
+
+ private:
+  std::vector<NamedArray> arrays_;
+};
+
+class Session {
+ public:
+  // The session keeps what it needs of `program`, which it does not change.
+  static absl::StatusOr<Session> Create(const Program& program,
+                                        const SessionOptions& options = {});
+
+  // What memory() would be, without allocating or packing anything. With
+  // `explain`, the report says why the peak is what it is.
+  static absl::StatusOr<MemoryReport> PlanMemory(
+      const Program& program, const SessionOptions& options = {},
+      bool explain = false);
+
+  Session(Session&& other) noexcept;
+  Session& operator=(Session&& other) noexcept;
+  ~Session();
+
+  Device device() const;
+  const MemoryReport& memory() const;
+
+  // In the program's order.
+  absl::Span<const NamedType> inputs() const;
+  absl::Span<const NamedType> outputs() const;
+  absl::Span<const NamedType> variables() const;
+
+  // session.Run({{"x", x}, {"y", y}}), with every input once, in any order.
+  // Allocates the results and no other tensor. Replaces `*trace`, if given.
+  absl::StatusOr<Outputs> Run(absl::Span<const NamedArray> inputs,
+                              Trace* trace = nullptr);
+
+  // Runs on the caller's buffers, in the order of inputs() and outputs(), and
+  // allocates no tensor. Each lies on the session's device or on the host. An
+  // output must not overlap another buffer or the arena. A refused call changes
+  // nothing.
+  absl::Status RunInto(absl::Span<const BufferView> inputs,
+                       absl::Span<const BufferView> outputs,
+                       Trace* trace = nullptr);
+
+  absl::StatusOr<Array> ReadVariable(std::string_view name);
+  absl::Status WriteVariable(std::string_view name, const Array& value);
+
+  // A session that shares this one's weights, compiled code and threads, and
+  // may outlive it. It has its own arena (`arena`, as in SessionOptions, or a
+  // new one) and its own variables, which start from this one's present values.
+  absl::StatusOr<Session> Fork(
+      const std::optional<BufferView>& arena = std::nullopt);
+
+ private:
+  struct State;
+  friend struct SessionFactory;
+
+  explicit Session(std::unique_ptr<State> state);
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace sluice
+
+#endif  // SLUICE_BACKENDS_SESSION_H_

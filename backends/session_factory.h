@@ -1,0 +1,24 @@
+// Sessions over a given backend, such as one that a test has made.
+
+#ifndef SLUICE_BACKENDS_SESSION_FACTORY_H_
+#define SLUICE_BACKENDS_SESSION_FACTORY_H_
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "sluice/backends/executable.h"
+#include "sluice/backends/session.h"
+#include "sluice/ir/program.h"
+
+namespace sluice {
+
+struct SessionFactory {
+  // As Session::Create. options.device must be the device of `backend`.
+  static absl::StatusOr<Session> Create(const Program& program,
+                                        const SessionOptions& options,
+                                        std::shared_ptr<Backend> backend);
+};
+
+}  // namespace sluice
+
+#endif  // SLUICE_BACKENDS_SESSION_FACTORY_H_

@@ -1,0 +1,35 @@
+// How a session is to be made.
+
+#ifndef SLUICE_BACKENDS_SESSION_OPTIONS_H_
+#define SLUICE_BACKENDS_SESSION_OPTIONS_H_
+
+#include <cstdint>
+#include <optional>
+
+#include "sluice/backends/buffer_view.h"
+#include "sluice/backends/cuda_options.h"
+#include "sluice/backends/device.h"
+#include "sluice/scheduler/problem.h"
+
+namespace sluice {
+
+struct SessionOptions {
+  Device device = Device::Cpu();
+  // The most CPU threads that work on a run, the caller's among them. 0 means
+  // one for each core that the process may use.
+  int threads = 0;
+  // How hard to search for the order and the arena with the fewest bytes.
+  scheduler::Effort effort = scheduler::Effort::kDefault;
+  // The bytes that the arena may take. A program that cannot fit is refused
+  // before anything is allocated.
+  std::optional<int64_t> memory_budget;
+  // The caller's memory to use as the arena: of any type, on `device`, aligned
+  // to 64 bytes on the CPU and 256 on a GPU. Its size is also a budget. It
+  // keeps nothing between calls, so sessions that take turns may share one.
+  std::optional<BufferView> arena;
+  CudaOptions cuda;
+};
+
+}  // namespace sluice
+
+#endif  // SLUICE_BACKENDS_SESSION_OPTIONS_H_
