@@ -1,0 +1,369 @@
+#include "sluice/tests/reference/plan_checker.h"
+
+#include <cmath>
+#include <cstdint>
+#include <optional>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "sluice/ir/errors.h"
+#include "sluice/ir/status_macros.h"
+#include "sluice/tests/reference/dense.h"
+#include "sluice/tests/reference/evaluate.h"
+#include "sluice/tests/reference/plan_rules.h"
+
+namespace sluice::reference {
+namespace {
+
+using lowering::Address;
+using lowering::Instruction;
+using lowering::RegisterType;
+using lowering::Strides;
+using lowering::View;
+using BufferKind = lowering::Buffer::Kind;
+
+int64_t Dot(const Index& index, const Strides& strides) {
+  int64_t sum = 0;
+  for (int i = 0; i < index.size(); ++i) sum += index[i] * strides[i];
+  return sum;
+}
+
+Address Advance(Address address, DType dtype, int64_t elements) {
+  return {address.buffer, address.offset + elements * ByteSize(dtype)};
+}
+
+View RowMajor(Address address, const TensorType& type) {
+  Strides strides(type.rank(), 1);
+  for (int i = type.rank() - 1; i > 0; --i) {
+    strides[i - 1] = strides[i] * type.shape[i];
+  }
+  return {address, type.dtype, type.shape, strides};
+}
+
+const lowering::LibraryStep* AsLibraryStep(const auto& work) {
+  if (const auto* step = std::get_if<lowering::MatMulStep>(&work)) return step;
+  return std::get_if<lowering::ConvStep>(&work);
+}
+
+// Runs one step, and keeps the bytes that it touched.
+class StepRun {
+ public:
+  explicit StepRun(ShadowMemory& memory) : memory_(memory) {}
+
+  absl::Status Run(const lowering::Step& step) {
+    ByteSet workspace;
+    memory_.Reserve(step.workspace, step.workspace_bytes, workspace);
+    std::visit([&](const auto& work) { Do(work); }, step.work);
+    SLUICE_RETURN_IF_ERROR(status_);
+    SLUICE_RETURN_IF_ERROR(memory_.fault());
+    memory_.Release(step.workspace, step.workspace_bytes);
+
+    reads_.Normalize();
+    if (!writes_.Normalize()) {
+      return FailedPrecondition("it writes an element twice");
+    }
+    if (writes_.Overlaps(reads_)) {
+      return FailedPrecondition("it overwrites what it has yet to read");
+    }
+    reads_.Add(other_reads_);
+    writes_.Add(other_writes_);
+    writes_.Add(workspace);
+    reads_.Normalize();
+    writes_.Normalize();
+    return absl::OkStatus();
+  }
+
+  void RunBlock(const lowering::Block& block) {
+    const std::vector<std::vector<bool>> ancestors = Ancestors(block);
+    std::vector<StepRun> runs(block.steps.size(), StepRun(memory_));
+    auto name = [&](int i) {
+      return absl::StrCat("step ", i, " ", Quoted(block.steps[i].name));
+    };
+    for (int i = 0; i < runs.size() && status_.ok(); ++i) {
+      status_ = runs[i].Run(block.steps[i]);
+      for (int j = 0; j < i && status_.ok(); ++j) {
+        if (ancestors[i][j] || !runs[i].ConflictsWith(runs[j])) continue;
+        status_ = FailedPrecondition("it races with ", name(j));
+      }
+      if (!status_.ok()) status_ = Annotate(status_, name(i));
+      other_reads_.Add(runs[i].reads_);
+      other_writes_.Add(runs[i].writes_);
+    }
+  }
+
+  Dense Load(const View& view) { return Load(view, reads_); }
+  const absl::Status& status() const { return status_; }
+
+ private:
+  bool ConflictsWith(const StepRun& other) const {
+    return writes_.Overlaps(other.writes_) || writes_.Overlaps(other.reads_) ||
+           reads_.Overlaps(other.writes_);
+  }
+
+  Dense Load(const View& view, ByteSet& touched) {
+    return Dense::Generate(view.type(), [&](const Index& at) {
+      return memory_.Read(
+          Advance(view.address, view.dtype, Dot(at, view.strides)), view.dtype,
+          touched);
+    });
+  }
+
+  void Store(const View& view, const Dense& dense) {
+    ForEachIndex(view.shape, [&](const Index& at) {
+      memory_.Write(Advance(view.address, view.dtype, Dot(at, view.strides)),
+                    view.dtype, dense[at], writes_);
+    });
+  }
+
+  // The value of one instruction at every coordinate of the step.
+  Dense Compute(const lowering::FusedStep& step, const Instruction& self,
+                const std::vector<Dense>& values) {
+    std::vector<Dense> arguments;
+    for (int32_t argument : self.arguments) {
+      if (argument != Instruction::kNone) arguments.push_back(values[argument]);
+    }
+    TensorType type = {RegisterType(self.dtype), step.extents};
+    switch (self.kind) {
+      case Instruction::Kind::kLoad: {
+        const lowering::Operand& load = step.loads[self.index];
+        const bool in_place =
+            load.address == step.store.address &&
+            load.strides == step.store.strides &&
+            ByteSize(load.dtype) == ByteSize(step.store.dtype) &&
+            arguments.empty() && step.store_offset == Instruction::kNone;
+        return Dense::Generate(type, [&](const Index& at) {
+          const auto further =
+              static_cast<int64_t>(arguments.empty() ? 0 : arguments[0][at]);
+          return memory_.Read(Advance(load.address, load.dtype,
+                                      Dot(at, load.strides) + further),
+                              load.dtype, in_place ? other_reads_ : reads_);
+        });
+      }
+      case Instruction::Kind::kConstant:
+        return {{type.dtype, {}}, {LoadNumber(type.dtype, &self.bits)}};
+      case Instruction::Kind::kIndex:
+        return Dense::Generate(type, [&](const Index& at) {
+          return Dot(at, step.index_weights[self.index]);
+        });
+      case Instruction::Kind::kScalar:
+        return Evaluate(prim::Elementwise{self.function}, arguments, type);
+      case Instruction::Kind::kCast:
+        return Evaluate(prim::Cast{self.dtype}, arguments, type);
+      case Instruction::Kind::kReduce:
+        break;
+    }
+    arguments[0] = Evaluate(prim::Broadcast{}, arguments, type);
+    prim::Reduce reduce = {.combiner = self.combiner};
+    for (int i = type.rank() - step.reduced_rank; i < type.rank(); ++i) {
+      reduce.axes.push_back(i);
+      type.shape[i] = 1;
+    }
+    return Evaluate(reduce, arguments, type);
+  }
+
+  void Do(const lowering::FusedStep& step) {
+    std::vector<Dense> values;
+    for (const Instruction& instruction : step.code) {
+      values.push_back(Compute(step, instruction, values));
+    }
+    View store = {step.store.address, step.store.dtype, step.extents,
+                  step.store.strides};
+    if (step.store_offset != Instruction::kNone) {
+      store.address =
+          Advance(store.address, store.dtype,
+                  static_cast<int64_t>(values[step.store_offset].elements[0]));
+    }
+    for (int i = 0; i < store.rank(); ++i) {
+      if (store.strides[i] == 0) store.shape[i] = 1;
+    }
+    const Dense& result = values[step.result];
+    for (Number value : result.elements) {
+      if (std::isnan(value)) continue;
+      if (Convert(value, result.type.dtype, store.dtype) == value) continue;
+      status_ = FailedPrecondition("its result is not exact in ", store.dtype);
+    }
+    Store(store, result);
+  }
+
+  void Contract(const lowering::LibraryStep& step, const Primitive& primitive,
+                int bias_axis) {
+    const View& output = step.output;
+    const DType dtype =
+        IsFloat(output.dtype) ? RegisterType(output.dtype) : output.dtype;
+    const TensorType type = {dtype, output.shape};
+    const View weights =
+        step.packed ? RowMajor(step.weights.address, step.weights.type())
+                    : step.weights;
+    Dense result = Evaluate(primitive, {Load(step.input), Load(weights)}, type);
+    auto add = [&](Address address, const Strides& strides, ByteSet& touched) {
+      Dense term =
+          Load({address, output.dtype, output.shape, strides}, touched);
+      term.type = type;
+      result = Evaluate(prim::Elementwise{ScalarFunction::kAdd}, {result, term},
+                        type);
+    };
+    const auto& [bias, residual, relu] = step.epilogue;
+    if (bias) {
+      Strides strides(type.rank());
+      strides[bias_axis] = 1;
+      add(*bias, strides, reads_);
+    }
+    if (residual) {
+      add(*residual, output.strides,
+          *residual == output.address ? other_reads_ : reads_);
+    }
+    if (relu) {
+      result =
+          Evaluate(prim::Elementwise{ScalarFunction::kRelu}, {result}, type);
+    }
+    Store(output, Evaluate(prim::Cast{output.dtype}, {result}, output.type()));
+  }
+
+  void Do(const lowering::MatMulStep& step) {
+    Contract(step, prim::MatMul{}, step.output.rank() - 1);
+  }
+
+  void Do(const lowering::ConvStep& step) {
+    Contract(step, prim::Conv{step.sliding, step.groups}, 1);
+  }
+
+  void Do(const lowering::PackStep& step) {
+    const View& weights = AsLibraryStep(step.consumer)->weights;
+    Store(RowMajor(step.destination, weights.type()), Load(weights));
+  }
+
+  void Do(const lowering::ScanStep& step) {
+    const TensorType type = {step.dtype, {step.outer, step.length, step.inner}};
+    Store(RowMajor(step.output, type),
+          Evaluate(prim::Scan{step.combiner, 1, step.reverse},
+                   {Load(RowMajor(step.input, type))}, type));
+  }
+
+  void Do(const lowering::ScatterStep& step) {
+    Store(step.target, Evaluate(prim::Scatter{step.axis, step.combiner},
+                                {Load(step.target, other_reads_),
+                                 Load(step.indices), Load(step.updates)},
+                                step.target.type()));
+  }
+
+  void Do(const lowering::LaunchStep& /*step*/) {
+    status_ = absl::UnimplementedError("the checker runs no user's kernel");
+  }
+
+  bool Holds(Address condition) {
+    return memory_.Read(condition, kBool, other_reads_) != 0;
+  }
+
+  void Do(const lowering::IfStep& step) {
+    RunBlock(Holds(step.condition) ? step.then_block : step.else_block);
+  }
+
+  void Do(const lowering::LoopStep& step) {
+    for (int64_t pass = 0; status_.ok() && pass != step.max_trips &&
+                           (!step.condition || Holds(*step.condition));
+         ++pass) {
+      RunBlock(step.body);
+    }
+  }
+
+  void Do(const lowering::BarrierStep& /*step*/) {}
+
+  ShadowMemory& memory_;
+  absl::Status status_;
+  // These two must not overlap.
+  ByteSet reads_;
+  ByteSet writes_;
+  // What is read in place, and what the steps of nested blocks touch.
+  ByteSet other_reads_;
+  ByteSet other_writes_;
+};
+
+}  // namespace
+
+int64_t CheckerTarget::alignment() const { return variant_ & 1 ? 256 : 64; }
+
+bool CheckerTarget::FusesRows(int64_t /*row_count*/,
+                              int64_t /*row_length*/) const {
+  return (variant_ & 6) != 6;
+}
+
+std::optional<lowering::Needs> CheckerTarget::Query(
+    const lowering::Work& work) {
+  lowering::Needs needs = {.workspace_bytes = variant_ & 8 ? 24 : 0};
+  const lowering::LibraryStep* step = AsLibraryStep(work);
+  if (step == nullptr) return needs;
+  const uint64_t refusal = (variant_ >> 4) % 5;
+  if (refusal == 1 && step->epilogue != lowering::Epilogue{}) return {};
+  for (const View* view : {&step->input, &step->weights}) {
+    for (int i = 0; refusal == 2 && i < view->rank(); ++i) {
+      if (view->shape[i] > 1 && view->strides[i] <= 0) return {};
+    }
+  }
+  if (refusal == 3) return {};
+  if (step->stable_weights && variant_ & 2) {
+    needs.packed_bytes = step->weights.type().byte_size();
+    needs.packed_layout = step->weights.type().ToString();
+  }
+  return needs;
+}
+
+PlanChecker::PlanChecker(lowering::Plan plan)
+    : plan_(std::move(plan)),
+      memory_(plan_.buffers),
+      status_(CheckSteps(plan_)) {
+  status_ = Execute(plan_.setup);
+  memory_.EndSetup();
+}
+
+absl::Status PlanChecker::Execute(const lowering::Block& block) {
+  SLUICE_RETURN_IF_ERROR(status_);
+  memory_.Poison(BufferKind::kArena);
+  StepRun run(memory_);
+  run.RunBlock(block);
+  return status_ = run.status();
+}
+
+absl::StatusOr<Array> PlanChecker::Fetch(const lowering::Port& port) {
+  SLUICE_RETURN_IF_ERROR(status_);
+  const Dense dense = StepRun(memory_).Load(RowMajor({port.buffer}, port.type));
+  SLUICE_RETURN_IF_ERROR(Annotate(memory_.fault(), Quoted(port.name)));
+  return dense.ToArray();
+}
+
+absl::StatusOr<std::vector<Array>> PlanChecker::Run(
+    const std::vector<Array>& inputs) {
+  if (std::exchange(must_load_, false)) {
+    SLUICE_RETURN_IF_ERROR(Execute(plan_.load));
+  }
+  for (int i = 0; i < inputs.size(); ++i) {
+    memory_.Fill(plan_.inputs[i].buffer, inputs[i]);
+  }
+  SLUICE_RETURN_IF_ERROR(Execute(plan_.run));
+  must_store_ = true;
+  std::vector<Array> outputs;
+  for (const lowering::Port& port : plan_.outputs) {
+    SLUICE_ASSIGN_OR_RETURN(outputs.emplace_back(), Fetch(port));
+  }
+  // The caller's buffers are gone.
+  memory_.Poison(BufferKind::kInput);
+  memory_.Poison(BufferKind::kOutput);
+  return outputs;
+}
+
+absl::StatusOr<Array> PlanChecker::ReadVariable(int index) {
+  if (std::exchange(must_store_, false)) {
+    SLUICE_RETURN_IF_ERROR(Execute(plan_.store));
+  }
+  return Fetch(plan_.variables[index]);
+}
+
+absl::Status PlanChecker::WriteVariable(int index, const Array& value) {
+  SLUICE_RETURN_IF_ERROR(ReadVariable(index).status());  // Stores first.
+  memory_.Fill(plan_.variables[index].buffer, value);
+  must_load_ = true;
+  return memory_.fault();
+}
+
+}  // namespace sluice::reference

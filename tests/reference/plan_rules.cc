@@ -1,0 +1,221 @@
+#include "sluice/tests/reference/plan_rules.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <variant>
+#include <vector>
+
+#include "sluice/backends/lowering/fused_step.h"
+#include "sluice/ir/errors.h"
+#include "sluice/ir/status_macros.h"
+
+// The message is the rule itself.
+#define SLUICE_REQUIRE(...) \
+  if (!(__VA_ARGS__)) return FailedPrecondition("broken rule: " #__VA_ARGS__)
+
+namespace sluice::reference {
+namespace {
+
+using lowering::Block;
+using lowering::FusedStep;
+using lowering::Instruction;
+using lowering::RegisterType;
+using lowering::Strides;
+using lowering::View;
+using Kind = Instruction::Kind;
+
+absl::Status CheckInstruction(const FusedStep& step, int position) {
+  const Instruction& self = step.code[position];
+  std::vector<DType> arguments;
+  for (int32_t argument : self.arguments) {
+    if (argument == Instruction::kNone) break;
+    SLUICE_REQUIRE(argument >= 0 && argument < position);
+    arguments.push_back(RegisterType(step.code[argument].dtype));
+  }
+  SLUICE_REQUIRE(std::ranges::count(step.code, self) == 1);
+  SLUICE_REQUIRE(self.kind == Kind::kLoad || self.kind == Kind::kCast ||
+                 self.dtype == RegisterType(self.dtype));
+  switch (self.kind) {
+    case Kind::kLoad:
+      SLUICE_REQUIRE(self.index >= 0 && self.index < step.loads.size());
+      SLUICE_REQUIRE(self.dtype == step.loads[self.index].dtype);
+      SLUICE_REQUIRE(arguments.empty() || arguments == std::vector{kI64});
+      break;
+    case Kind::kIndex:
+      SLUICE_REQUIRE(self.index >= 0 && self.index < step.index_weights.size());
+      SLUICE_REQUIRE(self.dtype == kI64);
+      [[fallthrough]];
+    case Kind::kConstant:
+      SLUICE_REQUIRE(arguments.empty());
+      break;
+    case Kind::kCast:
+      SLUICE_REQUIRE(arguments.size() == 1);
+      break;
+    case Kind::kReduce:
+      SLUICE_REQUIRE(arguments == std::vector{self.dtype});
+      break;
+    case Kind::kScalar: {
+      const ScalarFunctionInfo& info = InfoOf(self.function);
+      SLUICE_REQUIRE(arguments.size() == info.arity);
+      std::vector<DType> expected(info.arity, arguments.back());
+      if (self.function == ScalarFunction::kSelect) expected[0] = kBool;
+      SLUICE_REQUIRE(arguments == expected);
+      SLUICE_REQUIRE(Contains(info.domain, arguments.back()));
+      SLUICE_REQUIRE(self.dtype ==
+                     (info.returns_bool ? kBool : arguments.back()));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckAxes(const FusedStep& step) {
+  const int rank = static_cast<int>(step.extents.size());
+  const int kept = rank - step.reduced_rank;
+  SLUICE_REQUIRE(kept >= 0 && kept <= rank);
+  std::vector<Strides> all = step.index_weights;
+  all.push_back(step.store.strides);
+  for (const lowering::Operand& load : step.loads) all.push_back(load.strides);
+  for (const Strides& strides : all) SLUICE_REQUIRE(strides.size() == rank);
+
+  for (int axis = 0; axis < rank; ++axis) {
+    SLUICE_REQUIRE(step.extents[axis] > 1);
+    const bool stores_per_row = axis >= kept && step.store.strides.back() == 0;
+    SLUICE_REQUIRE((step.store.strides[axis] == 0) == stores_per_row);
+    const bool could_merge =
+        axis > 0 && axis != kept &&
+        std::ranges::all_of(all, [&](const Strides& strides) {
+          return strides[axis - 1] == strides[axis] * step.extents[axis];
+        });
+    SLUICE_REQUIRE(!could_merge);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckFused(const FusedStep& step) {
+  SLUICE_RETURN_IF_ERROR(CheckAxes(step));
+  const int size = static_cast<int>(step.code.size());
+  std::vector<bool> used(size);
+  bool reduces = false;
+  for (int i = 0; i < size; ++i) {
+    SLUICE_RETURN_IF_ERROR(
+        Annotate(CheckInstruction(step, i), "instruction ", i));
+    reduces |= step.code[i].kind == Kind::kReduce;
+    for (int32_t argument : step.code[i].arguments) {
+      if (argument != Instruction::kNone) used[argument] = true;
+    }
+  }
+  SLUICE_REQUIRE(reduces == (step.reduced_rank > 0));
+  SLUICE_REQUIRE(step.result >= 0 && step.result < size);
+  SLUICE_REQUIRE(RegisterType(step.code[step.result].dtype) ==
+                 RegisterType(step.store.dtype));
+  used[step.result] = true;
+  if (step.store_offset != Instruction::kNone) {
+    SLUICE_REQUIRE(step.store_offset >= 0 && step.store_offset < size);
+    SLUICE_REQUIRE(step.code[step.store_offset].dtype == kI64);
+    used[step.store_offset] = true;
+  }
+  SLUICE_REQUIRE(std::ranges::count(used, false) == 0);
+  return absl::OkStatus();
+}
+
+// Whether the elements are adjacent, with the axes of `order` innermost first.
+bool IsPacked(const View& view, const std::vector<int>& order) {
+  int64_t stride = 1;
+  for (int axis : order) {
+    if (view.shape[axis] > 1 && view.strides[axis] != stride) return false;
+    stride *= view.shape[axis];
+  }
+  return true;
+}
+
+absl::Status CheckLibrary(const lowering::LibraryStep& step, bool is_conv) {
+  const int rank = step.output.rank();
+  for (const View* view : {&step.input, &step.weights, &step.output}) {
+    SLUICE_REQUIRE(view->rank() == rank && view->strides.size() == rank);
+    SLUICE_REQUIRE(view->dtype == step.output.dtype);
+    SLUICE_REQUIRE(ElementCount(view->shape) > 0);
+    for (int axis = 0; !is_conv && axis < rank - 2; ++axis) {
+      SLUICE_REQUIRE(view->shape[axis] == step.output.shape[axis]);
+      SLUICE_REQUIRE(view->shape[axis] > 1);
+    }
+  }
+  std::vector<int> order;
+  if (is_conv) order.push_back(1);
+  for (int axis = rank - 1; axis >= 0; --axis) {
+    if (!is_conv || axis != 1) order.push_back(axis);
+  }
+  SLUICE_REQUIRE(IsPacked(step.output, order));
+  SLUICE_REQUIRE(!is_conv || IsPacked(step.input, order));
+  SLUICE_REQUIRE(step.stable_weights || !step.packed);
+  return absl::OkStatus();
+}
+
+absl::Status CheckBlock(const Block& block);
+
+absl::Status CheckStep(const lowering::Step& step, int position) {
+  for (int i = 0; i < step.after.size(); ++i) {
+    SLUICE_REQUIRE(step.after[i] > (i > 0 ? step.after[i - 1] : -1));
+    SLUICE_REQUIRE(step.after[i] < position);
+  }
+  if (const auto* fused = std::get_if<FusedStep>(&step.work)) {
+    return CheckFused(*fused);
+  }
+  if (const auto* matmul = std::get_if<lowering::MatMulStep>(&step.work)) {
+    return CheckLibrary(*matmul, /*is_conv=*/false);
+  }
+  if (const auto* conv = std::get_if<lowering::ConvStep>(&step.work)) {
+    return CheckLibrary(*conv, /*is_conv=*/true);
+  }
+  if (const auto* scan = std::get_if<lowering::ScanStep>(&step.work)) {
+    SLUICE_REQUIRE(scan->outer * scan->length * scan->inner > 0);
+  }
+  if (const auto* scatter = std::get_if<lowering::ScatterStep>(&step.work)) {
+    SLUICE_REQUIRE(scatter->indices.dtype == kI64);
+    SLUICE_REQUIRE(scatter->indices.shape == scatter->updates.shape);
+    SLUICE_REQUIRE(ElementCount(scatter->updates.shape) > 0);
+  }
+  if (const auto* branch = std::get_if<lowering::IfStep>(&step.work)) {
+    SLUICE_RETURN_IF_ERROR(CheckBlock(branch->then_block));
+    return CheckBlock(branch->else_block);
+  }
+  if (const auto* loop = std::get_if<lowering::LoopStep>(&step.work)) {
+    SLUICE_REQUIRE(loop->condition || loop->max_trips);
+    SLUICE_REQUIRE(!loop->max_trips ||
+                   (*loop->max_trips >= 1 && step.workspace_bytes >= 8));
+    return CheckBlock(loop->body);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckBlock(const Block& block) {
+  for (int i = 0; i < block.steps.size(); ++i) {
+    SLUICE_RETURN_IF_ERROR(Annotate(CheckStep(block.steps[i], i), "step ", i,
+                                    " ", Quoted(block.steps[i].name)));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+std::vector<std::vector<bool>> Ancestors(const Block& block) {
+  const size_t count = block.steps.size();
+  std::vector<std::vector<bool>> ancestors(count, std::vector<bool>(count));
+  for (size_t i = 0; i < count; ++i) {
+    for (int32_t parent : block.steps[i].after) {
+      ancestors[i][parent] = true;
+      for (int32_t j = 0; j < parent; ++j) {
+        if (ancestors[parent][j]) ancestors[i][j] = true;
+      }
+    }
+  }
+  return ancestors;
+}
+
+absl::Status CheckSteps(const lowering::Plan& plan) {
+  for (const Block* block : {&plan.setup, &plan.load, &plan.run, &plan.store}) {
+    SLUICE_RETURN_IF_ERROR(CheckBlock(*block));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace sluice::reference
