@@ -1,6 +1,7 @@
 #include "sluice/proto/file.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -32,6 +33,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kLfsPointer = "version https://git-lfs.";
+constexpr std::string_view kDraftPrefix = ".sluice-draft-";
 
 absl::Status Failed(std::string_view action) {
   const int error = errno;
@@ -67,12 +69,16 @@ absl::Status Replace(const fs::path& path,
                      absl::Span<const std::string_view> pieces) {
   struct stat old = {};
   const bool exists = stat(path.c_str(), &old) == 0;
-  if (exists) SLUICE_RETURN_IF_ERROR(ExpectRegular(old));
+  if (exists) {
+    SLUICE_RETURN_IF_ERROR(ExpectRegular(old));
+    if (access(path.c_str(), W_OK) != 0) return Failed("write");
+  }
 
-  const fs::path folder = path.has_parent_path() ? path.parent_path() : ".";
+  const fs::path folder = FolderOf(path.string());
   std::random_device random;
-  const fs::path draft = folder / absl::StrCat(".sluice-", absl::Hex(random()),
-                                               absl::Hex(random()), ".tmp");
+  const fs::path draft =
+      folder /
+      absl::StrCat(kDraftPrefix, absl::Hex(random()), absl::Hex(random()));
   const int file =
       open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   if (file < 0) return Failed("create");
@@ -80,6 +86,8 @@ absl::Status Replace(const fs::path& path,
     close(file);
     unlink(draft.c_str());
   };
+  // A draft that has contents but no lock has been abandoned.
+  flock(file, LOCK_EX);
   if (exists && fchmod(file, old.st_mode & 0777) != 0 && errno != EPERM) {
     return Failed("keep its permissions");
   }
@@ -89,12 +97,12 @@ absl::Status Replace(const fs::path& path,
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::string_view> Map(const std::string& path) {
+absl::StatusOr<std::string_view> Map(const std::string& path,
+                                     struct stat& info) {
   // Without O_NONBLOCK, opening a pipe would wait for a writer.
   const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (file < 0) return Failed("open");
   const absl::Cleanup closer = [file] { close(file); };
-  struct stat info = {};
   if (fstat(file, &info) != 0) return Failed("open");
   SLUICE_RETURN_IF_ERROR(ExpectRegular(info));
   if (info.st_size == 0) return InvalidArgument("the file is empty");
@@ -106,13 +114,14 @@ absl::StatusOr<std::string_view> Map(const std::string& path) {
 }  // namespace
 
 absl::StatusOr<MappedFile> MappedFile::Open(std::string_view path) {
-  const absl::StatusOr<std::string_view> mapped = Map(std::string(path));
+  struct stat info = {};
+  const absl::StatusOr<std::string_view> mapped = Map(std::string(path), info);
   if (!mapped.ok()) return Annotate(mapped.status(), Quoted(path));
   const size_t size = mapped->size();
   const auto unmap = [size](const std::byte* data) {
     munmap(const_cast<std::byte*>(data), size);
   };
-  MappedFile file({AsBytes(*mapped).data(), unmap}, size);
+  MappedFile file({AsBytes(*mapped).data(), unmap}, size, info.st_ino);
   if (mapped->starts_with(kLfsPointer)) {
     return InvalidArgument(Quoted(path),
                            ": is a Git LFS pointer, not the file that it "
@@ -131,11 +140,31 @@ absl::Status WriteFile(std::string_view path,
   return Annotate(Replace(FollowLink(path), pieces), Quoted(path));
 }
 
+void RemoveAbandonedDrafts(std::string_view folder) {
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const fs::path& path = entry->path();
+    if (!path.filename().string().starts_with(kDraftPrefix)) continue;
+    const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (file < 0) continue;
+    if (lseek(file, 0, SEEK_END) > 0 && flock(file, LOCK_EX | LOCK_NB) == 0) {
+      unlink(path.c_str());
+    }
+    close(file);
+  }
+}
+
 std::string FollowLink(std::string_view path) {
   std::error_code error;
   if (!fs::is_symlink(path, error)) return std::string(path);
   const fs::path target = fs::canonical(path, error);
   return error ? std::string(path) : target.string();
+}
+
+std::string FolderOf(std::string_view path) {
+  const fs::path folder = fs::path(path).parent_path();
+  return folder.empty() ? "." : folder.string();
 }
 
 std::string ExtensionOf(std::string_view path) {

@@ -34,12 +34,18 @@ class MappedFile {
   // The bytes from `offset` on, for Array::Share. They keep the mapping alive.
   std::shared_ptr<const std::byte> Share(int64_t offset) const;
 
+  // For two mappings of one path: whether the file was not replaced in between.
+  bool IsSameFile(const MappedFile& other) const {
+    return inode_ == other.inode_;
+  }
+
  private:
-  MappedFile(std::shared_ptr<const std::byte> data, size_t size)
-      : data_(std::move(data)), size_(size) {}
+  MappedFile(std::shared_ptr<const std::byte> data, size_t size, uint64_t inode)
+      : data_(std::move(data)), size_(size), inode_(inode) {}
 
   std::shared_ptr<const std::byte> data_;
   size_t size_;
+  uint64_t inode_;
 };
 
 // Makes `pieces`, end to end, the contents of the file. On success they are on
@@ -48,8 +54,14 @@ class MappedFile {
 absl::Status WriteFile(std::string_view path,
                        absl::Span<const std::string_view> pieces);
 
+// Removes the hidden files that killed writes have left in a folder.
+void RemoveAbandonedDrafts(std::string_view folder);
+
 // The path that a write to `path` replaces: the same, unless it is a link.
 std::string FollowLink(std::string_view path);
+
+// "a" for "a/b.npy", and "." for "b.npy".
+std::string FolderOf(std::string_view path);
 
 // ".npy" for "a/b.NPY". Empty if there is none.
 std::string ExtensionOf(std::string_view path);

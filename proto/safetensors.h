@@ -1,0 +1,33 @@
+// The bytes of a safetensors file, for a writer that must see them first.
+
+#ifndef SLUICE_PROTO_SAFETENSORS_H_
+#define SLUICE_PROTO_SAFETENSORS_H_
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "sluice/ir/array.h"
+
+namespace sluice {
+
+// The one name that a tensor cannot have.
+inline constexpr std::string_view kSafetensorsMetadata = "__metadata__";
+
+struct SafetensorsImage {
+  std::string header;         // With its length in front.
+  std::vector<Array> arrays;  // In file order.
+
+  // The whole file, end to end. Valid while this image is.
+  std::vector<std::string_view> Pieces() const;
+};
+
+// Equal arguments give equal bytes, in which every array is aligned.
+absl::StatusOr<SafetensorsImage> LayOutSafetensors(
+    const std::map<std::string, Array>& arrays);
+
+}  // namespace sluice
+
+#endif  // SLUICE_PROTO_SAFETENSORS_H_
