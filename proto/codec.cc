@@ -15,6 +15,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "absl/types/span.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/ops/primitives/catalog.h"
@@ -175,7 +176,7 @@ class Encoder {
 template <typename List>
 absl::StatusOr<Array> ListToArray(const List& list) {
   using T = typename List::value_type;
-  return Array::FromValues<T>({list.size()}, {list.data(), 0U + list.size()});
+  return Array::FromValues<T>({list.size()}, absl::MakeConstSpan(list));
 }
 
 absl::StatusOr<Array> DecodeList(const format::Data& message, DType dtype) {
