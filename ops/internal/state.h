@@ -1,0 +1,158 @@
+// What a Builder and its handles share: the program so far, and side tables.
+//
+// Only the innermost open graph grows. A method that fails changes nothing.
+
+#ifndef SLUICE_OPS_INTERNAL_STATE_H_
+#define SLUICE_OPS_INTERNAL_STATE_H_
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "sluice/ir/id.h"
+#include "sluice/ir/primitive.h"
+#include "sluice/ir/program.h"
+#include "sluice/ops/scopes.h"
+#include "sluice/ops/tensor.h"
+
+namespace sluice::internal {
+
+// The scopes that are open on a thread.
+struct Scopes {
+  SequenceMode mode = SequenceMode::kPass;
+  uint64_t sequence = 0;  // Names the outermost InSequence; 0 for none.
+  ExecutionContext context = ExecutionContext::kNormal;
+  std::string name;
+  // The builder that is running a subgraph's body.
+  std::shared_ptr<BuilderState> builder;
+};
+Scopes& ThreadScopes();
+absl::Status CheckMode(SequenceMode mode);
+
+// What the builder knows of one graph beyond its IR.
+struct Draft {
+  struct Value {
+    ValueId first;    // The first version of its tensor.
+    ValueId current;  // Of a first version: the latest one.
+    OpId producer;
+    int32_t constant = -1;  // Its place in Graph::constants.
+    bool is_input = false;
+    bool is_output = false;
+  };
+
+  // The latest ordered op of a sequence, and the unordered ops since.
+  struct Chain {
+    uint64_t sequence = 0;
+    OpId anchor;
+    std::vector<OpId> group;
+  };
+
+  // A subgraph gets its id, and moves into the program, when it is finished.
+  GraphId id;
+  Graph unfinished;
+  std::vector<Value> values;    // By ValueId.
+  std::array<Chain, 3> chains;  // By ExecutionContext.
+  int depth = 0;
+  int64_t inlined_ops = 0;
+  // The first `indexed_edges` edges; filled only for explicit edges to consult.
+  absl::flat_hash_set<std::pair<OpId, OpId>> edge_index;
+  size_t indexed_edges = 0;
+  // Products that may still be deferred.
+  std::vector<std::weak_ptr<TensorState>> products;
+};
+
+struct BuilderState {
+  BuilderState();
+
+  Graph& GraphOf(Draft& draft) {
+    return draft.id.valid() ? program.graphs[draft.id.index()]
+                            : draft.unfinished;
+  }
+  // The current graph. `open` must not be empty.
+  Draft& draft() { return *open.back(); }
+  Graph& graph() { return GraphOf(draft()); }
+
+  void OpenSubgraph(std::string name);
+  // Adds the graph to the program, unless an error has been recorded.
+  GraphId CloseSubgraph();
+
+  absl::StatusOr<ValueId> AddInput(std::string name, const TensorType& type,
+                                   bool by_ref);
+  absl::StatusOr<ValueId> AddVariable(std::string name, Array array);
+  ValueId AddConstant(std::string name, Array array);
+  // The operands are current versions. The thread's scopes apply.
+  absl::StatusOr<OpId> AddOp(Primitive primitive, std::vector<ValueId> operands,
+                             bool in_place);
+  absl::Status AddEdge(OpId before, OpId after);
+  absl::Status AddOutput(std::string name, ValueId value);
+
+  absl::Status CheckCallees(const Primitive& primitive) const;
+
+  absl::Status status;  // The first error.
+  Program program;
+  std::deque<Draft> drafts;
+  // Innermost last. Empty once the program has been moved out.
+  std::vector<Draft*> open;
+
+ private:
+  bool in_main() const { return open.size() == 1; }
+  ValueId NewValue(TensorType type, Draft::Value facts);
+  absl::Status ClaimName(const std::string& name,
+                         absl::flat_hash_set<std::string>& taken) const;
+  absl::Status CheckAccess(const Op& op);
+  absl::Status CountInlined(const Primitive& primitive);
+  void Sequence(OpId op, ExecutionContext context);
+
+  std::vector<const Draft*> finished_;  // By GraphId.
+  absl::flat_hash_set<std::string> source_names_;
+  absl::flat_hash_set<std::string> output_names_;
+};
+
+struct TensorState {
+  absl::Status status;
+  std::shared_ptr<BuilderState> builder;  // Null if the handle is inert.
+  Draft* draft = nullptr;
+  // The first version. Its axes are `dims`, then those of `type`.
+  ValueId value;
+  TensorType type;
+  std::vector<Dim> dims;
+  // The two factors of a product that has no op and no value yet.
+  std::vector<Tensor> factors;
+};
+
+// The private side of the handles.
+struct Access {
+  static const TensorState& StateOf(const Tensor& tensor);
+  static const std::shared_ptr<TensorState>& Pointer(const Tensor& tensor) {
+    return tensor.state_;
+  }
+  static Tensor MakeTensor(TensorState state);
+  // A handle to `value` with its leading axes named `dims`.
+  static Tensor MakeTensor(const std::shared_ptr<BuilderState>& builder,
+                           Draft& draft, ValueId value,
+                           std::vector<Dim> dims = {});
+
+  static Operation MakeOperation(const std::shared_ptr<BuilderState>& builder,
+                                 Draft& draft, OpId id);
+  static Operation InertOperation(absl::Status status, size_t output_count = 0);
+  static const Draft* DraftOf(const Operation& op) { return op.draft_; }
+};
+
+Tensor Inert(absl::Status status);
+
+// tensors[index], or an inert tensor: with `owner` if that is an error.
+Tensor ElementOrInert(const absl::Status& owner, const char* kind,
+                      const std::vector<Tensor>& tensors, int index);
+
+}  // namespace sluice::internal
+
+#endif  // SLUICE_OPS_INTERNAL_STATE_H_
