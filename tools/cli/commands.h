@@ -1,0 +1,47 @@
+// The commands of the sluice tool.
+//
+// Each is a function from the parsed flags to what it prints. To add a command
+// or a flag, declare it here and describe it in command_line.cc.
+
+#ifndef SLUICE_TOOLS_CLI_COMMANDS_H_
+#define SLUICE_TOOLS_CLI_COMMANDS_H_
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "sluice/backends/session_options.h"
+
+namespace sluice::cli {
+
+struct Flags {
+  std::string file;
+  std::map<std::string, int64_t> dims;
+  std::map<std::string, std::string> inputs;  // Paths, by name.
+  SessionOptions session;
+
+  bool json = false;
+  bool ir = false;
+  bool explain = false;
+  std::string output;
+  std::string output_dir;
+  std::string trace;
+  std::optional<int> runs;
+  int warmup = 3;
+};
+
+using Command = absl::StatusOr<std::string>(const Flags& flags);
+
+Command InspectCommand;
+Command VerifyCommand;
+Command ConvertCommand;
+Command ScheduleCommand;
+Command PackCommand;
+Command RunCommand;
+Command BenchCommand;
+
+}  // namespace sluice::cli
+
+#endif  // SLUICE_TOOLS_CLI_COMMANDS_H_

@@ -1,0 +1,233 @@
+// The commands that look at a program: inspect, verify and convert.
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "sluice/ir/analysis.h"
+#include "sluice/ir/call_map.h"
+#include "sluice/ir/errors.h"
+#include "sluice/ir/listing.h"
+#include "sluice/ir/program.h"
+#include "sluice/ir/status_macros.h"
+#include "sluice/proto/file.h"
+#include "sluice/proto/program_file.h"
+#include "sluice/tools/cli/commands.h"
+#include "sluice/tools/cli/dot.h"
+#include "sluice/tools/cli/json.h"
+#include "sluice/tools/cli/model.h"
+#include "sluice/tools/cli/text.h"
+
+namespace sluice::cli {
+namespace {
+
+std::map<std::string, int64_t> OpCounts(const Graph& graph) {
+  std::map<std::string, int64_t> counts;
+  for (const Op& op : graph.ops) ++counts[std::string(op.primitive.label())];
+  return counts;
+}
+
+int64_t ConstantBytes(const Graph& graph) {
+  int64_t bytes = 0;
+  for (const Graph::Data& data : graph.constants) {
+    bytes += data.array.type().byte_size();
+  }
+  return bytes;
+}
+
+// How one of the graphs that an op runs lines up with the op.
+struct Binding {
+  static constexpr int kCondition = -1;
+
+  GraphId graph;
+  std::vector<int> slots;    // By input of the graph.
+  std::vector<int> outputs;  // By output of the graph.
+};
+
+std::vector<Binding> BindingsOf(const Program& program, const Op& op) {
+  if (op.primitive.callees().empty()) return {};
+  const CallMap map(program, op.primitive);
+  std::vector<Binding> bindings;
+  for (GraphId callee : map.callees()) {
+    const Branch branch = bindings.empty() ? Branch::kThen : Branch::kElse;
+    Binding& binding = bindings.emplace_back(Binding{callee});
+    for (int i = 0; i < program.graph(callee).inputs.size(); ++i) {
+      binding.slots.push_back(map.SlotOfInput(i, branch).value());
+    }
+    for (int i = 0; i < program.graph(callee).outputs.size(); ++i) {
+      binding.outputs.push_back(
+          map.OutputOfGraphOutput(i, branch).value_or(Binding::kCondition));
+    }
+  }
+  return bindings;
+}
+
+template <typename Port>
+Json PortsJson(const Graph& graph, const std::vector<Port>& ports) {
+  Json list = Json::array();
+  for (const Port& port : ports) {
+    Json& added =
+        list.emplace_back(TensorJson(port.name, graph.type(port.value)));
+    if constexpr (requires { port.by_ref; }) added["by_ref"] = port.by_ref;
+  }
+  return list;
+}
+
+Json CallSitesJson(const Program& program, const Graph& graph) {
+  Json sites = Json::array();
+  for (int i = 0; i < graph.ops.size(); ++i) {
+    const Op& op = graph.ops[i];
+    Json callees = Json::array();
+    for (const Binding& binding : BindingsOf(program, op)) {
+      Json outputs = binding.outputs;
+      for (Json& output : outputs) {
+        if (output == Binding::kCondition) output = nullptr;
+      }
+      callees.push_back({{"graph", binding.graph.index()},
+                         {"slot_of_input", binding.slots},
+                         {"output_of_graph_output", std::move(outputs)}});
+    }
+    if (callees.empty()) continue;
+    sites.push_back({{"op", i},
+                     {"kind", op.primitive.label()},
+                     {"scope", op.scope},
+                     {"callees", std::move(callees)},
+                     {"modified_slots", op.primitive.ByRefSlots(program)}});
+  }
+  return sites;
+}
+
+Json ProgramJson(const Program& program) {
+  Json graphs = Json::array();
+  for (const Graph& graph : program.graphs) {
+    graphs.push_back({{"name", graph.name},
+                      {"inputs", PortsJson(graph, graph.inputs)},
+                      {"outputs", PortsJson(graph, graph.outputs)},
+                      {"ops", graph.ops.size()},
+                      {"op_counts", OpCounts(graph)},
+                      {"ordering_edges", graph.edges.size()},
+                      {"constant_bytes", ConstantBytes(graph)},
+                      {"call_sites", CallSitesJson(program, graph)}});
+  }
+  const Graph& main = program.main();
+  return {{"inputs", PortsJson(main, main.inputs)},
+          {"outputs", PortsJson(main, main.outputs)},
+          {"variables", PortsJson(main, main.variables)},
+          {"graphs", std::move(graphs)}};
+}
+
+template <typename Port>
+std::string PortsText(std::string_view label, const Graph& graph,
+                      const std::vector<Port>& ports) {
+  std::string text;
+  for (const Port& port : ports) {
+    std::string value =
+        absl::StrCat(Quoted(port.name), ": ", graph.type(port.value));
+    if constexpr (requires { port.by_ref; }) {
+      if (port.by_ref) value += " by ref";
+    }
+    text += Row(label, value);
+  }
+  return text;
+}
+
+std::string BindingText(const Program& program, const Binding& binding) {
+  std::string text =
+      Row("    runs", absl::StrCat("graph ", binding.graph, " ",
+                                   Quoted(program.graph(binding.graph).name)));
+  for (int i = 0; i < binding.slots.size(); ++i) {
+    text += Row("", absl::StrCat("slot ", binding.slots[i], " -> input ", i));
+  }
+  for (int i = 0; i < binding.outputs.size(); ++i) {
+    const int output = binding.outputs[i];
+    text += Row("", absl::StrCat("graph output ", i, " -> ",
+                                 output == Binding::kCondition
+                                     ? "the next condition"
+                                     : absl::StrCat("output ", output)));
+  }
+  return text;
+}
+
+std::string GraphText(const Program& program, const Graph& graph) {
+  std::string text = PortsText("  input", graph, graph.inputs) +
+                     PortsText("  variable", graph, graph.variables) +
+                     PortsText("  output", graph, graph.outputs);
+  text += Row("  constants", absl::StrCat(graph.constants.size(), ", ",
+                                          FormatBytes(ConstantBytes(graph))));
+  text += Row("  ops",
+              absl::StrCat(graph.ops.size(), ", with ",
+                           Counted(std::ssize(graph.edges), "ordering edge")));
+  for (const auto& [label, count] : OpCounts(graph)) {
+    text += Row("", absl::StrCat(count, " ", label));
+  }
+  for (int i = 0; i < graph.ops.size(); ++i) {
+    const std::vector<Binding> bindings = BindingsOf(program, graph.ops[i]);
+    if (!bindings.empty()) text += Row("  call site", graph.OpName(OpId(i)));
+    for (const Binding& binding : bindings) {
+      text += BindingText(program, binding);
+    }
+  }
+  return text;
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> InspectCommand(const Flags& flags) {
+  SLUICE_ASSIGN_OR_RETURN(const Model model, LoadModel(flags));
+  const Program& program = model.program;
+  if (flags.json) {
+    Json json = ProgramJson(program);
+    if (flags.ir) json["ir"] = Listing(program);
+    return Dump(json);
+  }
+  if (flags.ir) return Listing(program);
+  std::string text;
+  for (int i = 0; i < program.graphs.size(); ++i) {
+    const Graph& graph = program.graphs[i];
+    absl::StrAppend(&text, i > 0 ? "\n" : "", "graph ", i, " ",
+                    Quoted(graph.name), "\n", GraphText(program, graph));
+  }
+  return text;
+}
+
+absl::StatusOr<std::string> VerifyCommand(const Flags& flags) {
+  SLUICE_ASSIGN_OR_RETURN(const Model model, LoadModel(flags));
+  const std::vector<Graph>& graphs = model.program.graphs;
+  std::vector<std::string> cycles;
+  int64_t ops = 0;
+  for (const Graph& graph : graphs) {
+    ops += std::ssize(graph.ops);
+    const auto order = TopologicalOrder(graph);
+    if (!order.ok()) cycles.emplace_back(order.status().message());
+  }
+  if (!cycles.empty()) {
+    return FailedPrecondition(Quoted(flags.file), ": ",
+                              absl::StrJoin(cycles, "\n"));
+  }
+  if (flags.json) return Dump({{"ok", true}});
+  return absl::StrCat("ok: ", Counted(std::ssize(graphs), "graph"), ", ",
+                      Counted(ops, "op"), "\n");
+}
+
+absl::StatusOr<std::string> ConvertCommand(const Flags& flags) {
+  const std::string extension = ExtensionOf(flags.output);
+  if (extension != ".dot" && !IsProgramExtension(extension)) {
+    return InvalidArgument(
+        Quoted(flags.output),
+        ": the output must end in .sluice, .txtpb, .json or .dot");
+  }
+  SLUICE_ASSIGN_OR_RETURN(const Model model, LoadModel(flags));
+  SLUICE_RETURN_IF_ERROR(extension == ".dot"
+                             ? WriteFile(flags.output, {ToDot(model.program)})
+                             : SaveProgram(model.program, flags.output));
+  if (flags.json) return Dump({{"path", flags.output}});
+  return absl::StrCat("wrote ", Quoted(flags.output), "\n");
+}
+
+}  // namespace sluice::cli

@@ -1,0 +1,35 @@
+// Reads the program and the inputs that the flags name.
+
+#ifndef SLUICE_TOOLS_CLI_MODEL_H_
+#define SLUICE_TOOLS_CLI_MODEL_H_
+
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "sluice/backends/session.h"
+#include "sluice/ir/program.h"
+#include "sluice/tools/cli/commands.h"
+
+namespace sluice::cli {
+
+struct Model {
+  Program program;  // Verified.
+  // Those that were given, in the program's order. Each has the right type.
+  std::vector<NamedArray> inputs;
+};
+
+absl::StatusOr<Model> LoadModel(const Flags& flags);
+
+// Whether SaveProgram and LoadProgram take it.
+inline bool IsProgramExtension(std::string_view extension) {
+  return extension == ".sluice" || extension == ".txtpb" ||
+         extension == ".json";
+}
+
+// The inputs of the main graph.
+std::vector<NamedType> InputsOf(const Program& program);
+
+}  // namespace sluice::cli
+
+#endif  // SLUICE_TOOLS_CLI_MODEL_H_

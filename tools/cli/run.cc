@@ -1,0 +1,221 @@
+// The commands that execute a program: run and bench.
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <random>
+#include <string>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/types/span.h"
+#include "sluice/backends/arguments.h"
+#include "sluice/backends/session.h"
+#include "sluice/ir/array.h"
+#include "sluice/ir/errors.h"
+#include "sluice/ir/status_macros.h"
+#include "sluice/proto/file.h"
+#include "sluice/proto/tensor_files.h"
+#include "sluice/tools/cli/commands.h"
+#include "sluice/tools/cli/json.h"
+#include "sluice/tools/cli/model.h"
+#include "sluice/tools/cli/text.h"
+
+namespace sluice::cli {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+double MillisecondsSince(Clock::time_point start) {
+  return std::chrono::duration<double, std::milli>(Clock::now() - start)
+      .count();
+}
+
+absl::Status MakeOutputFolder(const std::string& folder) {
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (!error) return absl::OkStatus();
+  return InvalidArgument(
+      Quoted(folder), ": cannot create the output folder: ", error.message());
+}
+
+// Returns the path of each.
+absl::StatusOr<std::vector<std::string>> WriteOutputs(
+    const Outputs& outputs, const std::filesystem::path& folder) {
+  std::vector<std::string> paths;
+  for (const auto& [name, array] : outputs) {
+    const int position = static_cast<int>(paths.size());
+    paths.push_back((folder / OutputFileName(name, position)).string());
+    SLUICE_RETURN_IF_ERROR(SaveNpy(array, paths.back()));
+  }
+  return paths;
+}
+
+// In the Trace Event Format, whose times are microseconds.
+absl::Status WriteTrace(const Trace& trace, const std::string& path) {
+  std::string events;
+  for (const Trace::Event& event : trace.events) {
+    absl::StrAppend(
+        &events, events.empty() ? "" : ",",
+        Dump({{"name", event.name},
+              {"ph", "X"},
+              {"pid", 0},
+              {"tid", event.thread},
+              {"ts", static_cast<double>(event.start_ns) / 1e3},
+              {"dur",
+               static_cast<double>(event.end_ns - event.start_ns) / 1e3}}));
+  }
+  return WriteFile(path, {R"({"traceEvents":[)", "\n", events,
+                          R"(],"otherData":{"dropped_events":)",
+                          absl::StrCat(trace.dropped_events), "}}\n"});
+}
+
+// Floats are seeded and lie in (0, 1]. Everything else is 1, which is a valid
+// token, an open mask and a harmless divisor.
+absl::StatusOr<Array> MakeUp(const TensorType& type) {
+  const DType dtype = IsFloat(type.dtype) ? kF32 : type.dtype;
+  SLUICE_ASSIGN_OR_RETURN(Array array, Array::Zeros({dtype, type.shape}));
+  if (dtype != kF32) {
+    array.Fill(1);
+    return array;
+  }
+  std::minstd_rand random;  // NOLINT: the same inputs every time.
+  for (float& value : array.mutable_values<float>()) {
+    value = static_cast<float>(random() % 1024 + 1) / 1024;
+  }
+  return array.Cast(type.dtype);
+}
+
+// `given` is in the order of `ports`, and so is the result.
+absl::StatusOr<std::vector<NamedArray>> WithMadeUpInputs(
+    absl::Span<const NamedType> ports, const std::vector<NamedArray>& given) {
+  std::vector<NamedArray> inputs;
+  auto next = given.begin();
+  for (const NamedType& port : ports) {
+    if (next != given.end() && next->name == port.name) {
+      inputs.push_back(*next++);
+    } else {
+      SLUICE_ASSIGN_OR_RETURN(Array array, MakeUp(port.type));
+      inputs.push_back({port.name, std::move(array)});
+    }
+  }
+  return inputs;
+}
+
+// The milliseconds of each timed run, ascending. Buffers are made beforehand.
+absl::StatusOr<std::vector<double>> TimeRuns(
+    Session& session, const std::vector<NamedArray>& inputs,
+    const Flags& flags) {
+  SLUICE_ASSIGN_OR_RETURN(const std::vector<BufferView> reading,
+                          arguments::InputsByName(session.inputs(), inputs));
+  std::vector<Array> outputs;
+  std::vector<BufferView> writing;
+  for (const NamedType& port : session.outputs()) {
+    SLUICE_ASSIGN_OR_RETURN(outputs.emplace_back(), Array::Zeros(port.type));
+    writing.push_back(BufferView::Writing(outputs.back()));
+  }
+  for (int i = 0; i < flags.warmup; ++i) {
+    SLUICE_RETURN_IF_ERROR(session.RunInto(reading, writing));
+  }
+
+  std::vector<double> times;
+  const Clock::time_point first = Clock::now();
+  while (flags.runs ? times.size() < *flags.runs
+                    : times.size() < 5 || MillisecondsSince(first) < 1000) {
+    const Clock::time_point start = Clock::now();
+    SLUICE_RETURN_IF_ERROR(session.RunInto(reading, writing));
+    times.push_back(MillisecondsSince(start));
+  }
+  std::ranges::sort(times);
+  return times;
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> RunCommand(const Flags& flags) {
+  SLUICE_ASSIGN_OR_RETURN(const Model model, LoadModel(flags));
+  // Mistakes in the flags show before the slow part.
+  SLUICE_RETURN_IF_ERROR(
+      arguments::InputsByName(InputsOf(model.program), model.inputs).status());
+  SLUICE_RETURN_IF_ERROR(MakeOutputFolder(flags.output_dir));
+
+  SLUICE_ASSIGN_OR_RETURN(Session session,
+                          Session::Create(model.program, flags.session));
+  Trace trace;
+  SLUICE_ASSIGN_OR_RETURN(
+      const Outputs outputs,
+      session.Run(model.inputs, flags.trace.empty() ? nullptr : &trace));
+  SLUICE_ASSIGN_OR_RETURN(const std::vector<std::string> paths,
+                          WriteOutputs(outputs, flags.output_dir));
+  if (!flags.trace.empty()) {
+    SLUICE_RETURN_IF_ERROR(WriteTrace(trace, flags.trace));
+  }
+
+  Json list = Json::array();
+  std::string text;
+  for (int i = 0; i < outputs.size(); ++i) {
+    const auto& [name, type] = session.outputs()[i];
+    list.emplace_back(TensorJson(name, type))["path"] = paths[i];
+    absl::StrAppend(&text, Quoted(name), ": ", type, " -> ", Quoted(paths[i]),
+                    type.dtype == kBF16 ? ", as f32\n" : "\n");
+  }
+  return flags.json ? Dump({{"outputs", std::move(list)}}) : text;
+}
+
+absl::StatusOr<std::string> BenchCommand(const Flags& flags) {
+  const Clock::time_point start = Clock::now();
+  SLUICE_ASSIGN_OR_RETURN(const Model model, LoadModel(flags));
+  const double load_ms = MillisecondsSince(start);
+  SLUICE_ASSIGN_OR_RETURN(Session session,
+                          Session::Create(model.program, flags.session));
+  const double compile_ms = MillisecondsSince(start) - load_ms;
+
+  SLUICE_ASSIGN_OR_RETURN(const std::vector<NamedArray> inputs,
+                          WithMadeUpInputs(session.inputs(), model.inputs));
+  // Runs may update variables, so only the first has the outputs of `run`.
+  if (!flags.output_dir.empty()) {
+    SLUICE_RETURN_IF_ERROR(MakeOutputFolder(flags.output_dir));
+    SLUICE_ASSIGN_OR_RETURN(const Outputs outputs, session.Run(inputs));
+    SLUICE_RETURN_IF_ERROR(WriteOutputs(outputs, flags.output_dir).status());
+  }
+  SLUICE_ASSIGN_OR_RETURN(const std::vector<double> times,
+                          TimeRuns(session, inputs, flags));
+  if (!flags.trace.empty()) {
+    Trace trace;
+    SLUICE_RETURN_IF_ERROR(session.Run(inputs, &trace).status());
+    SLUICE_RETURN_IF_ERROR(WriteTrace(trace, flags.trace));
+  }
+
+  const size_t runs = times.size();
+  const double median_ms = (times[(runs - 1) / 2] + times[runs / 2]) / 2;
+  const int64_t arena_bytes = session.memory().arena_bytes;
+  const int64_t made_up = std::ssize(inputs) - std::ssize(model.inputs);
+  if (flags.json) {
+    return Dump({{"median_ms", median_ms},
+                 {"min_ms", times.front()},
+                 {"max_ms", times.back()},
+                 {"runs", runs},
+                 {"load_ms", load_ms},
+                 {"compile_ms", compile_ms},
+                 {"arena_bytes", arena_bytes},
+                 {"made_up_inputs", made_up},
+                 {"device", session.device().ToString()}});
+  }
+  return Row("median", absl::StrFormat("%.4g ms", median_ms)) +
+         Row("runs",
+             absl::StrFormat("%d on %v, from %.4g to %.4g ms", runs,
+                             session.device(), times.front(), times.back())) +
+         Row("load", absl::StrFormat("%.1f ms", load_ms)) +
+         Row("compile", absl::StrFormat("%.1f ms", compile_ms)) +
+         Row("arena", FormatBytes(arena_bytes)) +
+         (made_up > 0 ? Row("made up", Counted(made_up, "input")) : "");
+}
+
+}  // namespace sluice::cli

@@ -1,0 +1,36 @@
+// Text for people: sizes, and users' names where they could do harm.
+
+#ifndef SLUICE_TOOLS_CLI_TEXT_H_
+#define SLUICE_TOOLS_CLI_TEXT_H_
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace sluice::cli {
+
+// Writes control characters, other than newlines, and bytes that are not UTF-8
+// as \xNN.
+std::string Printable(std::string_view text);
+
+// A file name for the output `name`, which is at `position` among the outputs.
+// Unsafe bytes become %NN. Different outputs get different names.
+std::string OutputFileName(std::string_view name, int position);
+
+// "512 bytes" or "1.50 MiB (1572864 bytes)".
+std::string FormatBytes(int64_t bytes);
+
+// "4096", "64MiB", "64M" (the same) or "1.5 GB" (a power of ten), in any case.
+absl::StatusOr<int64_t> ParseBytes(std::string_view text);
+
+// "1 op" or "2 ops".
+std::string Counted(int64_t count, std::string_view noun);
+
+// One line of a report, with the values in a column.
+std::string Row(std::string_view label, std::string_view value);
+
+}  // namespace sluice::cli
+
+#endif  // SLUICE_TOOLS_CLI_TEXT_H_
