@@ -1,0 +1,161 @@
+#include "sluice/backends/lowering/control.h"
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_cat.h"
+#include "sluice/backends/lowering/region.h"
+#include "sluice/ir/status_macros.h"
+
+namespace sluice::lowering {
+namespace {
+
+constexpr int64_t kCounterBytes = 8;
+
+// The blocks of one control step.
+class Bodies {
+ public:
+  Bodies(StepWriter& writer, const Site& site)
+      : writer_(writer),
+        context_(writer.context()),
+        site_(site),
+        arena_(context_.buffers.Add({})) {}
+
+  BoundRegion Begin(GraphId graph, std::string_view part) const {
+    return {.region = {graph, context_.program.orders[graph.index()]},
+            .name_prefix = absl::StrCat(site_.op.name, "/", part)};
+  }
+
+  absl::StatusOr<Block> Lower(const BoundRegion& bound) {
+    SLUICE_ASSIGN_OR_RETURN(Arrangement body,
+                            LowerRegion(context_, bound, arena_));
+    footprint_.Share(body.footprint);
+    touches_.insert(touches_.end(), body.outer_touches.begin(),
+                    body.outer_touches.end());
+    return std::move(body.block);
+  }
+
+  void Write(Work work, int64_t workspace_bytes) {
+    std::vector<Touch>& touches =
+        writer_.Write(std::move(work), workspace_bytes).touches;
+    touches.insert(touches.end(), touches_.begin(), touches_.end());
+    writer_.AdoptArena(arena_, footprint_);
+  }
+
+ private:
+  StepWriter& writer_;
+  Context& context_;
+  const Site& site_;
+  BufferId arena_;
+  Footprint footprint_;
+  std::vector<Touch> touches_;
+};
+
+// `first` is the slot of the body's first input: 1 if there is a condition.
+Results WriteLoop(StepWriter& writer, const Site& site, GraphId id, int first,
+                  std::optional<int64_t> max_trips) {
+  const AnalysedProgram& program = writer.context().program;
+  const Graph& body = program.program->graph(id);
+  const Op& op = *site.op.source;
+  const auto carried = static_cast<int>(body.outputs.size()) - first;
+  std::vector<View> results(site.operands.begin() + first,
+                            site.operands.begin() + first + carried);
+  for (int32_t slot : op.updates) results.push_back(site.operands[slot]);
+  if (max_trips == 0) return results;
+
+  Bodies bodies(writer, site);
+  BoundRegion bound = bodies.Begin(id, "");
+  LoopStep step = {.max_trips = max_trips};
+  if (first == 1) {
+    const View condition = writer.Clone(site.operands[0]);
+    step.condition = condition.address;
+    bound.Deliver(
+        body.outputs[0].value,
+        DenseView(condition.address, body.type(body.outputs[0].value)));
+  }
+  std::vector<View> inputs(site.operands.begin() + first, site.operands.end());
+  for (int i = 0; i < carried; ++i) {
+    const ValueId next = body.outputs[first + i].value;
+    if (next == body.inputs[i].value) continue;
+    inputs[i] = results[i] = writer.Clone(results[i]);
+    bound.Deliver(next, results[i]);
+  }
+  for (int k = 0; k < op.updates.size(); ++k) {
+    const int i = op.updates[k] - first;
+    ValueId last = program.Written(id, i);
+    if (!last.valid() && i < carried) last = body.inputs[i].value;
+    if (!last.valid()) continue;
+    View& result = results[carried + k] = writer.Clone(results[carried + k]);
+    if (i >= carried) inputs[i] = result;
+    bound.Deliver(last, result);
+  }
+  for (int i = 0; i < inputs.size(); ++i)
+    bound.Read(body.inputs[i].value, inputs[i]);
+
+  SLUICE_ASSIGN_OR_RETURN(step.body, bodies.Lower(bound));
+  bodies.Write(std::move(step), max_trips ? kCounterBytes : 0);
+  return results;
+}
+
+}  // namespace
+
+Results WriteSteps(StepWriter& writer, const prim::If& branch,
+                   const Site& site) {
+  const AnalysedProgram& program = writer.context().program;
+  const Op& op = *site.op.source;
+  std::vector<View> results;
+  results.reserve(site.types.size());
+  while (results.size() + op.updates.size() < site.types.size()) {
+    results.push_back(writer.Allocate(site.types[results.size()]));
+  }
+  // Every slot with an updated tensor reads it from the result's buffer, so
+  // that the original is not needed during the step.
+  absl::flat_hash_map<ValueId, View> updated;
+  for (int32_t slot : op.updates) {
+    updated[op.operands[slot]] =
+        results.emplace_back(writer.Clone(site.operands[slot]));
+  }
+  auto operand = [&](int slot) {
+    const auto found = updated.find(op.operands[slot]);
+    return found != updated.end() ? found->second : site.operands[slot];
+  };
+
+  Bodies bodies(writer, site);
+  int slot = 1;
+  auto lower = [&](GraphId id, std::string_view part) {
+    const Graph& graph = program.program->graph(id);
+    BoundRegion bound = bodies.Begin(id, part);
+    for (int i = 0; i < graph.outputs.size(); ++i) {
+      bound.Deliver(graph.outputs[i].value, results[i]);
+    }
+    for (int i = 0; i < graph.inputs.size(); ++i, ++slot) {
+      bound.Read(graph.inputs[i].value, operand(slot));
+      const ValueId last = program.Written(id, i);
+      if (last.valid()) bound.Deliver(last, operand(slot));
+    }
+    return bodies.Lower(bound);
+  };
+  IfStep step = {.condition = site.operands[0].address};
+  SLUICE_ASSIGN_OR_RETURN(step.then_block, lower(branch.then_graph, "then/"));
+  SLUICE_ASSIGN_OR_RETURN(step.else_block, lower(branch.else_graph, "else/"));
+  bodies.Write(std::move(step), 0);
+  return results;
+}
+
+Results WriteSteps(StepWriter& writer, const prim::Repeat& loop,
+                   const Site& site) {
+  return WriteLoop(writer, site, loop.body, 0, loop.count);
+}
+
+Results WriteSteps(StepWriter& writer, const prim::While& loop,
+                   const Site& site) {
+  std::optional<int64_t> max_trips;
+  if (loop.max_trips != prim::While::kUnlimited) max_trips = loop.max_trips;
+  return WriteLoop(writer, site, loop.body, 1, max_trips);
+}
+
+}  // namespace sluice::lowering

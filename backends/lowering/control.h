@@ -1,0 +1,26 @@
+// If, Repeat and While as steps that hold blocks.
+//
+// Each result has a buffer in the enclosing block, which the inner blocks
+// deliver to. Carried and by-ref values are first copied into theirs; that copy
+// is removed later wherever the original is not needed again. The inner blocks'
+// temporaries share one more buffer, which is live only during the step.
+
+#ifndef SLUICE_BACKENDS_LOWERING_CONTROL_H_
+#define SLUICE_BACKENDS_LOWERING_CONTROL_H_
+
+#include "sluice/backends/lowering/own_steps.h"
+#include "sluice/backends/lowering/step_writer.h"
+#include "sluice/ir/control_flow.h"
+
+namespace sluice::lowering {
+
+Results WriteSteps(StepWriter& writer, const prim::If& branch,
+                   const Site& site);
+Results WriteSteps(StepWriter& writer, const prim::Repeat& loop,
+                   const Site& site);
+Results WriteSteps(StepWriter& writer, const prim::While& loop,
+                   const Site& site);
+
+}  // namespace sluice::lowering
+
+#endif  // SLUICE_BACKENDS_LOWERING_CONTROL_H_

@@ -1,0 +1,98 @@
+#include "sluice/backends/lowering/epilogue.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "sluice/ops/primitives/catalog.h"
+
+namespace sluice::lowering {
+namespace {
+
+constexpr int32_t kNobody = -1;
+constexpr int32_t kSeveral = -2;
+
+// By op: the one op that reads its results or is ordered after it.
+std::vector<int32_t> SoleSuccessors(const FlatGraph& graph) {
+  std::vector<int32_t> producers(graph.types.size(), kNobody);
+  std::vector<int32_t> successors(graph.ops.size(), kNobody);
+  auto link = [&](int32_t before, int32_t after) {
+    if (before == kNobody) return;
+    int32_t& sole = successors[before];
+    sole = sole == kNobody || sole == after ? after : kSeveral;
+  };
+  for (int32_t i = 0; i < graph.ops.size(); ++i) {
+    const FlatOp& op = graph.ops[i];
+    for (int32_t before : op.after) link(before, i);
+    for (ValueId operand : op.operands) link(producers[operand.index()], i);
+    for (ValueId result : op.results) producers[result.index()] = i;
+  }
+  for (ValueId output : graph.outputs)
+    link(producers[output.index()], kSeveral);
+  return successors;
+}
+
+// Whether `addend` has one element for each position along `axis` of `result`.
+bool IsBias(const TensorType& addend, const TensorType& result, int axis) {
+  const int own_axis = axis - (result.rank() - addend.rank());
+  return own_axis >= 0 && addend.shape[own_axis] == result.shape[axis] &&
+         addend.element_count() == result.shape[axis];
+}
+
+// Makes `next`, which alone follows the product so far, part of it if it fits.
+bool Absorb(const FlatGraph& graph, const FlatOp& next, Product& product) {
+  const ValueId sum = graph.ops[product.ops.back()].results[0];
+  const TensorType& type = graph.type(sum);
+  const auto* elementwise = next.As<prim::Elementwise>();
+  if (elementwise == nullptr || product.relu ||
+      graph.type(next.results[0]) != type ||
+      std::ranges::count(next.operands, sum) != 1) {
+    return false;
+  }
+  if (elementwise->function == ScalarFunction::kRelu)
+    return product.relu = true;
+  if (elementwise->function != ScalarFunction::kAdd ||
+      product.residual.valid()) {
+    return false;
+  }
+  const ValueId addend = next.operands[next.operands[0] == sum ? 1 : 0];
+  const int channels =
+      graph.ops[product.ops[0]].As<prim::Conv>() ? 1 : type.rank() - 1;
+  if (!product.bias.valid() && IsBias(graph.type(addend), type, channels)) {
+    product.bias = addend;
+    return true;
+  }
+  if (graph.type(addend) != type) return false;
+  product.residual = addend;
+  return true;
+}
+
+}  // namespace
+
+std::vector<Product> FindProducts(const FlatGraph& graph,
+                                  const std::vector<OpFacts>& facts) {
+  const std::vector<int32_t> successors = SoleSuccessors(graph);
+  std::vector<bool> absorbed(graph.ops.size());
+  std::vector<Product> products;
+  // Backwards: of two products that are added, the later takes the earlier as
+  // its residual, and neither is delayed.
+  for (auto i = static_cast<int32_t>(graph.ops.size()); i-- > 0;) {
+    if (!graph.ops[i].As<prim::MatMul>() && !graph.ops[i].As<prim::Conv>())
+      continue;
+    Product product = {{i}};
+    Time deadline = facts[i].deadline;
+    for (int32_t next = successors[i];
+         next >= 0 && !absorbed[next] && TimeOf(next) <= deadline &&
+         Absorb(graph, graph.ops[next], product);
+         next = successors[next]) {
+      product.ops.push_back(next);
+      absorbed[next] = true;
+      deadline = std::min(deadline, facts[next].deadline);
+    }
+    products.push_back(std::move(product));
+  }
+  return products;
+}
+
+}  // namespace sluice::lowering

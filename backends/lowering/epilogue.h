@@ -1,0 +1,31 @@
+// Finds the additions and the Relu that a matrix product or a convolution can
+// do on the way out.
+
+#ifndef SLUICE_BACKENDS_LOWERING_EPILOGUE_H_
+#define SLUICE_BACKENDS_LOWERING_EPILOGUE_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "sluice/backends/lowering/dataflow.h"
+#include "sluice/backends/lowering/flatten.h"
+
+namespace sluice::lowering {
+
+// relu(product + bias + residual), where each part is optional.
+struct Product {
+  // The MatMul or Conv, then the ops that it absorbs. It runs in place of the
+  // last.
+  std::vector<int32_t> ops;
+  ValueId bias;
+  ValueId residual;
+  bool relu = false;
+};
+
+// One for each MatMul and Conv. No op is in two.
+std::vector<Product> FindProducts(const FlatGraph& graph,
+                                  const std::vector<OpFacts>& facts);
+
+}  // namespace sluice::lowering
+
+#endif  // SLUICE_BACKENDS_LOWERING_EPILOGUE_H_

@@ -1,0 +1,232 @@
+#include "sluice/backends/lowering/flatten.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "sluice/ir/analysis.h"
+#include "sluice/ir/status_macros.h"
+#include "sluice/ir/verifier.h"
+#include "sluice/ops/primitives/catalog.h"
+
+namespace sluice::lowering {
+namespace {
+
+constexpr int32_t kNoOp = -1;
+
+class Inliner {
+ public:
+  explicit Inliner(const AnalysedProgram& program) : program_(program) {}
+
+  FlatGraph Run(const Region& region, std::string_view prefix) && {
+    const Graph& graph = program_.program->graph(region.graph);
+    std::vector<ValueId> values(graph.values.size());
+    for (ValueId input : region.inputs) {
+      values[input.index()] = NewValue(graph.type(input), kNoOp);
+      flat_.inputs.push_back(values[input.index()]);
+    }
+    Append(graph, region.ops, prefix, OpId(), values);
+    for (ValueId output : region.outputs) {
+      flat_.outputs.push_back(values[output.index()]);
+    }
+    RemoveDeadOps();
+    return std::move(flat_);
+  }
+
+ private:
+  int32_t op_count() const { return static_cast<int32_t>(flat_.ops.size()); }
+
+  ValueId NewValue(const TensorType& type, int32_t producer) {
+    flat_.types.push_back(&type);
+    producers_.push_back(producer);
+    return ValueId(std::ssize(producers_) - 1);
+  }
+
+  // `values` maps the graph's values to flat ones, and has its inputs filled
+  // in.
+  void Append(const Graph& graph, const std::vector<OpId>& order,
+              std::string_view prefix, OpId origin,
+              std::vector<ValueId>& values) {
+    for (const Graph::Data& constant : graph.constants) {
+      const ValueId value = NewValue(constant.array.type(), kNoOp);
+      flat_.constants.emplace_back(value, &constant.array);
+      values[constant.value.index()] = value;
+    }
+    std::vector<std::vector<OpId>> predecessors(graph.ops.size());
+    std::vector<bool> has_successor(graph.ops.size());
+    for (const auto& [before, after] : graph.edges) {
+      predecessors[after.index()].push_back(before);
+      has_successor[before.index()] = true;
+      has_edges_ = true;
+    }
+
+    // The flat op with which each op ends.
+    std::vector<int32_t> ends(graph.ops.size(), kNoOp);
+    for (OpId id : order) {
+      const Op& op = graph.op(id);
+      FlatOp flat = {.source = &op,
+                     .origin = origin.valid() ? origin : id,
+                     .name = absl::StrCat(prefix, graph.OpName(id))};
+      for (ValueId operand : op.operands) {
+        flat.operands.push_back(values[operand.index()]);
+      }
+      for (OpId before : predecessors[id.index()]) {
+        flat.after.push_back(ends[before.index()]);
+      }
+      if (flat.As<prim::Call>() != nullptr) {
+        InlineCall(flat, has_successor[id.index()], values);
+      } else {
+        for (ValueId result : op.results) {
+          values[result.index()] = NewValue(graph.type(result), op_count());
+          flat.results.push_back(values[result.index()]);
+        }
+        flat_.ops.push_back(std::move(flat));
+      }
+      ends[id.index()] = op_count() - 1;
+    }
+  }
+
+  // A constrained body goes between two barriers. Edges from the first to the
+  // body's sources and from its sinks to the second bind all of it.
+  void InlineCall(const FlatOp& call, bool has_successor,
+                  std::vector<ValueId>& caller_values) {
+    const Op& op = *call.source;
+    const GraphId id = call.As<prim::Call>()->callee;
+    const Graph& callee = program_.program->graph(id);
+    const int32_t begin = op_count();
+    if (!call.after.empty()) AddBarrier(call, call.after);
+
+    std::vector<ValueId> values(callee.values.size());
+    for (int i = 0; i < callee.inputs.size(); ++i) {
+      values[callee.inputs[i].value.index()] = call.operands[i];
+    }
+    Append(callee, program_.orders[id.index()], call.name + "/", call.origin,
+           values);
+    for (int i = 0; i < callee.outputs.size(); ++i) {
+      caller_values[op.results[i].index()] =
+          values[callee.outputs[i].value.index()];
+    }
+    for (int i = 0; i < op.updates.size(); ++i) {
+      const ValueId written = program_.Written(id, op.updates[i]);
+      caller_values[op.updated(i).index()] = written.valid()
+                                                 ? values[written.index()]
+                                                 : call.operands[op.updates[i]];
+    }
+    if (call.after.empty() && !has_successor) return;
+
+    std::vector<bool> is_sink(op_count() - begin, true);
+    for (int32_t i = begin; i < op_count(); ++i) {
+      bool is_source = true;
+      ForEachPredecessor(flat_.ops[i], [&](int32_t before) {
+        if (before < begin) return;
+        is_source = false;
+        is_sink[before - begin] = false;
+      });
+      if (is_source && i > begin && !call.after.empty()) {
+        flat_.ops[i].after.push_back(begin);
+      }
+    }
+    if (!has_successor) return;
+    std::vector<int32_t> sinks;
+    for (int32_t i = begin; i < op_count(); ++i) {
+      if (is_sink[i - begin]) sinks.push_back(i);
+    }
+    AddBarrier(call, std::move(sinks));
+  }
+
+  void AddBarrier(const FlatOp& call, std::vector<int32_t> after) {
+    flat_.ops.push_back(
+        {.after = std::move(after), .origin = call.origin, .name = call.name});
+  }
+
+  void ForEachPredecessor(const FlatOp& op, auto visit) const {
+    for (int32_t before : op.after) visit(before);
+    for (ValueId operand : op.operands) {
+      const int32_t producer = producers_[operand.index()];
+      if (producer != kNoOp) visit(producer);
+    }
+  }
+
+  // A dead op that lies on a path of ordering edges stays, as a barrier.
+  void RemoveDeadOps() {
+    std::vector<bool> needed(flat_.types.size());
+    auto need = [&](ValueId id) {
+      needed[id.index()] = flat_.type(id).element_count() > 0;
+    };
+    std::ranges::for_each(flat_.outputs, need);
+    std::vector<bool> kept(flat_.ops.size());
+    std::vector<bool> on_path(flat_.ops.size());
+    for (int32_t i = op_count() - 1; i >= 0; --i) {
+      FlatOp& op = flat_.ops[i];
+      const bool live = std::ranges::any_of(
+          op.results, [&](ValueId id) { return needed[id.index()]; });
+      kept[i] = live || on_path[i];
+      if (!kept[i]) continue;
+      for (int slot = 0; slot < op.operands.size(); ++slot) {
+        const ValueId operand = op.operands[slot];
+        const int32_t producer = producers_[operand.index()];
+        const bool is_read =
+            live && op.Reads(slot) && flat_.type(operand).element_count() > 0;
+        if (is_read) {
+          need(operand);
+        } else if (producer != kNoOp && has_edges_) {
+          op.after.push_back(producer);
+        }
+      }
+      for (int32_t before : op.after) on_path[before] = true;
+      if (!live) op = {.after = op.after, .origin = op.origin, .name = op.name};
+    }
+    Compact(kept);
+  }
+
+  void Compact(const std::vector<bool>& kept) {
+    std::vector<int32_t> positions(kept.size());
+    int32_t count = 0;
+    for (int32_t i = 0; i < kept.size(); ++i) {
+      if (!kept[i]) continue;
+      for (int32_t& before : flat_.ops[i].after) before = positions[before];
+      if (count != i) flat_.ops[count] = std::move(flat_.ops[i]);
+      positions[i] = count++;
+    }
+    flat_.ops.resize(count);
+  }
+
+  const AnalysedProgram& program_;
+  bool has_edges_ = false;
+  FlatGraph flat_;
+  std::vector<int32_t> producers_;  // By flat value.
+};
+
+}  // namespace
+
+absl::StatusOr<AnalysedProgram> AnalysedProgram::Of(const Program& program) {
+  SLUICE_RETURN_IF_ERROR(Verify(program));
+  AnalysedProgram analysed = {&program};
+  for (const Graph& graph : program.graphs) {
+    SLUICE_ASSIGN_OR_RETURN(analysed.orders.emplace_back(),
+                            TopologicalOrder(graph));
+    analysed.last_versions.push_back(LastVersions(graph));
+  }
+  return analysed;
+}
+
+ValueId AnalysedProgram::Written(GraphId graph, int input) const {
+  const Graph::Input& declared = program->graph(graph).inputs[input];
+  const ValueId last = last_versions[graph.index()][declared.value.index()];
+  return declared.by_ref && last != declared.value ? last : ValueId();
+}
+
+bool FlatOp::Reads(int slot) const {
+  return slot > 0 || As<prim::Assign>() == nullptr;
+}
+
+FlatGraph Flatten(const AnalysedProgram& program, const Region& region,
+                  std::string_view prefix) {
+  return Inliner(program).Run(region, prefix);
+}
+
+}  // namespace sluice::lowering

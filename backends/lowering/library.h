@@ -1,0 +1,31 @@
+// Matrix products and convolutions: finds a form that the target's library
+// takes, and prepares stable weights ahead of the run.
+
+#ifndef SLUICE_BACKENDS_LOWERING_LIBRARY_H_
+#define SLUICE_BACKENDS_LOWERING_LIBRARY_H_
+
+#include <optional>
+
+#include "sluice/backends/lowering/step_writer.h"
+#include "sluice/ops/primitives/primitives.h"
+
+namespace sluice::lowering {
+
+// As the program has them: see Product.
+struct ProductOperands {
+  View input;
+  View weights;
+  std::optional<View> bias;
+  std::optional<View> residual;
+  bool relu = false;
+};
+
+// Both return the result, which has `type`.
+View WriteMatMul(StepWriter& writer, const ProductOperands& operands,
+                 const TensorType& type);
+View WriteConv(StepWriter& writer, const prim::Conv& conv,
+               const ProductOperands& operands, const TensorType& type);
+
+}  // namespace sluice::lowering
+
+#endif  // SLUICE_BACKENDS_LOWERING_LIBRARY_H_

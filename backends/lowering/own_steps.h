@@ -1,0 +1,39 @@
+// Ops that fuse with nothing, and become steps of their own over views.
+
+#ifndef SLUICE_BACKENDS_LOWERING_OWN_STEPS_H_
+#define SLUICE_BACKENDS_LOWERING_OWN_STEPS_H_
+
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "sluice/backends/lowering/flatten.h"
+#include "sluice/backends/lowering/step_writer.h"
+#include "sluice/ops/primitives/primitives.h"
+
+namespace sluice::lowering {
+
+struct Site {
+  const FlatOp& op;
+  std::vector<View> operands;
+  std::vector<TensorType> types;  // Of the results.
+};
+
+// A view for each result.
+using Results = absl::StatusOr<std::vector<View>>;
+
+Results WriteSteps(StepWriter& writer, const prim::Scan& scan,
+                   const Site& site);
+Results WriteSteps(StepWriter& writer, const prim::Scatter& scatter,
+                   const Site& site);
+Results WriteSteps(StepWriter& writer, const prim::Pool& pool,
+                   const Site& site);
+Results WriteSteps(StepWriter& writer, const prim::Launch& launch,
+                   const Site& site);
+
+// A copy for a step to change. It keeps the layout, so that the copy itself is
+// removed if the original is not needed again.
+View CloneToUpdate(StepWriter& writer, const View& view);
+
+}  // namespace sluice::lowering
+
+#endif  // SLUICE_BACKENDS_LOWERING_OWN_STEPS_H_

@@ -1,0 +1,140 @@
+#include "sluice/backends/lowering/step_writer.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/log/check.h"
+#include "sluice/backends/lowering/access.h"
+#include "sluice/backends/lowering/expression.h"
+
+namespace sluice::lowering {
+
+StepWriter StepWriter::At(Stage stage) const {
+  StepWriter writer(context_, context_.ahead[static_cast<int>(stage)], stage);
+  writer.Begin({task_.name});
+  return writer;
+}
+
+void StepWriter::Begin(Task task) {
+  task_ = std::move(task);
+  written_.clear();
+}
+
+Event StepWriter::End() {
+  return written_.empty() ? task_.start : Join(std::move(written_));
+}
+
+Event StepWriter::Join(std::vector<Event> events) {
+  std::erase(events, kReady);
+  std::sort(events.begin(), events.end());
+  events.erase(std::unique(events.begin(), events.end()), events.end());
+  if (events.size() <= 1) return events.empty() ? kReady : events[0];
+  draft_.steps.push_back(
+      {{.work = BarrierStep(), .after = std::move(events), .name = "barrier"}});
+  return static_cast<Event>(draft_.steps.size()) - 1;
+}
+
+BufferId StepWriter::AddBuffer(int64_t bytes, std::optional<TensorType> type,
+                               bool outlasts) {
+  if (outlasts) {
+    return context_.buffers.Add({stage_ == Stage::kSetup
+                                     ? Buffer::Kind::kPrepared
+                                     : Buffer::Kind::kResident,
+                                 bytes, stage_});
+  }
+  const BufferId buffer = context_.buffers.Add({.bytes = bytes});
+  draft_.temporaries.push_back({buffer, std::move(type)});
+  return buffer;
+}
+
+View StepWriter::Allocate(const TensorType& type,
+                          const std::vector<int64_t>& order) {
+  const int64_t bytes = type.byte_size();
+  // No step touches an empty tensor, so any address will do for one.
+  return DenseView({bytes == 0 ? context_.arena
+                               : AddBuffer(bytes, type, stage_ != Stage::kRun)},
+                   type, order);
+}
+
+BufferId StepWriter::AllocateBytes(int64_t bytes) {
+  return AddBuffer(bytes, std::nullopt, stage_ != Stage::kRun);
+}
+
+void StepWriter::AdoptArena(BufferId arena, const Footprint& footprint) {
+  context_.buffers[arena].bytes = footprint.arena_bytes;
+  draft_.temporaries.push_back(
+      {arena, std::nullopt, std::make_shared<const Footprint>(footprint)});
+  draft_.steps.back().touches.push_back(
+      {arena, 0, footprint.arena_bytes, true});
+}
+
+Draft::Entry& StepWriter::Write(Work work) {
+  const std::optional<Needs> needs = context_.target.Query(work);
+  CHECK(needs.has_value()) << "the target refused " << task_.name;
+  return Write(std::move(work), needs->workspace_bytes);
+}
+
+Draft::Entry& StepWriter::Write(Work work, int64_t workspace_bytes) {
+  written_.push_back(static_cast<Event>(draft_.steps.size()));
+  Draft::Entry& entry = draft_.steps.emplace_back(
+      Draft::Entry{.step = {.work = std::move(work),
+                            .workspace_bytes = workspace_bytes,
+                            .name = task_.name},
+                   .origins = task_.origins,
+                   .in_place = task_.in_place});
+  if (task_.start != kReady) entry.step.after = {task_.start};
+  if (workspace_bytes > 0) {
+    entry.step.workspace = {AddBuffer(workspace_bytes, std::nullopt, false)};
+  }
+  ForEachAccess(entry.step, [&](Address& address, Reach reach, bool writes) {
+    if (reach.begin == reach.end) return;
+    entry.touches.push_back({address.buffer,
+                             std::max<int64_t>(address.offset + reach.begin, 0),
+                             std::min(address.offset + reach.end,
+                                      context_.buffers[address.buffer].bytes),
+                             writes});
+  });
+  return entry;
+}
+
+void StepWriter::Copy(const View& from, const View& to) {
+  if (ElementCount(to.shape) == 0) return;
+  Expression copy(context_.buffers, to.shape);
+  const Term element = copy.Load(from);
+  Write(std::move(copy).Finish(element, to));
+}
+
+View StepWriter::Clone(const View& view, const std::vector<int64_t>& order) {
+  View clone = Allocate(view.type(), order);
+  Copy(view, clone);
+  return clone;
+}
+
+View StepWriter::Arranged(const View& view, const std::vector<int64_t>& order) {
+  return HasOrder(view, order) ? DenseView(view.address, view.type(), order)
+                               : Clone(view, order);
+}
+
+View DenseView(Address address, const TensorType& type,
+               const std::vector<int64_t>& order) {
+  return {address, type.dtype, type.shape,
+          order.empty() ? RowMajorStrides(type.shape)
+                        : DenseStrides(type.shape, order)};
+}
+
+bool HasOrder(const View& view, const std::vector<int64_t>& order) {
+  return IsRowMajor(order.empty() ? view : Transposed(view, order));
+}
+
+std::vector<int64_t> ChannelsLast(int rank) {
+  std::vector<int64_t> order = {0};
+  for (int axis = 2; axis < rank; ++axis) order.push_back(axis);
+  order.push_back(1);
+  return order;
+}
+
+}  // namespace sluice::lowering

@@ -1,0 +1,106 @@
+// Appends steps to a draft, and gives their results fresh buffers.
+
+#ifndef SLUICE_BACKENDS_LOWERING_STEP_WRITER_H_
+#define SLUICE_BACKENDS_LOWERING_STEP_WRITER_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "sluice/backends/lowering/buffer_table.h"
+#include "sluice/backends/lowering/draft.h"
+#include "sluice/backends/lowering/flatten.h"
+#include "sluice/backends/lowering/lower.h"
+#include "sluice/backends/lowering/target.h"
+
+namespace sluice::lowering {
+
+// What all the blocks of one plan share.
+struct Context {
+  const AnalysedProgram& program;
+  Target& target;
+  const LowerOptions& options;
+  BufferTable buffers;
+  BufferId arena = buffers.Add({Buffer::Kind::kArena});
+  // Work on weights, moved out of the run: by Stage.
+  Draft ahead[2];
+  // Its results, by a description of the weights and their form.
+  absl::flat_hash_map<std::string, Address> prepared;
+};
+
+// A step's position in its draft, to wait for. kReady needs no waiting.
+using Event = int32_t;
+inline constexpr Event kReady = -1;
+
+// What the steps being written are for.
+struct Task {
+  std::string name;
+  std::vector<OpId> origins;
+  Event start = kReady;  // All of them wait for this.
+  bool in_place = false;
+};
+
+class StepWriter {
+ public:
+  StepWriter(Context& context, Draft& draft, Stage stage = Stage::kRun)
+      : context_(context), draft_(draft), stage_(stage) {}
+
+  Context& context() const { return context_; }
+  Stage StageOf(const View& view) const {
+    return context_.buffers[view.address.buffer].stage;
+  }
+  // A writer for the same task in the block of `stage`. What it allocates
+  // outlasts that block.
+  StepWriter At(Stage stage) const;
+
+  void Begin(Task task);
+  // When everything since Begin has happened.
+  Event End();
+  // When all of `events` have.
+  Event Join(std::vector<Event> events);
+
+  // Dense, with the axes of `order` from outermost to innermost; else
+  // row-major.
+  View Allocate(const TensorType& type, const std::vector<int64_t>& order = {});
+  // A buffer of no particular type.
+  BufferId AllocateBytes(int64_t bytes);
+  // The arena of a control step's blocks, which was added to the table before
+  // them.
+  void AdoptArena(BufferId arena, const Footprint& footprint);
+
+  // The result is valid until the next step is written.
+  Draft::Entry& Write(Work work);
+  Draft::Entry& Write(Work work, int64_t workspace_bytes);
+
+  // `from` must broadcast to the shape of `to`.
+  void Copy(const View& from, const View& to);
+  View Clone(const View& view, const std::vector<int64_t>& order = {});
+  // The view itself if it lies that way, or else a clone.
+  View Arranged(const View& view, const std::vector<int64_t>& order = {});
+
+ private:
+  BufferId AddBuffer(int64_t bytes, std::optional<TensorType> type,
+                     bool outlasts);
+
+  Context& context_;
+  Draft& draft_;
+  Stage stage_;
+  Task task_;
+  std::vector<Event> written_;
+};
+
+// The shape of `type` at `address`, dense in `order` or else row-major.
+View DenseView(Address address, const TensorType& type,
+               const std::vector<int64_t>& order = {});
+
+// Whether `view` is as DenseView would make it, axes of extent 1 aside.
+bool HasOrder(const View& view, const std::vector<int64_t>& order);
+
+// {0, 2, 3, ..., 1}.
+std::vector<int64_t> ChannelsLast(int rank);
+
+}  // namespace sluice::lowering
+
+#endif  // SLUICE_BACKENDS_LOWERING_STEP_WRITER_H_
