@@ -192,8 +192,9 @@ class Fuser {
             ? Shape()
             : Extents(graph_.type(op.operands[0]).shape, ReducedAxes(*reduce));
     if (row.empty()) {
-      if (others == 0 || own == 0 || others == group.reduced ||
-          op.As<prim::Iota>()) {
+      // These cost no more to repeat than to load.
+      const bool is_free = op.As<prim::Iota>() || op.As<prim::Cast>();
+      if (others == 0 || own == 0 || others == group.reduced || is_free) {
         return true;
       }
       return fusion_.facts[member.op].follows_reduction && take_rows();
