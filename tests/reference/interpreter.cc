@@ -141,6 +141,15 @@ absl::StatusOr<std::vector<Array>> Interpreter::Run(
   if (inputs.size() != graph.inputs.size()) {
     return InvalidArgument("the program has ", graph.inputs.size(), " inputs");
   }
+  if (std::exchange(must_load_, false)) {
+    Frame(program_, kMainGraph, tensors_).Run(ExecutionContext::kLoadWeights);
+    loaded_ = tensors_;
+  }
+  // Only variables keep what earlier runs did to them.
+  for (const Graph::Data& variable : graph.variables) {
+    loaded_[variable.value.index()] = tensors_[variable.value.index()];
+  }
+  tensors_ = loaded_;
   Frame frame(program_, kMainGraph, tensors_);
   for (int i = 0; i < inputs.size(); ++i) {
     const auto& [name, value, by_ref] = graph.inputs[i];
@@ -148,9 +157,6 @@ absl::StatusOr<std::vector<Array>> Interpreter::Run(
       return InvalidArgument("input ", Quoted(name), " is ", graph.type(value));
     }
     frame.tensor(value) = Dense::Of(inputs[i]);
-  }
-  if (std::exchange(must_load_, false)) {
-    frame.Run(ExecutionContext::kLoadWeights);
   }
   frame.Run(ExecutionContext::kNormal);
   must_store_ = true;

@@ -30,6 +30,7 @@ class Interpreter final : public Machine {
   Program program_;
   // The main graph's tensors, by the id of their first version.
   std::vector<Dense> tensors_;
+  std::vector<Dense> loaded_;  // As the load-weights context left them.
   bool must_load_ = true;
   bool must_store_ = false;
 };

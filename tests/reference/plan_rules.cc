@@ -2,9 +2,13 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <set>
+#include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
+#include "absl/strings/str_split.h"
 #include "sluice/backends/lowering/fused_step.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
@@ -195,7 +199,82 @@ absl::Status CheckBlock(const Block& block) {
   return absl::OkStatus();
 }
 
+// A step is named after its ops, joined by commas, and an op inside another
+// after the path to it: "If#2/then/Call#0/Add#5".
+std::vector<int> StepsOf(const Block& block, const std::string& op) {
+  const std::string inside = op + "/";
+  std::vector<int> steps;
+  for (int i = 0; i < block.steps.size(); ++i) {
+    for (std::string_view name : absl::StrSplit(block.steps[i].name, ", ")) {
+      if (name == op || name.starts_with(inside)) steps.push_back(i);
+    }
+  }
+  return steps;
+}
+
+// The ops that ordering edges lead to from `start`.
+std::set<OpId> Followers(const Graph& graph, OpId start) {
+  std::set<OpId> followers;
+  for (std::vector<OpId> open = {start}; !open.empty();) {
+    const OpId from = open.back();
+    open.pop_back();
+    for (const auto& [before, after] : graph.edges) {
+      if (before == from && followers.insert(after).second)
+        open.push_back(after);
+    }
+  }
+  return followers;
+}
+
+absl::Status CheckEdges(const Program& program, GraphId id, const Block& block,
+                        const std::string& prefix) {
+  const Graph& graph = program.graph(id);
+  const std::vector<std::vector<bool>> ancestors = Ancestors(block);
+  auto name = [&](OpId op) { return prefix + graph.OpName(op); };
+  for (int i = 0; i < graph.ops.size(); ++i) {
+    const OpId op(i);
+    const std::vector<int> steps = StepsOf(block, name(op));
+    for (OpId follower : Followers(graph, op)) {
+      for (int later : StepsOf(block, name(follower))) {
+        for (int earlier : steps) {
+          if (earlier == later || ancestors[later][earlier]) continue;
+          return FailedPrecondition("step ", later, ", of ", name(follower),
+                                    ", does not wait for step ", earlier,
+                                    ", of ", name(op));
+        }
+      }
+    }
+
+    const std::vector<GraphId> callees = graph.op(op).primitive.callees();
+    auto check = [&](int callee, const Block& body, const char* part) {
+      return CheckEdges(program, callees[callee], body, name(op) + part);
+    };
+    if (graph.op(op).primitive.name() == "Call") {
+      SLUICE_RETURN_IF_ERROR(check(0, block, "/"));
+      continue;
+    }
+    for (int step : steps) {
+      const lowering::Work& work = block.steps[step].work;
+      if (const auto* branch = std::get_if<lowering::IfStep>(&work)) {
+        SLUICE_RETURN_IF_ERROR(check(0, branch->then_block, "/then/"));
+        SLUICE_RETURN_IF_ERROR(check(1, branch->else_block, "/else/"));
+      } else if (const auto* loop = std::get_if<lowering::LoopStep>(&work)) {
+        SLUICE_RETURN_IF_ERROR(check(0, loop->body, "/"));
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
+
+absl::Status CheckOrderingEdges(const Program& program,
+                                const lowering::Plan& plan) {
+  for (const Block* block : {&plan.load, &plan.run, &plan.store}) {
+    SLUICE_RETURN_IF_ERROR(CheckEdges(program, kMainGraph, *block, ""));
+  }
+  return absl::OkStatus();
+}
 
 std::vector<std::vector<bool>> Ancestors(const Block& block) {
   const size_t count = block.steps.size();
