@@ -41,6 +41,7 @@ struct KernelLaunch {
 struct Chip {
   int multiprocessors = 132;
   int threads_per_multiprocessor = 2048;
+  int64_t max_blocks = 0x7fffffff;  // In one grid.
 
   int64_t threads() const {
     return int64_t{multiprocessors} * threads_per_multiprocessor;

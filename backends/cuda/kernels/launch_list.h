@@ -1,0 +1,58 @@
+// Collects the launches of one step, and hands out its workspace.
+
+#ifndef SLUICE_BACKENDS_CUDA_KERNELS_LAUNCH_LIST_H_
+#define SLUICE_BACKENDS_CUDA_KERNELS_LAUNCH_LIST_H_
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "sluice/backends/cuda/kernels/kernel.h"
+#include "sluice/backends/lowering/view.h"
+#include "sluice/ir/dtype.h"
+
+namespace sluice::cuda {
+
+struct Parameter {
+  std::string name;
+  DType dtype = kF32;
+  lowering::Address address;
+  bool written = false;
+};
+
+struct Grid {
+  int64_t blocks = 1;  // May be more than a launch can have.
+  int threads = 1;
+  // Bounds the body's values of type `Index`, if the thread count does not.
+  int64_t index_bound = 0;
+};
+
+class LaunchList {
+ public:
+  LaunchList(lowering::Address workspace, const Chip& chip)
+      : workspace_(workspace), chip_(chip) {}
+
+  const Chip& chip() const { return chip_; }
+  int64_t workspace_bytes() const { return workspace_bytes_; }
+  std::vector<KernelLaunch> Take() && { return std::move(launches_); }
+
+  // Aligned as a buffer is.
+  lowering::Address Reserve(int64_t count, DType dtype);
+
+  // `body` runs once for each value of `block` below grid.blocks. That has the
+  // unsigned type `Index`, which has 32 bits if they are enough.
+  void Add(std::string_view shape, const Grid& grid,
+           const std::vector<Parameter>& parameters, std::string_view body);
+
+ private:
+  lowering::Address workspace_;
+  Chip chip_;
+  int64_t workspace_bytes_ = 0;
+  std::vector<KernelLaunch> launches_;
+};
+
+}  // namespace sluice::cuda
+
+#endif  // SLUICE_BACKENDS_CUDA_KERNELS_LAUNCH_LIST_H_

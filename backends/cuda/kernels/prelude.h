@@ -1,0 +1,18 @@
+// The CUDA C that precedes generated kernels. It includes no header.
+
+#ifndef SLUICE_BACKENDS_CUDA_KERNELS_PRELUDE_H_
+#define SLUICE_BACKENDS_CUDA_KERNELS_PRELUDE_H_
+
+#include <string_view>
+
+namespace sluice::cuda {
+
+// Element types, conversions, and a function for each ScalarFunction, by name.
+std::string_view ScalarPrelude();
+
+// Global memory accesses, and what the threads of a team do together.
+std::string_view ThreadPrelude();
+
+}  // namespace sluice::cuda
+
+#endif  // SLUICE_BACKENDS_CUDA_KERNELS_PRELUDE_H_

@@ -1,0 +1,127 @@
+#include "sluice/backends/cuda/kernels/reduction_layout.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <cstdlib>
+
+#include "sluice/backends/cuda/kernels/access.h"
+#include "sluice/backends/cuda/kernels/kernel.h"
+#include "sluice/backends/cuda/kernels/team.h"
+#include "sluice/backends/lowering/fused_step.h"
+#include "sluice/ir/dtype.h"
+
+namespace sluice::cuda {
+namespace {
+
+using lowering::FusedStep;
+
+constexpr int kBytesInFlight = 64;
+
+// Whether adjacent rows are nearer in memory than the elements of one row.
+bool LiesAcrossColumns(const Accesses& accesses) {
+  const FusedStep& step = accesses.step();
+  if (step.kept_rank() == 0) return false;
+  if (accesses.main_loads().empty()) return step.row_length() < kWarpSize;
+  const lowering::Strides& strides =
+      step.loads[step.code[accesses.main_loads().front()].index].strides;
+  const int64_t between = std::abs(strides[step.kept_rank() - 1]);
+  const int64_t within = std::abs(strides.back());
+  if (between == 0) return within == 0 && step.row_length() < kWarpSize;
+  // A pooling window is too narrow for a team to read along it.
+  const bool window = step.reduced_rank > 1 && step.extents.back() < 8;
+  return within == 0 || between < within || (window && between < 8);
+}
+
+// How many packs a thread can keep from pass to pass without spilling. A block
+// has 64K registers, and half of them are left for the arithmetic.
+int64_t SlotsThatFit(const Accesses& accesses, int width, int block_size) {
+  const FusedStep& step = accesses.step();
+  int64_t words = 0;
+  for (int32_t load : accesses.main_loads()) {
+    words += CeilDiv(ByteSize(step.code[load].dtype), 4);
+  }
+  const int64_t registers = block_size == kMaxBlockSize ? 32 : 64;
+  const int64_t by_registers =
+      registers / (std::max<int64_t>(words, 1) * width);
+  // Long code is not unrolled far.
+  return std::min<int64_t>(by_registers,
+                           2L * accesses.Slots(width, kBytesInFlight));
+}
+
+ReductionLayout AlongRows(const Accesses& accesses, bool alone,
+                          const Chip& chip) {
+  const FusedStep& step = accesses.step();
+  const int axis = step.rank() - 1;
+  const int width = accesses.PackWidth(axis);
+  const int slots = accesses.Slots(width, kBytesInFlight);
+  const int64_t packs = step.row_length() / width;
+  const int64_t rows = step.row_count();
+
+  // Enough members to read whole cache lines, and then to cover the row.
+  int size = std::max(PowerOfTwoFor(packs, width == 1 ? kWarpSize : 8),
+                      PowerOfTwoFor(CeilDiv(packs, slots), kBlockSize));
+  while (size < std::min<int64_t>(packs, kBlockSize) &&
+         rows * size < chip.threads() / 8) {
+    size *= 2;
+  }
+  while (alone && size < kMaxBlockSize &&
+         CeilDiv(packs, size) > SlotsThatFit(accesses, width, size)) {
+    size *= 2;
+  }
+  return {.lane_axis = axis,
+          .width = width,
+          .team = {.size = size},
+          .slots = slots,
+          .teams = rows,
+          .positions = packs};
+}
+
+ReductionLayout AcrossColumns(const Accesses& accesses, bool alone,
+                              const Chip& chip) {
+  const FusedStep& step = accesses.step();
+  const int axis = step.kept_rank() - 1;
+  const int width = accesses.PackWidth(axis);
+  const int slots = accesses.Slots(width, kBytesInFlight);
+  const int64_t teams = step.row_count() / width;
+  const int64_t length = step.row_length();
+
+  Team team = {.stride = PowerOfTwoFor(teams, kWarpSize)};
+  const auto has_work_to_share = [&] {
+    return int64_t{team.size} * slots < length;
+  };
+  const int block_size = alone ? kMaxBlockSize / 2 : kBlockSize;
+  while (team.size * team.stride < block_size && has_work_to_share() &&
+         (alone || teams * team.size < chip.threads())) {
+    team.size *= 2;
+  }
+  // With few columns, narrower strips put more multiprocessors to work.
+  while (alone && team.stride > 2 && has_work_to_share() &&
+         teams < int64_t{team.stride} * chip.multiprocessors) {
+    team = {.size = team.size * 2, .stride = team.stride / 2};
+  }
+  return {.across_columns = true,
+          .lane_axis = axis,
+          .width = width,
+          .team = team,
+          .slots = slots,
+          .teams = teams,
+          .positions = length};
+}
+
+}  // namespace
+
+ReductionLayout ChooseReductionLayout(const Accesses& accesses, bool alone,
+                                      const Chip& chip) {
+  ReductionLayout layout = LiesAcrossColumns(accesses)
+                               ? AcrossColumns(accesses, alone, chip)
+                               : AlongRows(accesses, alone, chip);
+  const int64_t share = CeilDiv(layout.positions, layout.team.size);
+  const int64_t fit =
+      SlotsThatFit(accesses, layout.width, layout.team.BlockSize(layout.teams));
+  if (share <= std::max<int64_t>(layout.slots, fit)) {
+    layout.slots = static_cast<int>(share);
+  }
+  return layout;
+}
+
+}  // namespace sluice::cuda
