@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "sluice/backends/cpu/backend.h"
 #include "sluice/backends/device.h"
 #include "sluice/ir/errors.h"
 
@@ -13,6 +14,7 @@ absl::StatusOr<std::shared_ptr<Backend>> OpenBackend(
     const SessionOptions& options) {
   switch (options.device.kind()) {
     case Device::Kind::kCpu:
+      return cpu::OpenBackend(options);
     case Device::Kind::kCuda:
       break;
   }

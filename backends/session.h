@@ -98,7 +98,7 @@ class Session {
   absl::StatusOr<Array> ReadVariable(std::string_view name);
   absl::Status WriteVariable(std::string_view name, const Array& value);
 
-  // A session that shares this one's weights, compiled code and threads, and
+  // A session that shares this one's weights and compiled code, and
   // may outlive it. It has its own arena (`arena`, as in SessionOptions, or a
   // new one) and its own variables, which start from this one's present values.
   absl::StatusOr<Session> Fork(

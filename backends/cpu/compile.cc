@@ -1,0 +1,154 @@
+#include "sluice/backends/cpu/compile.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "absl/functional/overload.h"
+#include "sluice/backends/cpu/block_runner.h"
+#include "sluice/backends/cpu/fused/fused_kernel.h"
+#include "sluice/backends/cpu/products/products.h"
+#include "sluice/backends/cpu/sequential_steps.h"
+#include "sluice/ir/errors.h"
+#include "sluice/ir/status_macros.h"
+
+namespace sluice::cpu {
+namespace {
+
+using lowering::Address;
+using Compiled = absl::StatusOr<KernelPtr>;
+
+bool Holds(const Context& context, const Address& condition) {
+  return *context.At(condition) != std::byte{0};
+}
+
+class IfKernel final : public Kernel {
+ public:
+  IfKernel(Address condition, KernelPtr then_block, KernelPtr else_block)
+      : condition_(condition),
+        then_(std::move(then_block)),
+        else_(std::move(else_block)) {
+    cost_ = {std::max(then_->cost().elapsed_ns, else_->cost().elapsed_ns),
+             std::max(then_->cost().threads, else_->cost().threads)};
+  }
+
+  void Run(Context& context) const override {
+    (Holds(context, condition_) ? then_ : else_)->Run(context);
+  }
+
+ private:
+  Address condition_;
+  KernelPtr then_;
+  KernelPtr else_;
+};
+
+class LoopKernel final : public Kernel {
+ public:
+  LoopKernel(const lowering::LoopStep& step, KernelPtr body)
+      : condition_(step.condition),
+        max_trips_(step.max_trips.value_or(INT64_MAX)),
+        body_(std::move(body)) {
+    constexpr int64_t kGuessedTrips = 100;
+    constexpr double kLongestNs = 1e15;  // Keeps nested loops' costs finite.
+    const auto trips = static_cast<double>(
+        condition_ ? std::min(max_trips_, kGuessedTrips) : max_trips_);
+    cost_ = {std::min(trips * body_->cost().elapsed_ns, kLongestNs),
+             body_->cost().threads};
+  }
+
+  void Run(Context& context) const override {
+    for (int64_t trip = 0; trip < max_trips_; ++trip) {
+      if (condition_ && !Holds(context, *condition_)) return;
+      body_->Run(context);
+    }
+  }
+
+ private:
+  std::optional<Address> condition_;
+  int64_t max_trips_;
+  KernelPtr body_;
+};
+
+// One overload for each kind of work, so that a new kind fails to compile.
+struct StepCompiler {
+  Compiled operator()(const lowering::FusedStep& step) const {
+    return CompileFused(step, workspace, compilation.threads);
+  }
+  Compiled operator()(const lowering::MatMulStep& step) const {
+    return CompileProduct(step, workspace, compilation);
+  }
+  Compiled operator()(const lowering::ConvStep& step) const {
+    return CompileProduct(step, workspace, compilation);
+  }
+  Compiled operator()(const lowering::PackStep& step) const {
+    return CompilePack(step, compilation);
+  }
+  Compiled operator()(const lowering::ScanStep& step) const {
+    return CompileScan(step, compilation.threads);
+  }
+  Compiled operator()(const lowering::ScatterStep& step) const {
+    return CompileScatter(step, compilation.threads);
+  }
+  Compiled operator()(const lowering::LaunchStep& step) const {
+    return InvalidArgument("the kernel ", Quoted(step.launch.kernel),
+                           " was not supplied");
+  }
+  Compiled operator()(const lowering::IfStep& step) const {
+    SLUICE_ASSIGN_OR_RETURN(KernelPtr then_block,
+                            CompileBlock(step.then_block, compilation));
+    SLUICE_ASSIGN_OR_RETURN(KernelPtr else_block,
+                            CompileBlock(step.else_block, compilation));
+    return std::make_unique<IfKernel>(step.condition, std::move(then_block),
+                                      std::move(else_block));
+  }
+  Compiled operator()(const lowering::LoopStep& step) const {
+    SLUICE_ASSIGN_OR_RETURN(KernelPtr body,
+                            CompileBlock(step.body, compilation));
+    return std::make_unique<LoopKernel>(step, std::move(body));
+  }
+  Compiled operator()(const lowering::BarrierStep& /*step*/) const {
+    return nullptr;
+  }
+
+  Address workspace;
+  Compilation& compilation;
+};
+
+}  // namespace
+
+std::optional<lowering::Needs> QueryStep(const lowering::Work& work,
+                                         int threads) {
+  using Answer = std::optional<lowering::Needs>;
+  return std::visit(
+      absl::Overload(
+          [](const lowering::FusedStep& step) -> Answer {
+            return lowering::Needs{FusedWorkspaceBytes(step)};
+          },
+          [&](const lowering::MatMulStep& step) {
+            return QueryProduct(step, threads);
+          },
+          [&](const lowering::ConvStep& step) {
+            return QueryProduct(step, threads);
+          },
+          [](const auto& /*step*/) -> Answer { return lowering::Needs(); }),
+      work);
+}
+
+Compiled CompileBlock(const lowering::Block& block, Compilation& compilation) {
+  std::vector<KernelPtr> kernels;
+  kernels.reserve(block.steps.size());
+  for (const lowering::Step& step : block.steps) {
+    Compiled kernel =
+        std::visit(StepCompiler{step.workspace, compilation}, step.work);
+    if (!kernel.ok()) return Annotate(kernel.status(), Quoted(step.name));
+    kernels.push_back(*std::move(kernel));
+  }
+  return std::make_unique<BlockRunner>(block, std::move(kernels), compilation);
+}
+
+}  // namespace sluice::cpu

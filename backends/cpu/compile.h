@@ -1,0 +1,24 @@
+// From the steps of a plan to kernels: what each needs, and its code.
+
+#ifndef SLUICE_BACKENDS_CPU_COMPILE_H_
+#define SLUICE_BACKENDS_CPU_COMPILE_H_
+
+#include <optional>
+
+#include "absl/status/statusor.h"
+#include "sluice/backends/cpu/kernel.h"
+#include "sluice/backends/lowering/plan.h"
+#include "sluice/backends/lowering/target.h"
+
+namespace sluice::cpu {
+
+// As lowering::Target::Query.
+std::optional<lowering::Needs> QueryStep(const lowering::Work& work,
+                                         int threads);
+
+absl::StatusOr<KernelPtr> CompileBlock(const lowering::Block& block,
+                                       Compilation& compilation);
+
+}  // namespace sluice::cpu
+
+#endif  // SLUICE_BACKENDS_CPU_COMPILE_H_

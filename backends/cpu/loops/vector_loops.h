@@ -1,0 +1,38 @@
+// SIMD loops for the common operations, in the best instruction set that this
+// machine has. Each function returns null if there is no such loop.
+//
+// Unless said otherwise, an operand's column stride must be its element size or
+// 0, and the result's its element size. The results are those of the scalar
+// loops, but for the last bits of sums, products and transcendental functions.
+
+#ifndef SLUICE_BACKENDS_CPU_LOOPS_VECTOR_LOOPS_H_
+#define SLUICE_BACKENDS_CPU_LOOPS_VECTOR_LOOPS_H_
+
+#include <cstdint>
+
+#include "sluice/backends/cpu/loops/loop.h"
+#include "sluice/ir/dtype.h"
+#include "sluice/ops/primitives/scalar_function.h"
+
+namespace sluice::cpu::simd {
+
+// `dtype` is the register type of the last operand.
+Loop FunctionLoop(ScalarFunction function, DType dtype);
+
+// Whether FunctionLoop's result may differ from that of the scalar loop.
+bool Approximates(ScalarFunction function, DType dtype);
+
+Loop CastLoop(DType from, DType to);
+
+Loop CopyLoop(int64_t element_bytes);
+
+// A copy that takes any strides, and is fast if it swaps rows and columns.
+Loop TransposeLoop(int64_t element_bytes);
+
+// Combines each row of in[0], whose elements are adjacent, with in[1] (the
+// combiner's identity) into one element of `out`.
+Loop FoldLoop(Combiner combiner, DType dtype);
+
+}  // namespace sluice::cpu::simd
+
+#endif  // SLUICE_BACKENDS_CPU_LOOPS_VECTOR_LOOPS_H_

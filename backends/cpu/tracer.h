@@ -1,0 +1,49 @@
+// Collects the events of one run from any number of threads.
+
+#ifndef SLUICE_BACKENDS_CPU_TRACER_H_
+#define SLUICE_BACKENDS_CPU_TRACER_H_
+
+#include <chrono>
+#include <cstdint>
+#include <mutex>
+#include <string>
+
+#include "sluice/backends/cpu/workers.h"
+#include "sluice/backends/trace.h"
+
+namespace sluice::cpu {
+
+class Tracer {
+ public:
+  // Unless `on_workers`, the whole run is on one thread.
+  Tracer(Trace& trace, bool on_workers)
+      : trace_(trace), on_workers_(on_workers) {}
+
+  int64_t Now() const {
+    return std::chrono::nanoseconds(Clock::now() - start_).count();
+  }
+
+  // The step ends now, on this thread.
+  void Record(const std::string& name, int64_t start_ns) {
+    const int64_t end_ns = Now();
+    const int thread = on_workers_ ? CurrentThread() : 0;
+    const std::scoped_lock lock(mutex_);
+    if (trace_.events.size() == Trace::kMaxEvents) {
+      ++trace_.dropped_events;
+    } else {
+      trace_.events.push_back({name, start_ns, end_ns, thread});
+    }
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  Trace& trace_;
+  bool on_workers_;
+  Clock::time_point start_ = Clock::now();
+  std::mutex mutex_;
+};
+
+}  // namespace sluice::cpu
+
+#endif  // SLUICE_BACKENDS_CPU_TRACER_H_
