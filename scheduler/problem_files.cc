@@ -184,6 +184,12 @@ class CsvReader : Reader {
                                                                "upper", "size"};
 
   absl::Status ReadHeader() {
+    // Spreadsheets also separate by semicolons or tabs. The header shows which.
+    const size_t mark =
+        rest_.find_first_of(",;\t", rest_.find_first_not_of(" \t\r\n"));
+    if (mark != std::string_view::npos && rest_[mark] != ',') {
+      field_ends_ = rest_[mark] == ';' ? ";\r\n" : "\t\r\n";
+    }
     SLUICE_ASSIGN_OR_RETURN(std::vector<std::string> names, NextRow());
     const auto fault = [&](std::string_view what, std::string_view name) {
       return Fault(absl::StrCat(what, " column ", Quote(name),
@@ -207,20 +213,23 @@ class CsvReader : Reader {
 
   // The fields of the next row that is not blank; none at the end.
   absl::StatusOr<std::vector<std::string>> NextRow() {
-    Take(rest_.find_first_not_of(" \t\r\n"));
     std::vector<std::string> fields;
-    if (rest_.empty()) return fields;
-    set_line(newlines_ + 1);
-    do {
-      SLUICE_ASSIGN_OR_RETURN(fields.emplace_back(), NextField());
-    } while (absl::ConsumePrefix(&rest_, ","));
+    while (std::ranges::all_of(fields, &std::string::empty)) {
+      fields.clear();
+      Take(rest_.find_first_not_of(" \r\n"));
+      if (rest_.empty()) break;
+      set_line(newlines_ + 1);
+      do {
+        SLUICE_ASSIGN_OR_RETURN(fields.emplace_back(), NextField());
+      } while (absl::ConsumePrefix(&rest_, field_ends_.substr(0, 1)));
+    }
     return fields;
   }
 
   absl::StatusOr<std::string> NextField() {
-    Take(rest_.find_first_not_of(" \t"));
+    Take(rest_.find_first_not_of(' '));
     const auto take_plain = [&] {
-      return absl::StripAsciiWhitespace(Take(rest_.find_first_of(",\n")));
+      return absl::StripAsciiWhitespace(Take(rest_.find_first_of(field_ends_)));
     };
     if (!absl::ConsumePrefix(&rest_, "\"")) return std::string(take_plain());
     std::string field;
@@ -244,6 +253,7 @@ class CsvReader : Reader {
   }
 
   std::string_view rest_;
+  std::string_view field_ends_ = ",\r\n";  // The separator comes first.
   int64_t newlines_ = 0;
   std::array<ptrdiff_t, 4> field_of_column_ = {};
 };

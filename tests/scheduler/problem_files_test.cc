@@ -72,6 +72,15 @@ TEST(ParseLifetimes, ReadsWhatSpreadsheetsWrite) {
   EXPECT_TRUE(ParseLifetimes("id,lower,upper,size").value().ids.empty());
 }
 
+TEST(ParseLifetimes, TakesOtherSeparatorsAndEmptyRows) {
+  for (const char* text : {"id;lower;upper;size\n;;;\na,b;1;2;3\n",
+                           "id\tlower\tupper\tsize\r\n\t1\t2\t3\r\n\t\t\t",
+                           "id,lower,upper,size\ra;b,1,2,3\r,,,\r"}) {
+    EXPECT_EQ(ParseLifetimes(text).value().lifetimes,
+              (std::vector<Lifetime>{{1, 2, 3}}));
+  }
+}
+
 TEST(ParseLifetimes, FaultsNameTheirLine) {
   const std::string head = "id,lower,upper,size\n\n\"a\nb\",0,1,4\n";
   const std::pair<std::string, std::string> cases[] = {
