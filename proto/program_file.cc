@@ -90,8 +90,11 @@ absl::Status Parse(std::string_view bytes, Form form, UnknownFields unknown,
   const bool skip = unknown == UnknownFields::kSkip;
   const std::string_view text = absl::StripPrefix(bytes, "\xef\xbb\xbf");
   if (form == Form::kJson) {
+    // The legacy behaviour reads a null in a list of numbers as 0.
     const absl::Status status = protobuf::json::JsonStringToMessage(
-        text, &message, {.ignore_unknown_fields = skip});
+        text, &message,
+        {.allow_legacy_nonconformant_behavior = false,
+         .ignore_unknown_fields = skip});
     return status.ok() ? status : InvalidArgument(Excerpt(status.message()));
   }
   FirstError error;

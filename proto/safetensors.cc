@@ -35,6 +35,8 @@ using Json = nlohmann::json;
 
 // Room for about 150,000 tensors.
 constexpr uint64_t kLongestHeader = 1 << 24;
+// A tensor needs three. Each costs far more memory to parse than its byte.
+constexpr int64_t kMostBrackets = 1 << 20;
 
 struct Entry {
   std::string name;
@@ -91,11 +93,16 @@ absl::StatusOr<Entry> ParseEntry(const std::string& name, const Json& json) {
 }
 
 absl::StatusOr<std::vector<Entry>> ParseHeader(std::string_view text) {
-  // Checking first builds nothing for a header that is only brackets.
-  if (!text.starts_with('{') || !Json::accept(text)) {
-    return InvalidArgument("its header is not a JSON object");
+  int64_t brackets = 0;
+  for (char c : text) brackets += c == '[' || c == '{' ? 1 : 0;
+  if (brackets > kMostBrackets) {
+    return InvalidArgument("its header is above the limit of ", kMostBrackets,
+                           " lists and objects");
   }
   const Json header = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (!header.is_object()) {
+    return InvalidArgument("its header is not a JSON object");
+  }
   std::vector<Entry> entries;
   for (const auto& [name, json] : header.get_ref<const Json::object_t&>()) {
     if (name == kSafetensorsMetadata) continue;

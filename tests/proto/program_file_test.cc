@@ -9,7 +9,6 @@
 #include <cstdint>
 #include <filesystem>
 #include <limits>
-#include <ostream>
 #include <random>
 #include <set>
 #include <string>
@@ -23,17 +22,12 @@
 #include "absl/strings/str_replace.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
-#include "sluice/ir/listing.h"
 #include "sluice/ir/verifier.h"
 #include "sluice/proto/tensor_files.h"
 #include "sluice/tests/proto/samples.h"
 #include "sluice/tests/proto/scratch.h"
 
 namespace sluice {
-
-void PrintTo(const Program& program, std::ostream* out) {
-  *out << Listing(program);
-}
 
 namespace {
 
@@ -52,16 +46,6 @@ Program Loaded(const std::string& path) {
 
 // Its addend is too large to be stored inline.
 Program Weighty(float first) { return AddProgram(Ramp(300, first)); }
-
-Program Holding(const std::vector<Array>& arrays) {
-  Program program;
-  Graph& main = program.graphs[0];
-  for (const Array& array : arrays) {
-    main.constants.push_back({"", ValueId(std::ssize(main.values)), array});
-    main.values.push_back(array.type());
-  }
-  return program;
-}
 
 class ProgramFile : public ScratchTest {
  protected:
@@ -221,6 +205,17 @@ TEST_F(ProgramFile, TextMayHaveAByteOrderMarkCrlfAndBlankLines) {
   }
 }
 
+TEST_F(ProgramFile, TheDocumentedSampleRuns) {
+  const Program program = Weighty(0);
+  const fs::path folder = Path("");
+  // [save_and_load]
+  absl::Status saved = SaveProgram(program, folder / "model.sluice");
+  absl::StatusOr<Program> loaded = LoadProgram(folder / "model.sluice");
+  // [/save_and_load]
+  EXPECT_EQ(saved, absl::OkStatus());
+  EXPECT_EQ(loaded.value(), program);
+}
+
 TEST_F(ProgramFile, SmallConstantsAreReadableAndNeedNoSecondFile) {
   EXPECT_THAT(Contents(Saved(AddProgram(Ramp(3, 0.5)), "a.txtpb")),
               HasSubstr("floats: [0.5, 1.5, 2.5]"));
@@ -275,6 +270,10 @@ TEST_F(ProgramFile, NamesWhatAFileIsInstead) {
       {Write("lfs.sluice", "version https://git-lfs.github.com/spec/v1\n"),
        "Git LFS pointer"},
       {Write("config.json", R"({"layers": 6})"), "is not a Sluice program"},
+      {Write(
+           "null.json",
+           R"({"format":"sluice","graphs":[{"constants":[{"floats":[null]}]}]})"),
+       "null cannot"},
       {Write("a.txt", "text"), "must end in .sluice, .txtpb or .json"},
       {Write("deep.json", std::string(100'000, '[')), "deep.json"},
   };

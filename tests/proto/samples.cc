@@ -184,6 +184,16 @@ Program AddProgram(const Array& addend, const std::string& input,
   return program;
 }
 
+Program Holding(const std::vector<Array>& arrays) {
+  Program program;
+  Graph& main = program.graphs[0];
+  for (const Array& array : arrays) {
+    main.constants.push_back({"", ValueId(std::ssize(main.values)), array});
+    main.values.push_back(array.type());
+  }
+  return program;
+}
+
 Array Ramp(int64_t count, float first) {
   Array array = Array::Zeros({kF32, {count}}).value();
   for (float& value : array.mutable_values<float>()) value = first++;

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "sluice/ir/array.h"
 #include "sluice/ir/program.h"
@@ -19,6 +20,9 @@ Program Version1Program();
 // y = x + addend, where x has the addend's type.
 Program AddProgram(const Array& addend, const std::string& input = "x",
                    const std::string& output = "y");
+
+// Nothing but these constants.
+Program Holding(const std::vector<Array>& arrays);
 
 // f32[count] {first, first + 1, ...}.
 Array Ramp(int64_t count, float first = 0);

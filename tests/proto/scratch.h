@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <ostream>
 #include <set>
 #include <sstream>
 #include <string>
@@ -15,6 +16,8 @@
 #include "absl/status/status.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "sluice/ir/listing.h"
+#include "sluice/ir/program.h"
 
 namespace sluice {
 
@@ -53,6 +56,10 @@ class ScratchTest : public testing::Test {
   // Users' paths have spaces and accents.
   std::string folder_ = testing::TempDir() + "/données de XXXXXX";
 };
+
+inline void PrintTo(const Program& program, std::ostream* out) {
+  *out << Listing(program);
+}
 
 MATCHER_P(FailsWith, text, "") {
   return !arg.ok() && arg.message().find(text) != std::string_view::npos;

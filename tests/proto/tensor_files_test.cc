@@ -153,6 +153,7 @@ TEST_F(TensorFiles, NamesTheFaultInASafetensorsFile) {
        "claims 1099511627776 bytes of tensors, but 2 follow"},
       {LittleEndian(uint64_t{1} << 40, 8) + "{}",
        "header of 1099511627776 bytes"},
+      {Safetensors(std::string(2 << 20, '[')), "above the limit"},
       {Safetensors("[]"), "not a JSON object"},
       {Safetensors(R"({"w":[]})"), "no dtype"},
   };
