@@ -1,0 +1,24 @@
+// Sluice: build a tensor program, order it for the least memory, and run it on
+// the CPU or as one CUDA Graph.
+//
+// This header is the public API, apart from the namespaces named `internal`.
+
+#ifndef SLUICE_SLUICE_H_
+#define SLUICE_SLUICE_H_
+
+// IWYU pragma: begin_exports
+#include "sluice/backends/session.h"
+#include "sluice/ir/array.h"
+#include "sluice/ir/dtype.h"
+#include "sluice/ir/listing.h"
+#include "sluice/ir/program.h"
+#include "sluice/ir/tensor_type.h"
+#include "sluice/ir/verifier.h"
+#include "sluice/ops/ops.h"
+#include "sluice/proto/onnx/import.h"
+#include "sluice/proto/program_file.h"
+#include "sluice/proto/tensor_files.h"
+#include "sluice/scheduler/schedule.h"
+// IWYU pragma: end_exports
+
+#endif  // SLUICE_SLUICE_H_
