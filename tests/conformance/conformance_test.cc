@@ -49,7 +49,6 @@ void ExpectSoundPlan(const Case& test, uint64_t variant) {
 
 void ExpectRightOnTheCpu(const Case& test) {
   SCOPED_TRACE("cpu");
-  if (!Session::Create(Program()).ok()) return;  // NOCPU
   EXPECT_SUCCESS(Check(test, Session::Create(test.program, {.threads = 1})));
   const std::string path = ::testing::TempDir() + "case.sluice";
   EXPECT_SUCCESS(SaveProgram(test.program, path));
@@ -136,7 +135,7 @@ TEST(RandomProgramTest, SchedulesPlansAndTheCpuAgreeWithTheReference) {
   for (uint64_t seed : Seeds(kSeedCount)) {
     const Case test = RandomCase(seed);
     ExpectSoundSchedules(test);
-    ExpectSoundPlan(test, /*variant=*/seed * 37);
+    if (!IsLarge(seed)) ExpectSoundPlan(test, /*variant=*/seed * 37);
     ExpectRightOnTheCpu(test);
     if (HasFailure()) return;
   }

@@ -40,8 +40,8 @@ class Generator {
  public:
   explicit Generator(uint64_t seed)
       : dice_(seed),
-        max_elements_(seed % 32 == 31 ? 40000 : dice_.Among({12, 60, 200})),
-        max_depth_(seed % 32 == 31 ? 1 : dice_.Among({0, 1, 2, 2, 3})) {}
+        max_elements_(IsLarge(seed) ? 40000 : dice_.Among({12, 60, 200})),
+        max_depth_(IsLarge(seed) ? 1 : dice_.Among({0, 1, 2, 2, 3})) {}
 
   Program Generate() {
     Values v(builder_, dice_, max_elements_,

@@ -16,8 +16,11 @@
 namespace sluice::conformance {
 
 // The program is run several times, with variables read and written between.
-// One seed in 32 gives tensors large enough to share out among threads.
 Case RandomCase(uint64_t seed);
+
+// Whether the seed gives tensors large enough to share out among threads. They
+// are slow to simulate.
+constexpr bool IsLarge(uint64_t seed) { return seed % 32 == 31; }
 
 // The first `count` seeds, unless the environment asks for others:
 // SLUICE_SEEDS=17 for one, and SLUICE_SEEDS=1000-1999 for a range.

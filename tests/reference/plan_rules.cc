@@ -237,7 +237,9 @@ absl::Status CheckEdges(const Program& program, GraphId id, const Block& block,
     for (OpId follower : Followers(graph, op)) {
       for (int later : StepsOf(block, name(follower))) {
         for (int earlier : steps) {
-          if (earlier == later || ancestors[later][earlier]) continue;
+          // Ops that were fused are computed together, by the same steps.
+          if (block.steps[earlier].name == block.steps[later].name) continue;
+          if (ancestors[later][earlier]) continue;
           return FailedPrecondition("step ", later, ", of ", name(follower),
                                     ", does not wait for step ", earlier,
                                     ", of ", name(op));
