@@ -34,7 +34,7 @@ namespace {
 using Json = nlohmann::json;
 
 // Room for about 150,000 tensors.
-constexpr uint64_t kLongestHeader = 1 << 24;
+constexpr uint64_t kLongestIndex = 1 << 24;
 // A tensor needs three. Each costs far more memory to parse than its byte.
 constexpr int64_t kMostBrackets = 1 << 20;
 
@@ -46,9 +46,9 @@ struct Entry {
 };
 
 absl::Status CheckHeaderLength(uint64_t length) {
-  if (length <= kLongestHeader) return absl::OkStatus();
+  if (length <= kLongestIndex) return absl::OkStatus();
   return InvalidArgument("a safetensors header of ", length,
-                         " bytes is above the limit of ", kLongestHeader);
+                         " bytes is above the limit of ", kLongestIndex);
 }
 
 absl::StatusOr<std::vector<int64_t>> ParseCounts(const Json& entry,
@@ -92,7 +92,7 @@ absl::StatusOr<Entry> ParseEntry(const std::string& name, const Json& json) {
   return Entry{name, type, offsets[0], offsets[1]};
 }
 
-absl::StatusOr<std::vector<Entry>> ParseHeader(std::string_view text) {
+absl::StatusOr<std::vector<Entry>> ParseEntries(std::string_view text) {
   int64_t brackets = 0;
   for (char c : text) brackets += c == '[' || c == '{' ? 1 : 0;
   if (brackets > kMostBrackets) {
@@ -144,7 +144,7 @@ absl::StatusOr<std::map<std::string, Array>> Parse(const MappedFile& file) {
   }
   SLUICE_RETURN_IF_ERROR(CheckHeaderLength(length));
   SLUICE_ASSIGN_OR_RETURN(const std::vector<Entry> entries,
-                          ParseHeader(rest.substr(0, length)));
+                          ParseEntries(rest.substr(0, length)));
   rest.remove_prefix(length);
   SLUICE_RETURN_IF_ERROR(CheckCoverage(entries, std::ssize(rest)));
 

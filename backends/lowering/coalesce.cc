@@ -12,7 +12,7 @@
 namespace sluice::lowering {
 namespace {
 
-constexpr int32_t kNone = -1;
+constexpr int32_t kNoChain = -1;
 constexpr int32_t kBeforeAll = -1;
 constexpr int32_t kAfterAll = std::numeric_limits<int32_t>::max();
 
@@ -126,7 +126,7 @@ class Coalescer {
 
   int32_t ChainOf(BufferId buffer, bool written) {
     const auto role = roles_.find(buffer);
-    if (role == roles_.end()) return kNone;
+    if (role == roles_.end()) return kNoChain;
     return Find(written ? role->second.written : role->second.read);
   }
 
@@ -142,10 +142,10 @@ class Coalescer {
     const auto write = std::ranges::find(entry.touches, true, &Touch::writes);
     if (write == entry.touches.end()) return;
     const int32_t to = ChainOf(write->buffer, true);
-    if (to == kNone || chains_[to].begin != step) return;
+    if (to == kNoChain || chains_[to].begin != step) return;
     for (const Touch& read : entry.touches) {
-      const int32_t from = read.writes ? kNone : ChainOf(read.buffer, false);
-      if (from == kNone || from == to || chains_[from].end != step ||
+      const int32_t from = read.writes ? kNoChain : ChainOf(read.buffer, false);
+      if (from == kNoChain || from == to || chains_[from].end != step ||
           !Fit(chains_[from], chains_[to])) {
         continue;
       }

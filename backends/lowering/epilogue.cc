@@ -10,17 +10,17 @@
 namespace sluice::lowering {
 namespace {
 
-constexpr int32_t kNobody = -1;
+constexpr int32_t kNoSuccessor = -1;
 constexpr int32_t kSeveral = -2;
 
 // By op: the one op that reads its results or is ordered after it.
 std::vector<int32_t> SoleSuccessors(const FlatGraph& graph) {
-  std::vector<int32_t> producers(graph.types.size(), kNobody);
-  std::vector<int32_t> successors(graph.ops.size(), kNobody);
+  std::vector<int32_t> producers(graph.types.size(), kNoSuccessor);
+  std::vector<int32_t> successors(graph.ops.size(), kNoSuccessor);
   auto link = [&](int32_t before, int32_t after) {
-    if (before == kNobody) return;
+    if (before == kNoSuccessor) return;
     int32_t& sole = successors[before];
-    sole = sole == kNobody || sole == after ? after : kSeveral;
+    sole = sole == kNoSuccessor || sole == after ? after : kSeveral;
   };
   for (int32_t i = 0; i < graph.ops.size(); ++i) {
     const FlatOp& op = graph.ops[i];

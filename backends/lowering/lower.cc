@@ -17,8 +17,6 @@
 namespace sluice::lowering {
 namespace {
 
-using Kind = Buffer::Kind;
-
 // Runs all of `second` after all of `first`.
 void Append(Block& first, Block second) {
   if (second.steps.empty()) return;
@@ -46,7 +44,7 @@ class PlanBuilder {
     plan_.outputs = std::move(main.outputs);
     plan_.variables = std::move(main.variables);
     plan_.arena = context_.arena;
-    plan_.setup_arena = buffers_.Add({Kind::kSetupArena});
+    plan_.setup_arena = buffers_.Add({Buffer::Kind::kSetupArena});
 
     const auto& [load, run, store] = main.regions;
     SLUICE_ASSIGN_OR_RETURN(plan_.load, LowerContext(load));
@@ -98,10 +96,10 @@ class PlanBuilder {
     const std::vector<bool> used = UsedAfterSetup();
     for (const Draft::Entry& entry : draft.steps) {
       for (const Touch& touch : entry.touches) {
-        Kind& kind = buffers_[touch.buffer].kind;
-        if (touch.writes && kind != Kind::kTemporary &&
+        Buffer::Kind& kind = buffers_[touch.buffer].kind;
+        if (touch.writes && kind != Buffer::Kind::kTemporary &&
             !used[touch.buffer.index()]) {
-          kind = Kind::kTemporary;
+          kind = Buffer::Kind::kTemporary;
           draft.temporaries.push_back({touch.buffer});
         }
       }
@@ -121,10 +119,11 @@ class PlanBuilder {
       BufferId& id = ids[buffer.index()];
       if (!id.valid()) {
         const BufferTable::Entry& entry = buffers_[buffer];
-        const bool is_source = in_setup && entry.kind == Kind::kConstant;
+        const bool is_source =
+            in_setup && entry.kind == Buffer::Kind::kConstant;
         id = BufferId(std::ssize(plan_.buffers));
         plan_.buffers.push_back(
-            {is_source ? Kind::kSetupSource : entry.kind, entry.bytes,
+            {is_source ? Buffer::Kind::kSetupSource : entry.kind, entry.bytes,
              entry.data != nullptr ? *entry.data : Array()});
       }
       buffer = id;
@@ -143,23 +142,23 @@ class PlanBuilder {
     }
   }
 
-  static int64_t& Account(MemoryReport& report, Kind kind) {
+  static int64_t& Account(MemoryReport& report, Buffer::Kind kind) {
     switch (kind) {
-      case Kind::kSetupArena:
-      case Kind::kSetupSource:
+      case Buffer::Kind::kSetupArena:
+      case Buffer::Kind::kSetupSource:
         return report.setup_bytes;
-      case Kind::kInput:
+      case Buffer::Kind::kInput:
         return report.input_bytes;
-      case Kind::kOutput:
+      case Buffer::Kind::kOutput:
         return report.output_bytes;
-      case Kind::kConstant:
-      case Kind::kPrepared:
+      case Buffer::Kind::kConstant:
+      case Buffer::Kind::kPrepared:
         return report.weight_bytes;
-      case Kind::kVariable:
-      case Kind::kResident:
+      case Buffer::Kind::kVariable:
+      case Buffer::Kind::kResident:
         return report.variable_bytes;
-      case Kind::kArena:
-      case Kind::kTemporary:
+      case Buffer::Kind::kArena:
+      case Buffer::Kind::kTemporary:
         break;
     }
     return report.arena_bytes;

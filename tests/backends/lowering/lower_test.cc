@@ -57,7 +57,10 @@ std::string Outline(const Block& block) {
         "scatter", "launch", "if",   "loop", "barrier"};
     std::string& word = words.emplace_back(kKinds[step.work.index()]);
     if (const auto* fused = std::get_if<FusedStep>(&step.work)) {
-      if (fused->code.size() == 1 && fused->code[0].dtype == fused->store.dtype) {word = "copy";}
+      if (fused->code.size() == 1 &&
+          fused->code[0].dtype == fused->store.dtype) {
+        word = "copy";
+      }
     } else if (const auto* loop = std::get_if<LoopStep>(&step.work)) {
       word += "(" + Outline(loop->body) + ")";
     } else if (const auto* branch = std::get_if<IfStep>(&step.work)) {
