@@ -201,6 +201,10 @@ const absl::Status& Builder::status() const { return state_->status; }
 
 const Program& Builder::program() const { return state_->program; }
 
+const Graph& Builder::current_graph() const {
+  return state_->open.empty() ? state_->program.main() : state_->graph();
+}
+
 absl::StatusOr<Program> Builder::Build() const& {
   SLUICE_RETURN_IF_ERROR(CheckComplete(*state_));
   SLUICE_RETURN_IF_ERROR(Verify(state_->program));

@@ -131,6 +131,8 @@ class Builder {
   const absl::Status& status() const;
   // The main graph so far and the finished subgraphs, unverified.
   const Program& program() const;
+  // The current graph so far, unverified.
+  const Graph& current_graph() const;
 
   // The verified program. The first form copies it, and building can go on.
   absl::StatusOr<Program> Build() const&;
