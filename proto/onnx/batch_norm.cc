@@ -1,0 +1,122 @@
+#include "sluice/proto/onnx/batch_norm.h"
+
+#include <cmath>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/types/span.h"
+
+namespace sluice::onnx {
+namespace {
+
+// Nothing, unless the node is in plain inference mode.
+std::optional<float> EpsilonOf(const Node& norm) {
+  float epsilon = 1e-5f;
+  for (const auto& [name, value] : norm.attributes) {
+    if (name == "epsilon" && std::holds_alternative<float>(value)) {
+      epsilon = std::get<float>(value);
+    } else if (name != "momentum" && (name != "training_mode" ||
+                                      !std::holds_alternative<int64_t>(value) ||
+                                      std::get<int64_t>(value) != 0)) {
+      return std::nullopt;
+    }
+  }
+  return epsilon;
+}
+
+class Folder {
+ public:
+  explicit Folder(NodeGraph& graph) {
+    for (auto& [name, array] : graph.initializers) {
+      if (array.dtype() == kF32) arrays_[name] = &array;
+    }
+    for (const std::string& name : graph.outputs) ++readers_[name];
+    for (const Node& node : graph.nodes) {
+      for (const std::string& name : node.inputs) ++readers_[name];
+      for (const auto& [key, value] : node.attributes) {
+        if (!std::holds_alternative<Body>(value)) continue;
+        for (const std::string& name : OuterNames(*std::get<Body>(value))) {
+          ++readers_[name];
+        }
+      }
+    }
+  }
+
+  // Overwrites the weights, and makes the norm's shift the convolution's bias.
+  bool Fold(Node& conv, const Node& norm) {
+    const std::optional<float> epsilon = EpsilonOf(norm);
+    if (!epsilon || conv.inputs.size() < 2 || conv.inputs.size() > 3) {
+      return false;
+    }
+    for (const std::string& name :
+         {norm.inputs[0], conv.inputs[1], norm.inputs[2]}) {
+      if (readers_[name] != 1) return false;
+    }
+    Array* weights = arrays_[conv.inputs[1]];
+    if (weights == nullptr || weights->shape().size() < 3) return false;
+    const int64_t channels = weights->shape().front();
+
+    std::vector<std::string> names(norm.inputs.begin() + 1, norm.inputs.end());
+    const bool has_bias = conv.inputs.size() == 3 && !conv.inputs[2].empty();
+    if (has_bias) names.push_back(conv.inputs[2]);
+    enum { kScale, kShift, kMean, kVariance, kBias };
+    std::vector<Array> parameters;
+    for (const std::string& name : names) {
+      const Array* array = arrays_[name];
+      if (array == nullptr || array->shape() != Shape{channels}) return false;
+      parameters.push_back(*array);
+    }
+
+    const absl::Span<float> all = weights->mutable_values<float>();
+    const absl::Span<float> bias =
+        arrays_[names[kShift]]->mutable_values<float>();
+    for (int64_t c = 0; c < channels; ++c) {
+      auto at = [&](int i) -> double {
+        return parameters[i].values<float>()[c];
+      };
+      const double factor = at(kScale) / std::sqrt(at(kVariance) + *epsilon);
+      const size_t size = all.size() / channels;
+      for (float& weight : all.subspan(c * size, size)) {
+        weight = static_cast<float>(weight * factor);
+      }
+      bias[c] = static_cast<float>(
+          ((has_bias ? at(kBias) : 0) - at(kMean)) * factor + at(kShift));
+    }
+    conv.inputs = {conv.inputs[0], conv.inputs[1], names[kShift]};
+    conv.outputs = norm.outputs;
+    return true;
+  }
+
+ private:
+  absl::flat_hash_map<std::string, Array*> arrays_;
+  absl::flat_hash_map<std::string, int> readers_;
+};
+
+}  // namespace
+
+void FoldBatchNorms(NodeGraph& graph) {
+  Folder folder(graph);
+  std::vector<Node> kept;
+  absl::flat_hash_map<std::string, size_t> convolutions;  // By their result.
+  for (Node& node : graph.nodes) {
+    if (node.op == "BatchNormalization" && node.inputs.size() == 5 &&
+        node.outputs.size() == 1) {
+      const auto conv = convolutions.find(node.inputs[0]);
+      if (conv != convolutions.end() && folder.Fold(kept[conv->second], node)) {
+        continue;
+      }
+    }
+    if (node.op == "Conv" && node.outputs.size() == 1) {
+      convolutions[node.outputs[0]] = kept.size();
+    }
+    kept.push_back(std::move(node));
+  }
+  graph.nodes = std::move(kept);
+}
+
+}  // namespace sluice::onnx

@@ -1,0 +1,227 @@
+#include "sluice/proto/onnx/context.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_join.h"
+#include "sluice/ir/status_macros.h"
+
+namespace sluice::onnx {
+namespace {
+
+constexpr int64_t kMaxTableEntries = int64_t{1} << 24;
+
+// The builder names its caller's line, which here would be the importer's.
+absl::Status WithoutLocation(const absl::Status& status) {
+  const size_t end = status.message().find(": ");
+  if (end == std::string_view::npos) return status;
+  return {status.code(), status.message().substr(end + 2)};
+}
+
+}  // namespace
+
+Context::Context(Frame& frame, const Node& node, Tensors inputs,
+                 NodeAttributes attributes)
+    : frame_(frame),
+      node_(node),
+      inputs_(std::move(inputs)),
+      seen_inputs_(inputs_.size()),
+      unread_(std::move(attributes)) {}
+
+absl::StatusOr<Tensors> Context::Run(Results (*import)(Context&)) && {
+  Results outputs = import(*this);
+  SLUICE_RETURN_IF_ERROR(status_);
+  SLUICE_RETURN_IF_ERROR(WithoutLocation(builder().status()));
+  if (!unread_.empty()) {
+    return Unsupported("attribute ", Quoted(unread_.begin()->first),
+                       " is not supported");
+  }
+  for (int i = 0; i < inputs_.size(); ++i) {
+    if (seen_inputs_[i] || !inputs_[i].ok()) continue;
+    return Unsupported("input ", i, " is not supported");
+  }
+  return std::move(outputs.tensors);
+}
+
+Tensor Context::Fail(const absl::Status& status) {
+  // An error of the builder's came first, unless `status` comes from a body and
+  // already tells of it.
+  const absl::Status earlier = WithoutLocation(builder().status());
+  if (earlier.ok() || (status.message() != builder().status().message() &&
+                       status.message().ends_with(earlier.message()))) {
+    status_.Update(status);
+  }
+  return {};
+}
+
+bool Context::Has(int input) {
+  if (input >= inputs_.size()) return false;
+  seen_inputs_[input] = true;
+  return inputs_[input].ok();
+}
+
+Tensor Context::Input(int input) {
+  return Has(input) ? inputs_[input] : Invalid("input ", input, " is missing");
+}
+
+Tensor Context::Input(int input, int lowest_rank, int highest_rank) {
+  Tensor x = Input(input);
+  if (x.rank() >= lowest_rank && x.rank() <= highest_rank) return x;
+  return Invalid("input ", input, " is ", x, ", but needs ",
+                 lowest_rank == highest_rank ? ""
+                 : x.rank() < lowest_rank    ? "at least "
+                                             : "at most ",
+                 std::clamp(x.rank(), lowest_rank, highest_rank), " axes");
+}
+
+Tensors Context::Inputs(int first) {
+  Tensors inputs;
+  for (int i = first; i < inputs_.size(); ++i) inputs.push_back(Input(i));
+  return inputs;
+}
+
+bool Context::Wants(int output) const {
+  return output < output_count() && !node_.outputs[output].empty();
+}
+
+Array Context::Known(int input) {
+  const Tensor tensor = Input(input);
+  if (!ok()) return {};
+  absl::StatusOr<Array> array = scope().Demand(tensor);
+  if (array.ok()) return *std::move(array);
+  Fail(Annotate(array.status(), "input ", input, " (",
+                Quoted(node_.inputs[input]),
+                ") must be known at import, as shapes cannot depend on data"));
+  return {};
+}
+
+Ints Context::KnownInts(int input) {
+  const Array array = Known(input);
+  if (!IsInteger(array.dtype())) {
+    Invalid("input ", input, " must hold integers, not ", array.dtype());
+  }
+  const Array wide = Unwrap(array.Cast(kI64));
+  if (!ok()) return {};
+  return {wide.values<int64_t>().begin(), wide.values<int64_t>().end()};
+}
+
+int64_t Context::KnownInt(int input) {
+  const Ints values = KnownInts(input);
+  if (values.size() == 1) return values.front();
+  Invalid("input ", input, " must have one element, not ", values.size());
+  return 0;
+}
+
+std::vector<double> Context::KnownFloats(int input) {
+  const Array wide = Unwrap(Known(input).Cast(kF64));
+  if (!ok()) return {};
+  return {wide.values<double>().begin(), wide.values<double>().end()};
+}
+
+std::optional<Ints> Context::MovedInts(std::string_view name, int since,
+                                       int input) {
+  if (opset() < since) return Find<Ints>(name);
+  if (Has(input)) return KnownInts(input);
+  return std::nullopt;
+}
+
+std::optional<NodeAttribute> Context::Remove(std::string_view name) {
+  const auto found = unread_.find(name);
+  if (found == unread_.end()) return std::nullopt;
+  return std::move(unread_.extract(found).mapped());
+}
+
+int64_t Context::Bounded(std::string_view name, int64_t value, int64_t lowest) {
+  if (value >= lowest && value <= kMaxAttribute) return value;
+  Invalid("attribute ", Quoted(name), " holds ", value,
+          ", but must lie between ", lowest, " and ", kMaxAttribute);
+  return std::max<int64_t>(lowest, 0);
+}
+
+int64_t Context::Int(std::string_view name, std::optional<int64_t> fallback) {
+  return Bounded(name, Get(name, fallback), -kMaxAttribute);
+}
+
+int64_t Context::Count(std::string_view name, std::optional<int64_t> fallback) {
+  return Bounded(name, Get(name, fallback), 1);
+}
+
+bool Context::Flag(std::string_view name, bool fallback) {
+  return Get<int64_t>(name, fallback) != 0;
+}
+
+float Context::Float(std::string_view name, float fallback) {
+  return Get<float>(name, fallback);
+}
+
+Ints Context::IntsOf(std::string_view name, int64_t count, int64_t lowest) {
+  Ints values = Get<Ints>(name, Ints(count, lowest));
+  if (values.size() != count) {
+    Invalid("attribute ", Quoted(name), " needs ", count, " entries, not ",
+            values.size());
+    values.assign(count, lowest);
+  }
+  for (int64_t& value : values) value = Bounded(name, value, lowest);
+  return values;
+}
+
+std::string_view Context::Choice(
+    std::string_view name, std::initializer_list<std::string_view> choices) {
+  const std::optional<std::string> value = Find<std::string>(name);
+  for (std::string_view choice : choices) {
+    if (!value || *value == choice) return choice;
+  }
+  Refuse("attribute ", Quoted(name), " is ", Quoted(value.value_or("")),
+         "; supported are ", absl::StrJoin(choices, ", "));
+  return *choices.begin();
+}
+
+DType Context::DTypeOf(std::string_view name, std::optional<DType> fallback) {
+  const int64_t code = Int(name, fallback ? std::optional(0) : std::nullopt);
+  return code == 0 && fallback ? *fallback : Unwrap(DTypeOfCode(code));
+}
+
+void Context::Ignore(std::initializer_list<std::string_view> names) {
+  for (std::string_view name : names) Remove(name);
+}
+
+int64_t Context::Axis(int64_t axis, int rank) {
+  if (axis >= -rank && axis < rank) return axis < 0 ? axis + rank : axis;
+  Invalid("axis ", axis, " is out of range for rank ", rank);
+  return 0;
+}
+
+Ints Context::Axes(const Ints& axes, int rank) {
+  Ints result;
+  for (int64_t axis : axes) {
+    result.push_back(Axis(axis, rank));
+    if (std::ranges::count(result, result.back()) > 1) {
+      Invalid("axis ", axis, " is listed twice");
+    }
+    if (!ok()) return {};
+  }
+  return result;
+}
+
+Tensor Context::Apply(const Primitive& primitive, const Operands& operands) {
+  return builder().Apply(primitive, operands).output(0);
+}
+
+Tensor Context::Scalar(double value, DType dtype) {
+  return builder().Constant(Array::Scalar(value).Cast(dtype));
+}
+
+bool Context::AllowTable(int64_t count) {
+  if (count < 0 || count > kMaxTableEntries) {
+    Refuse("it would need a table of ", count, " entries; the limit is ",
+           kMaxTableEntries);
+  }
+  return ok();
+}
+
+}  // namespace sluice::onnx

@@ -1,0 +1,142 @@
+#include "sluice/proto/onnx/frame.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/strip.h"
+#include "sluice/ir/errors.h"
+#include "sluice/ir/status_macros.h"
+#include "sluice/ops/scopes.h"
+#include "sluice/proto/onnx/context.h"
+#include "sluice/proto/onnx/op_table.h"
+
+namespace sluice::onnx {
+namespace {
+
+// Many exporters name only the values.
+std::string_view LabelOf(const Node& node) {
+  return node.name.empty() && !node.outputs.empty() ? node.outputs.front()
+                                                    : node.name;
+}
+
+}  // namespace
+
+absl::StatusOr<Tensors> Frame::Import(const NodeGraph& graph,
+                                      const Tensors& arguments) {
+  absl::flat_hash_set<std::string_view> initialized;
+  for (const auto& [name, array] : graph.initializers) {
+    names_[name] = scope_.builder().Constant(array, name);
+    initialized.insert(name);
+  }
+  size_t count = 0;
+  for (const InputInfo& input : graph.inputs) {
+    if (initialized.contains(input.name)) continue;
+    if (count < arguments.size()) names_[input.name] = arguments[count];
+    ++count;
+  }
+  if (count != arguments.size()) {
+    return InvalidArgument("the graph has ", count, " inputs, but is given ",
+                           arguments.size());
+  }
+  for (const Node& node : graph.nodes) {
+    SLUICE_RETURN_IF_ERROR(Annotate(ImportNode(node), absl::CHexEscape(node.op),
+                                    " ", Quoted(LabelOf(node))));
+  }
+  Tensors outputs;
+  for (const std::string& name : graph.outputs) {
+    SLUICE_ASSIGN_OR_RETURN(outputs.emplace_back(), Find(name));
+  }
+  return outputs;
+}
+
+absl::StatusOr<Tensors> Frame::ImportBody(const NodeGraph& body, Scope& scope,
+                                          const Tensors& arguments) const {
+  Frame frame(model_, scope);
+  frame.opset_ = opset_;
+  frame.attributes_ = attributes_;
+  for (const std::string& name : OuterNames(body)) {
+    SLUICE_ASSIGN_OR_RETURN(const Tensor outer, Find(name));
+    frame.names_[name] =
+        &scope == &scope_ || !outer.ok() ? outer : scope.Capture(outer);
+  }
+  return frame.Import(body, arguments);
+}
+
+absl::StatusOr<Tensor> Frame::Find(std::string_view name) const {
+  const auto found = names_.find(name);
+  if (found != names_.end()) return found->second;
+  return InvalidArgument(Quoted(name), " is not defined before its use: it is ",
+                         "missing, or the nodes are unsorted or form a cycle");
+}
+
+absl::StatusOr<NodeAttributes> Frame::Resolve(
+    const NodeAttributes& attributes) const {
+  NodeAttributes resolved;
+  for (const auto& [name, value] : attributes) {
+    const auto* reference = std::get_if<AttributeReference>(&value);
+    if (reference == nullptr) {
+      resolved[name] = value;
+    } else if (attributes_ == nullptr) {
+      return InvalidArgument("attribute ", Quoted(name),
+                             " is a reference outside any function");
+    } else if (attributes_->contains(reference->name)) {
+      resolved[name] = attributes_->at(reference->name);
+    }
+  }
+  return resolved;
+}
+
+absl::Status Frame::ImportNode(const Node& node) {
+  Tensors inputs(node.inputs.size());
+  for (int i = 0; i < inputs.size(); ++i) {
+    if (node.inputs[i].empty()) continue;
+    SLUICE_ASSIGN_OR_RETURN(inputs[i], Find(node.inputs[i]));
+  }
+  SLUICE_ASSIGN_OR_RETURN(NodeAttributes attributes, Resolve(node.attributes));
+
+  const NameScope label(absl::StripPrefix(LabelOf(node), "/"));
+  const auto function = model_.functions.find(node.op);
+  SLUICE_ASSIGN_OR_RETURN(
+      const Tensors outputs,
+      function != model_.functions.end()
+          ? Inline(function->second, inputs, std::move(attributes))
+          : Context(*this, node, std::move(inputs), std::move(attributes))
+                .Run(FindOp(node.op, opset_)->import));
+
+  for (int i = 0; i < node.outputs.size(); ++i) {
+    if (node.outputs[i].empty()) continue;
+    if (i >= outputs.size() || !outputs[i].ok()) {
+      return Unsupported("output ", i, " is not supported");
+    }
+    if (!names_.emplace(node.outputs[i], outputs[i]).second) {
+      return InvalidArgument(Quoted(node.outputs[i]), " is defined twice");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Tensors> Frame::Inline(const Function& function,
+                                      const Tensors& inputs,
+                                      NodeAttributes attributes) const {
+  attributes.insert(function.defaults.begin(), function.defaults.end());
+  for (const auto& [name, value] : attributes) {
+    if (std::holds_alternative<Body>(value)) {
+      return Unsupported("attribute ", Quoted(name),
+                         " gives a graph to a function");
+    }
+  }
+  Tensors arguments = inputs;
+  arguments.resize(std::max(inputs.size(), function.body.inputs.size()));
+  Frame frame(model_, scope_);
+  frame.opset_ = function.opset;
+  frame.attributes_ = &attributes;
+  return frame.Import(function.body, arguments);
+}
+
+}  // namespace sluice::onnx

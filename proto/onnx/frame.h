@@ -1,0 +1,59 @@
+// Imports the nodes of one ONNX graph or function body, and holds its names.
+//
+// Frames recurse through bodies and functions. Survey has bounded the depth.
+
+#ifndef SLUICE_PROTO_ONNX_FRAME_H_
+#define SLUICE_PROTO_ONNX_FRAME_H_
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "sluice/ops/tensor.h"
+#include "sluice/proto/onnx/model.h"
+#include "sluice/proto/onnx/scope.h"
+
+namespace sluice::onnx {
+
+class Frame {
+ public:
+  // For the model's main graph.
+  Frame(const Model& model, Scope& scope)
+      : model_(model), scope_(scope), opset_(model.opset) {}
+
+  Scope& scope() const { return scope_; }
+  int64_t opset() const { return opset_; }
+
+  // Imports `graph`, with an argument for each input that is no initializer.
+  absl::StatusOr<Tensors> Import(const NodeGraph& graph,
+                                 const Tensors& arguments);
+
+  // The same for a node's body, which may use this frame's names. `scope` is
+  // this frame's, or one nested directly in it.
+  absl::StatusOr<Tensors> ImportBody(const NodeGraph& body, Scope& scope,
+                                     const Tensors& arguments) const;
+
+ private:
+  absl::StatusOr<Tensor> Find(std::string_view name) const;
+  absl::StatusOr<NodeAttributes> Resolve(
+      const NodeAttributes& attributes) const;
+  absl::Status ImportNode(const Node& node);
+  absl::StatusOr<Tensors> Inline(const Function& function,
+                                 const Tensors& inputs,
+                                 NodeAttributes attributes) const;
+
+  const Model& model_;
+  Scope& scope_;
+  int64_t opset_;
+  // Of the call, inside a function.
+  const NodeAttributes* attributes_ = nullptr;
+  // An inert tensor stands for a function's input that its caller left out.
+  absl::flat_hash_map<std::string, Tensor> names_;
+};
+
+}  // namespace sluice::onnx
+
+#endif  // SLUICE_PROTO_ONNX_FRAME_H_

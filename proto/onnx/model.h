@@ -1,0 +1,106 @@
+// An ONNX model as plain structs, so that only model.cc sees generated types.
+//
+// Reading checks the encoding and every tensor's data. What the nodes mean, and
+// whether they fit together, is left to the importer.
+
+#ifndef SLUICE_PROTO_ONNX_MODEL_H_
+#define SLUICE_PROTO_ONNX_MODEL_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "sluice/ir/array.h"
+#include "sluice/ir/dtype.h"
+
+namespace sluice::onnx {
+
+using Ints = std::vector<int64_t>;
+
+// Valid ONNX that Sluice cannot express.
+absl::Status Unsupported(const auto&... pieces) {
+  return absl::UnimplementedError(absl::StrCat(pieces...));
+}
+
+struct NodeGraph;
+using Body = std::shared_ptr<const NodeGraph>;
+
+// Inside a function: the caller's attribute of this name.
+struct AttributeReference {
+  std::string name;
+};
+
+// The monostate stands for the kinds that no supported op takes.
+using NodeAttribute =
+    std::variant<std::monostate, int64_t, float, std::string, Array, Ints,
+                 std::vector<float>, std::vector<std::string>, Body,
+                 AttributeReference>;
+using NodeAttributes = std::map<std::string, NodeAttribute, std::less<>>;
+
+struct Node {
+  std::string name;
+  // "Add" in the standard domain, otherwise "domain.Name" or
+  // "domain.Name:overload".
+  std::string op;
+  // An empty name leaves an optional one out.
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  NodeAttributes attributes;
+};
+
+struct Dimension {
+  std::optional<int64_t> size;
+  std::string name;  // If it has no size. May be empty.
+};
+
+struct InputInfo {
+  std::string name;
+  absl::StatusOr<DType> dtype;
+  std::optional<std::vector<Dimension>> shape;
+};
+
+struct Initializer {
+  std::string name;
+  Array array;
+};
+
+struct NodeGraph {
+  std::vector<InputInfo> inputs;
+  std::vector<Initializer> initializers;
+  std::vector<Node> nodes;
+  std::vector<std::string> outputs;
+};
+
+struct Function {
+  NodeGraph body;
+  NodeAttributes defaults;
+  int64_t opset = 0;
+};
+
+struct Model {
+  NodeGraph graph;
+  int64_t opset = 0;  // Of the standard domain; 0 if it is not imported.
+  std::map<std::string, Function> functions;  // By Node::op.
+};
+
+absl::StatusOr<Model> ReadModel(const std::filesystem::path& path);
+absl::StatusOr<Array> ReadTensor(const std::filesystem::path& path);
+
+// The names that the graph, or a body inside it, uses without defining them.
+std::set<std::string> OuterNames(const NodeGraph& graph);
+
+// For a number of TensorProto.DataType.
+absl::StatusOr<DType> DTypeOfCode(int64_t code);
+
+}  // namespace sluice::onnx
+
+#endif  // SLUICE_PROTO_ONNX_MODEL_H_

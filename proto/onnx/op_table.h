@@ -1,0 +1,49 @@
+// The ONNX ops that can be imported. Each file in ops/ contributes its rows.
+
+#ifndef SLUICE_PROTO_ONNX_OP_TABLE_H_
+#define SLUICE_PROTO_ONNX_OP_TABLE_H_
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "absl/types/span.h"
+
+namespace sluice::onnx {
+
+class Context;
+struct Results;
+
+// A later version may change what an op means, so it is refused.
+inline constexpr int64_t kNewestOpset = 29;
+
+struct OpRow {
+  std::string_view name;
+  Results (*import)(Context&);
+  // The oldest opset whose meaning of the op is the one imported.
+  int64_t since = 1;
+};
+using OpRows = absl::Span<const OpRow>;
+
+OpRows AttentionOps();
+OpRows ControlOps();
+OpRows ElementwiseOps();
+OpRows IndexingOps();
+OpRows LinearOps();
+OpRows NormalizationOps();
+OpRows QuantizationOps();
+OpRows RecurrentOps();
+OpRows ReductionOps();
+OpRows SamplingOps();
+OpRows ShapeOps();
+OpRows SourceOps();
+OpRows WindowOps();
+
+// Sorted by name.
+const std::vector<OpRow>& AllOps();
+// Null if there is no such op in that opset.
+const OpRow* FindOp(std::string_view name, int64_t opset);
+
+}  // namespace sluice::onnx
+
+#endif  // SLUICE_PROTO_ONNX_OP_TABLE_H_

@@ -1,0 +1,251 @@
+// Ops that treat each element alone.
+
+#include <limits>
+#include <optional>
+#include <vector>
+
+#include "sluice/ops/ops.h"
+#include "sluice/proto/onnx/context.h"
+#include "sluice/proto/onnx/op_table.h"
+#include "sluice/proto/onnx/ops/axes.h"
+
+namespace sluice::onnx {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+template <auto kFunction>
+Results Unary(Context& n) {
+  return kFunction(n.Input(0));
+}
+
+template <auto kFunction>
+Results Binary(Context& n) {
+  return kFunction(n.Input(0), n.Input(1));
+}
+
+template <auto kFunction>
+Results Variadic(Context& n) {
+  Tensor result = n.Input(0);
+  for (const Tensor& x : n.Inputs(1)) result = kFunction(result, x);
+  return result;
+}
+
+Results ImportMean(Context& n) {
+  return Variadic<Add>(n).tensors.front() / n.Inputs().size();
+}
+
+Results ImportPow(Context& n) {
+  const Tensor x = n.Input(0);
+  const Tensor exponent = n.Input(1);
+  const std::optional<Array> known = n.scope().Known(exponent);
+  // Layer norms square, and GELU cubes: far cheaper as products.
+  if (known && known->element_count() == 1 && exponent.rank() <= x.rank()) {
+    const double power = known->Cast(kF64)->values<double>()[0];
+    if (power == 2) return x * x;
+    if (power == 3) return x * x * x;
+  }
+  if (x.dtype() == exponent.dtype()) return Pow(x, exponent);
+  const bool integers = IsInteger(x.dtype()) && IsInteger(exponent.dtype());
+  const DType common = integers             ? kI64
+                       : IsFloat(x.dtype()) ? Widen(x).dtype()
+                                            : kF64;
+  return As(Pow(As(x, common), As(exponent, common)), x.dtype());
+}
+
+Results ImportMod(Context& n) {
+  const Tensor divisor = n.Input(1);
+  const Tensor rest = Rem(n.Input(0), divisor);
+  if (n.Flag("fmod")) return rest;
+  const Tensor opposite = NotEqual(rest, 0) & ((rest < 0) ^ (divisor < 0));
+  return Select(opposite, rest + divisor, rest);
+}
+
+Results ImportBitShift(Context& n) {
+  return n.Choice("direction", {"LEFT", "RIGHT"}) == "LEFT"
+             ? Binary<ShiftLeft>(n)
+             : Binary<ShiftRight>(n);
+}
+
+Results ImportIsInf(Context& n) {
+  const Tensor x = n.Input(0);
+  const Tensor positive = Equal(x, kInfinity) & n.Flag("detect_positive", true);
+  return positive | (Equal(x, -kInfinity) & n.Flag("detect_negative", true));
+}
+
+Results ImportWhere(Context& n) {
+  return Select(n.Input(0), n.Input(1), n.Input(2));
+}
+
+Results CastTo(Context& n, DType dtype) {
+  // Both concern only the 8-bit floats.
+  n.Ignore({"saturate", "round_mode"});
+  return As(n.Input(0), dtype);
+}
+
+Results ImportClip(Context& n) {
+  Tensor x = n.Input(0);
+  if (n.opset() < 11) {
+    return Clamp(x, n.Float("min", std::numeric_limits<float>::lowest()),
+                 n.Float("max", std::numeric_limits<float>::max()));
+  }
+  if (n.Has(1)) x = Maximum(x, Reshape(n.Input(1), {}));
+  return n.Has(2) ? Minimum(x, Reshape(n.Input(2), {})) : x;
+}
+
+Results ImportDropout(Context& n) {
+  n.Ignore({"ratio", "seed"});
+  const bool has_ratio = n.Has(1);
+  if (n.Has(2) && n.KnownFloats(2) != std::vector{0.0} &&
+      (!has_ratio || n.KnownFloats(1) != std::vector{0.0})) {
+    return n.Refuse("training mode is random, which is not supported");
+  }
+  const Tensor x = n.Input(0);
+  const DType mask = n.opset() < 10 ? x.dtype() : kBool;
+  return {x, n.builder().Full({mask, x.shape()}, 1)};
+}
+
+// An activation's formula sees at least f32, and is rounded once.
+template <Tensor (*kFormula)(Context&, const Tensor&)>
+Results Activation(Context& n) {
+  const Tensor x = n.Input(0);
+  return As(kFormula(n, Widen(x)), x.dtype());
+}
+
+Tensor Celu(Context& n, const Tensor& x) {
+  const float alpha = n.Float("alpha", 1);
+  return Select(x > 0, x, alpha * Expm1(x / alpha));
+}
+
+Tensor Elu(Context& n, const Tensor& x) {
+  return Select(x > 0, x, n.Float("alpha", 1) * Expm1(x));
+}
+
+Tensor Selu(Context& n, const Tensor& x) {
+  const float alpha = n.Float("alpha", 1.67326319f);
+  return n.Float("gamma", 1.05070102f) * Select(x > 0, x, alpha * Expm1(x));
+}
+
+Tensor HardSigmoid(Context& n, const Tensor& x) {
+  return Clamp(n.Float("alpha", 0.2f) * x + n.Float("beta", 0.5f), 0, 1);
+}
+
+Tensor HardSwish(Context& /*n*/, const Tensor& x) {
+  return x * Clamp(x * (1.0 / 6) + 0.5, 0, 1);
+}
+
+Tensor LeakyRelu(Context& n, const Tensor& x) {
+  return Select(x < 0, n.Float("alpha", 0.01f) * x, x);
+}
+
+Tensor PRelu(Context& n, const Tensor& x) {
+  return Select(x < 0, Widen(n.Input(1)) * x, x);
+}
+
+Tensor Mish(Context& /*n*/, const Tensor& x) { return x * Tanh(Softplus(x)); }
+
+Tensor Shrink(Context& n, const Tensor& x) {
+  const float bias = n.Float("bias", 0);
+  const float limit = n.Float("lambd", 0.5f);
+  const Tensor real = IsFloat(x.dtype()) ? x : Cast(x, kF64);
+  return Select(real < -limit, real + bias,
+                Select(real > limit, real - bias, 0));
+}
+
+Tensor Softsign(Context& /*n*/, const Tensor& x) { return x / (1 + Abs(x)); }
+
+Tensor Swish(Context& n, const Tensor& x) {
+  return x * Sigmoid(n.Float("alpha", 1) * x);
+}
+
+Tensor ThresholdedRelu(Context& n, const Tensor& x) {
+  return Select(x > n.Float("alpha", 1), x, 0);
+}
+
+Results ImportGelu(Context& n) {
+  return n.Choice("approximate", {"none", "tanh"}) == "none"
+             ? Unary<Gelu>(n)
+             : Unary<GeluTanh>(n);
+}
+
+constexpr OpRow kRows[] = {
+    {"Abs", Unary<Abs>},
+    {"Acos", Unary<Acos>},
+    {"Acosh", Unary<Acosh>},
+    {"Add", Binary<Add>},
+    {"And", Binary<And>},
+    {"Asin", Unary<Asin>},
+    {"Asinh", Unary<Asinh>},
+    {"Atan", Unary<Atan>},
+    {"Atanh", Unary<Atanh>},
+    {"BitShift", ImportBitShift},
+    {"BitwiseAnd", Binary<And>},
+    {"BitwiseNot", Unary<Not>},
+    {"BitwiseOr", Binary<Or>},
+    {"BitwiseXor", Binary<Xor>},
+    {"Cast", [](Context& n) { return CastTo(n, n.DTypeOf("to")); }},
+    {"CastLike", [](Context& n) { return CastTo(n, n.Input(1).dtype()); }},
+    {"Ceil", Unary<Ceil>},
+    {"Celu", Activation<Celu>},
+    {"Clip", ImportClip},
+    {"Cos", Unary<Cos>},
+    {"Cosh", Unary<Cosh>},
+    {"Div", Binary<Div>},
+    {"Dropout", ImportDropout, 7},
+    {"Elu", Activation<Elu>},
+    {"Equal", Binary<Equal>},
+    {"Erf", Unary<Erf>},
+    {"Exp", Unary<Exp>},
+    {"Expm1", Unary<Expm1>},
+    {"Floor", Unary<Floor>},
+    {"Gelu", ImportGelu},
+    {"Greater", Binary<Greater>},
+    {"GreaterOrEqual", Binary<GreaterEqual>},
+    {"HardSigmoid", Activation<HardSigmoid>},
+    {"HardSwish", Activation<HardSwish>},
+    {"Identity", [](Context& n) -> Results { return n.Input(0); }},
+    {"IsInf", ImportIsInf},
+    {"IsNaN", Unary<IsNan>},
+    {"LeakyRelu", Activation<LeakyRelu>},
+    {"Less", Binary<Less>},
+    {"LessOrEqual", Binary<LessEqual>},
+    {"Log", Unary<Log>},
+    {"Log1p", Unary<Log1p>},
+    {"Max", Variadic<Maximum>},
+    {"Mean", ImportMean},
+    {"Min", Variadic<Minimum>},
+    {"Mish", Activation<Mish>},
+    {"Mod", ImportMod},
+    {"Mul", Binary<Mul>},
+    {"Neg", Unary<Neg>},
+    {"Not", Unary<Not>},
+    {"Or", Binary<Or>},
+    {"PRelu", Activation<PRelu>, 7},
+    {"Pow", ImportPow},
+    {"Reciprocal", [](Context& n) -> Results { return 1 / n.Input(0); }},
+    {"Relu", Unary<Relu>},
+    {"Round", Unary<Round>},
+    {"Selu", Activation<Selu>, 6},
+    {"Shrink", Activation<Shrink>},
+    {"Sigmoid", Unary<Sigmoid>},
+    {"Sign", Unary<Sign>},
+    {"Sin", Unary<Sin>},
+    {"Sinh", Unary<Sinh>},
+    {"Softplus", Unary<Softplus>},
+    {"Softsign", Activation<Softsign>},
+    {"Sqrt", Unary<Sqrt>},
+    {"Sub", Binary<Sub>},
+    {"Sum", Variadic<Add>},
+    {"Swish", Activation<Swish>},
+    {"Tan", Unary<Tan>},
+    {"Tanh", Unary<Tanh>},
+    {"ThresholdedRelu", Activation<ThresholdedRelu>},
+    {"Where", ImportWhere},
+    {"Xor", Binary<Xor>},
+};
+
+}  // namespace
+
+OpRows ElementwiseOps() { return kRows; }
+
+}  // namespace sluice::onnx

@@ -1,0 +1,192 @@
+// Ops that find elements by index.
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "sluice/ir/limits.h"
+#include "sluice/ops/ops.h"
+#include "sluice/proto/onnx/context.h"
+#include "sluice/proto/onnx/op_table.h"
+#include "sluice/proto/onnx/ops/axes.h"
+
+namespace sluice::onnx {
+namespace {
+
+Results ImportGather(Context& n) {
+  const Tensor x = n.Input(0);
+  const Tensor indices = n.Input(1);
+  const int64_t axis = n.Axis(n.Int("axis", 0), x.rank());
+  // One fixed index is a slice, which needs no copy.
+  if (indices.rank() == 0 && n.scope().Known(indices)) {
+    const int64_t extent = Extent(x, axis);
+    const int64_t index = n.KnownInt(1);
+    if (index < -extent || index >= extent) {
+      return n.Invalid("index ", index, " is outside axis ", axis, " of ", x);
+    }
+    const int64_t start = index < 0 ? index + extent : index;
+    return Squeeze(Slice(x, axis, {start, start + 1}), axis);
+  }
+  return Take(x, indices, axis);
+}
+
+Results ImportGatherElements(Context& n) {
+  const Tensor x = n.Input(0);
+  const Tensor indices = n.Input(1);
+  const int64_t axis = n.Axis(n.Int("axis", 0), x.rank());
+  std::vector<SliceRange> covered(x.rank());
+  for (int i = 0; i < x.rank(); ++i) {
+    if (i != axis) covered[i].stop = Extent(indices, i);
+  }
+  return Gather(Slice(x, covered), indices, axis);
+}
+
+// Turns the coordinates in the last axis of `indices`, which address the axes
+// of x from `first` on, into positions in those axes merged.
+Tensor FlatIndices(Context& n, const Tensor& x, const Tensor& indices,
+                   int64_t first) {
+  const int64_t end = first + Extent(indices, -1);
+  if (end > x.rank())
+    return n.Invalid(indices, " addresses more axes than ", x);
+  const Tensor wide = As(indices, kI64);
+  Tensor flat = Sum(Slice(wide, -1, {0, 0}), -1, kKeep);
+  for (int64_t axis = first; axis < end; ++axis) {
+    Tensor i = Slice(wide, -1, {axis - first, axis - first + 1});
+    i = Select(i < 0, i + Extent(x, axis), i);
+    flat = axis == first ? i : flat * Extent(x, axis) + i;
+  }
+  return Squeeze(flat, -1);
+}
+
+Results ImportGatherND(Context& n) {
+  const Tensor x = n.Input(0);
+  const Tensor indices = n.Input(1);
+  const int64_t batch = n.Axis(n.Int("batch_dims", 0), indices.rank());
+  const Tensor flat = FlatIndices(n, x, indices, batch);
+  if (!n.ok()) return flat;
+  const int64_t end = batch + Extent(indices, -1);
+  const Tensor table = MergeAxes(MergeAxes(x, end, x.rank()), batch, end);
+  const Tensor rows =
+      Gather(table, ExpandDims(MergeAxes(flat, batch, flat.rank()), -1), batch);
+  Shape shape = flat.shape();
+  shape.insert(shape.end(), x.shape().begin() + end, x.shape().end());
+  return Reshape(rows, shape);
+}
+
+Combiner Reduction(Context& n) {
+  const std::string_view name =
+      n.Choice("reduction", {"none", "add", "mul", "min", "max"});
+  if (name == "add") return Combiner::kSum;
+  if (name == "mul") return Combiner::kProduct;
+  if (name == "min") return Combiner::kMin;
+  return name == "max" ? Combiner::kMax : Combiner::kReplace;
+}
+
+Results ImportScatterElements(Context& n) {
+  return Scatter(n.Input(0), n.Input(1), n.Input(2), n.Int("axis", 0),
+                 Reduction(n));
+}
+
+Results ImportScatterND(Context& n) {
+  const Tensor x = n.Input(0);
+  const Tensor indices = n.Input(1, 1, kMaxRank);
+  const Tensor flat = FlatIndices(n, x, indices, 0);
+  if (!n.ok()) return flat;
+  const int64_t end = Extent(indices, -1);
+  const int64_t count = flat.type().element_count();
+  const int64_t width = Extent(x, end, x.rank());
+  return Reshape(
+      Scatter(Reshape(x, {Extent(x, 0, end), width}), Reshape(flat, {count, 1}),
+              Reshape(n.Input(2), {count, width}), 0, Reduction(n)),
+      x.shape());
+}
+
+Results ImportTensorScatter(Context& n) {
+  const Tensor cache = n.Input(0);
+  const Tensor update = n.Input(1);
+  const int64_t axis = n.Axis(n.Int("axis", -2), cache.rank());
+  Tensor places = Positions(n, update, axis);
+  if (n.Has(2)) places = places + Along(n.Input(2), 0, update.rank());
+  if (n.Choice("mode", {"linear", "circular"}) == "circular") {
+    places = places % Extent(cache, axis);
+  }
+  return Scatter(cache, Broadcast(places, update.shape()), update, axis);
+}
+
+Results ImportOneHot(Context& n) {
+  const Array known = n.Unwrap(n.Known(1).Cast(kI64));
+  if (known.element_count() != 1) return n.Invalid("it needs one depth");
+  const int64_t depth = known.values<int64_t>()[0];
+  Tensor indices = As(n.Input(0), kI64);
+  const int rank = indices.rank() + 1;
+  const int64_t axis = n.Axis(n.Int("axis", -1), rank);
+  if (n.opset() >= 11) indices = Select(indices < 0, indices + depth, indices);
+  const Tensor classes = Along(n.builder().Iota({kI64, {depth}}), axis, rank);
+  const Tensor values = Reshape(n.Input(2), {2});
+  const Tensor off = Slice(values, 0, {0, 1});
+  const Tensor on = Slice(values, 0, {1, 2});
+  return Select(Equal(ExpandDims(indices, axis), classes), on, off);
+}
+
+Results ImportReverseSequence(Context& n) {
+  const Tensor x = n.Input(0);
+  const Ints axes =
+      n.Axes({n.Int("batch_axis", 1), n.Int("time_axis", 0)}, x.rank());
+  if (!n.ok()) return x;
+  const Tensor length = Along(n.Input(1), axes[0], x.rank());
+  const Tensor time = Positions(n, x, axes[1]);
+  const Tensor source = Select(time < length, length - 1 - time, time);
+  return Gather(x, Broadcast(source, x.shape()), axes[1]);
+}
+
+// The row-major positions at which an input, known at import, is not zero.
+Ints NonZeroPositions(Context& n, int input) {
+  const Array flags = n.Unwrap(n.Known(input).Cast(kBool));
+  Ints positions;
+  if (!n.AllowTable(flags.element_count())) return positions;
+  for (int64_t i = 0; i < flags.element_count(); ++i) {
+    if (flags.values<bool>()[i]) positions.push_back(i);
+  }
+  return positions;
+}
+
+Results ImportCompress(Context& n) {
+  const std::optional<int64_t> axis = n.Find<int64_t>("axis");
+  const Tensor x = n.Input(0);
+  return Take(axis ? x : MergeAxes(x, 0, x.rank()),
+              n.Constant(NonZeroPositions(n, 1)), axis.value_or(0));
+}
+
+Results ImportNonZero(Context& n) {
+  const Tensor x = n.Input(0, 1, kMaxRank);
+  const Ints positions = NonZeroPositions(n, 0);
+  Ints coordinates;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    const int64_t stride = Extent(x, axis + 1, x.rank());
+    for (int64_t i : positions) {
+      coordinates.push_back(i / stride % Extent(x, axis));
+    }
+  }
+  return Reshape(n.Constant(coordinates), {x.rank(), std::ssize(positions)});
+}
+
+constexpr OpRow kRows[] = {
+    {"Compress", ImportCompress},
+    {"Gather", ImportGather},
+    {"GatherElements", ImportGatherElements},
+    {"GatherND", ImportGatherND},
+    {"NonZero", ImportNonZero},
+    {"OneHot", ImportOneHot},
+    {"ReverseSequence", ImportReverseSequence},
+    {"Scatter", ImportScatterElements},
+    {"ScatterElements", ImportScatterElements},
+    {"ScatterND", ImportScatterND},
+    {"TensorScatter", ImportTensorScatter},
+};
+
+}  // namespace
+
+OpRows IndexingOps() { return kRows; }
+
+}  // namespace sluice::onnx

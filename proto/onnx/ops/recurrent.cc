@@ -1,0 +1,221 @@
+// RNN, GRU and LSTM. The inputs of all time steps are projected in one product,
+// and a loop does the rest.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/strings/match.h"
+#include "sluice/ops/ops.h"
+#include "sluice/proto/onnx/context.h"
+#include "sluice/proto/onnx/op_table.h"
+#include "sluice/proto/onnx/ops/axes.h"
+#include "sluice/proto/onnx/ops/sweep.h"
+
+namespace sluice::onnx {
+namespace {
+
+enum Slot { kX, kW, kR, kBias, kLengths, kInitialState, kPeepholes = 7 };
+
+// One direction of one node, as a pass of its loop sees it.
+struct Cell {
+  Context& n;
+  Scope& scope;
+  int direction;
+  int64_t hidden;
+  absl::Span<const std::string> activations;
+  std::optional<float> clip;
+  bool linear_before_reset;
+
+  Tensor Weights(Slot slot) const {
+    return Squeeze(
+        Slice(scope.Capture(n.Input(slot)), 0, {direction, direction + 1}), 0);
+  }
+  // Gates `first` up to `end`, which lie along `axis`.
+  Tensor Gates(const Tensor& x, int first, int end, int axis = -1) const {
+    return Slice(x, axis, {first * hidden, end * hidden});
+  }
+  Tensor Gate(const Tensor& x, int i) const { return Gates(x, i, i + 1); }
+  Tensor Recur(const Tensor& state, int first, int end) const {
+    return MatMul(state, SwapAxes(Gates(Weights(kR), first, end, 0), 0, 1));
+  }
+  Tensor Apply(int i, const Tensor& x) const {
+    const std::string& name = activations[i];
+    if (absl::EqualsIgnoreCase(name, "Sigmoid")) return Sigmoid(x);
+    if (absl::EqualsIgnoreCase(name, "Tanh")) return Tanh(x);
+    if (absl::EqualsIgnoreCase(name, "Relu")) return Relu(x);
+    return n.Refuse("activation ", Quoted(name), " is not supported");
+  }
+  Tensor Activate(int i, const Tensor& x) const {
+    return Apply(i, clip ? Clamp(x, -*clip, *clip) : x);
+  }
+};
+
+// A step turns the projected input and the states into the next states.
+
+Tensors RnnStep(const Cell& cell, const Tensor& x, const Tensors& states) {
+  return {cell.Activate(0, x + cell.Recur(states[0], 0, 1))};
+}
+
+Tensors GruStep(const Cell& cell, const Tensor& x, const Tensors& states) {
+  const Tensor& h = states[0];
+  const Tensor recurred = cell.Recur(h, 0, cell.linear_before_reset ? 3 : 2);
+  auto gate = [&](int i) {
+    const Tensor own = cell.Gate(x, i);
+    return cell.Activate(0, own + cell.Gate(recurred, i));
+  };
+  const Tensor update = gate(0);
+  const Tensor reset = gate(1);
+  Tensor memory = cell.linear_before_reset ? cell.Gate(recurred, 2)
+                                           : cell.Recur(reset * h, 2, 3);
+  if (cell.n.Has(kBias)) memory = memory + cell.Gate(cell.Weights(kBias), 5);
+  if (cell.linear_before_reset) memory = reset * memory;
+  const Tensor candidate = cell.Activate(1, cell.Gate(x, 2) + memory);
+  return {candidate + update * (h - candidate)};
+}
+
+Tensors LstmStep(const Cell& cell, const Tensor& x, const Tensors& states) {
+  const Tensor sums = x + cell.Recur(states[0], 0, 4);
+  auto gate = [&](int i, const Tensor& memory) {
+    Tensor sum = cell.Gate(sums, i);
+    if (cell.n.Has(kPeepholes)) {
+      sum = sum + cell.Gate(cell.Weights(kPeepholes), i) * memory;
+    }
+    return cell.Activate(0, sum);
+  };
+  const Tensor kept = gate(2, states[1]) * states[1];
+  const Tensor candidate = cell.Activate(1, cell.Gate(sums, 3));
+  const Tensor memory = kept + gate(0, states[1]) * candidate;
+  const Tensor shown = cell.Apply(2, memory);
+  return {gate(1, memory) * shown, memory};
+}
+
+struct Kind {
+  int gates;
+  // Those whose recurrent bias can be added before the loop.
+  int plain_gates;
+  int states;
+  std::vector<std::string> activations;
+  Tensors (*step)(const Cell&, const Tensor&, const Tensors&);
+  bool linear_before_reset = false;
+};
+
+// [time, batch, gates * hidden], with the biases added.
+Tensor Project(Context& n, const Kind& kind, const Tensor& x, int direction) {
+  auto mine = [&](Slot slot) {
+    return Squeeze(Slice(n.Input(slot), 0, {direction, direction + 1}), 0);
+  };
+  Tensor projected = MatMul(x, SwapAxes(mine(kW), 0, 1));
+  if (!n.Has(kBias)) return projected;
+  const int64_t all = Extent(projected, -1);
+  const int64_t plain = all / kind.gates * kind.plain_gates;
+  const Tensor bias = Reshape(mine(kBias), {2 * all});
+  const Tensor recurrent =
+      PadOrCrop(Slice(bias, 0, {all, all + plain}), {0}, {all - plain});
+  return projected + (Slice(bias, 0, {0, all}) + recurrent);
+}
+
+Results ImportRecurrent(Context& n, const Kind& kind) {
+  const bool batch_first = n.Flag("layout");
+  auto time_first = [&](const Tensor& x) {
+    return batch_first ? SwapAxes(x, 0, 1) : x;
+  };
+  const Tensor x = time_first(n.Input(kX, 3, 3));
+  const int64_t hidden = n.Count("hidden_size", Extent(n.Input(kR), -1));
+  const std::string_view order =
+      n.Choice("direction", {"forward", "reverse", "bidirectional"});
+  const int directions = order == "bidirectional" ? 2 : 1;
+  const int64_t width = kind.gates * hidden;
+  if (n.Input(kW).shape() != Shape{directions, width, Extent(x, 2)} ||
+      n.Input(kR).shape() != Shape{directions, width, hidden}) {
+    return n.Invalid("the weights do not suit the input and the hidden size");
+  }
+  std::vector<std::string> defaults = kind.activations;
+  defaults.insert(defaults.end(), kind.activations.begin(),
+                  kind.activations.end());
+  const auto activations =
+      n.Get<std::vector<std::string>>("activations", defaults);
+  if (activations.size() < directions * kind.activations.size()) {
+    return n.Invalid("it has too few activations");
+  }
+  const std::optional<float> clip = n.Find<float>("clip");
+
+  const int64_t steps = Extent(x, 0);
+  const TensorType state_type = {x.dtype(), {Extent(x, 1), hidden}};
+  std::vector<Tensors> outputs(1 + kind.states);
+  for (int direction = 0; direction < directions; ++direction) {
+    const bool backwards = direction == 1 || order == "reverse";
+    const Tensor projected = Project(n, kind, x, direction);
+    Tensors initial;
+    for (int slot = kInitialState; initial.size() < kind.states; ++slot) {
+      initial.push_back(n.Has(slot)
+                            ? Reshape(Slice(time_first(n.Input(slot)), 0,
+                                            {direction, direction + 1}),
+                                      state_type.shape)
+                            : n.builder().Zeros(state_type));
+    }
+    auto pass = [&](Scope& inner, const Tensor& index, const Tensors& states) {
+      const Cell cell = {n,
+                         inner,
+                         direction,
+                         hidden,
+                         absl::MakeSpan(activations)
+                             .subspan(direction * kind.activations.size()),
+                         clip,
+                         kind.linear_before_reset};
+      const Tensor time = backwards ? (steps - 1) - index : index;
+      Tensors next =
+          kind.step(cell, Row(inner.Capture(projected), time), states);
+      if (!n.Has(kLengths)) return Pass{next, {next[0]}};
+      // Past the end of its sequence, a row keeps its state and shows zeros.
+      const Tensor live =
+          time < Along(As(inner.Capture(n.Input(kLengths)), kI64), 0, 2);
+      const Tensor shown = Select(live, next[0], 0);
+      for (int i = 0; i < kind.states; ++i) {
+        next[i] = Select(live, next[i], states[i]);
+      }
+      return Pass{next, {shown}};
+    };
+    const Pass all = Sweep(n, "time_step", steps, initial, pass);
+    if (!n.ok()) return x;
+    outputs[0].push_back(backwards ? Reverse(all.stacked[0], 0)
+                                   : all.stacked[0]);
+    for (int i = 0; i < kind.states; ++i)
+      outputs[1 + i].push_back(all.carried[i]);
+  }
+
+  Tensors results = {MoveAxis(Stack(outputs[0], 1), 2, batch_first ? 0 : 2)};
+  for (int i = 1; i <= kind.states; ++i) {
+    results.push_back(Stack(outputs[i], batch_first ? 1 : 0));
+  }
+  return results;
+}
+
+Results ImportRnn(Context& n) {
+  return ImportRecurrent(n, {1, 1, 1, {"Tanh"}, RnnStep});
+}
+
+Results ImportGru(Context& n) {
+  return ImportRecurrent(
+      n,
+      {3, 2, 1, {"Sigmoid", "Tanh"}, GruStep, n.Flag("linear_before_reset")});
+}
+
+Results ImportLstm(Context& n) {
+  if (n.Flag("input_forget")) return n.Refuse("input_forget is not supported");
+  return ImportRecurrent(n, {4, 4, 2, {"Sigmoid", "Tanh", "Tanh"}, LstmStep});
+}
+
+constexpr OpRow kRows[] = {
+    {"GRU", ImportGru, 7},
+    {"LSTM", ImportLstm, 7},
+    {"RNN", ImportRnn, 7},
+};
+
+}  // namespace
+
+OpRows RecurrentOps() { return kRows; }
+
+}  // namespace sluice::onnx

@@ -1,0 +1,163 @@
+// Ops that combine elements along axes, and the losses.
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "sluice/ir/limits.h"
+#include "sluice/ops/ops.h"
+#include "sluice/proto/onnx/context.h"
+#include "sluice/proto/onnx/op_table.h"
+#include "sluice/proto/onnx/ops/axes.h"
+#include "sluice/proto/onnx/ops/sweep.h"
+
+namespace sluice::onnx {
+namespace {
+
+using Reducer = Tensor (*)(const Operand&, const Axes&, ReduceOptions);
+
+template <Reducer kReducer, int kAxesBecameInput = 18>
+Results Reduce(Context& n) {
+  const Tensor x = n.Input(0);
+  Ints axes = n.MovedInts("axes", kAxesBecameInput, 1).value_or(Ints());
+  if (!n.Flag("noop_with_empty_axes") && axes.empty()) {
+    axes = Consecutive(0, x.rank());
+  }
+  return As(kReducer(x, axes, {.keep_dims = n.Flag("keepdims", true)}),
+            x.dtype());
+}
+
+// Wide enough for a square root or a logarithm.
+Tensor Real(const Operand& x) {
+  return IsFloat(x.dtype()) ? Widen(x.tensor()) : Cast(x, kF64);
+}
+
+Tensor Average(const Operand& x, const Axes& axes, ReduceOptions options) {
+  return Mean(Real(x), axes, options);
+}
+
+Tensor L1(const Operand& x, const Axes& axes, ReduceOptions options) {
+  return Sum(Abs(x), axes, options);
+}
+
+Tensor SumSquare(const Operand& x, const Axes& axes, ReduceOptions options) {
+  return Sum(Square(Widen(x.tensor())), axes, options);
+}
+
+Tensor L2(const Operand& x, const Axes& axes, ReduceOptions options) {
+  return Sqrt(SumSquare(Real(x), axes, options));
+}
+
+Tensor LogSum(const Operand& x, const Axes& axes, ReduceOptions options) {
+  return Log(Sum(Real(x), axes, options));
+}
+
+Tensor LogSumExp(const Operand& x, const Axes& axes, ReduceOptions options) {
+  const Tensor real = Real(x);
+  Tensor shift = Max(real, axes, kKeep);
+  shift = Select(IsFinite(shift), shift, 0);
+  const Tensor result = shift + Log(Sum(Exp(real - shift), axes, kKeep));
+  return options.keep_dims ? result : Squeeze(result, axes);
+}
+
+template <auto kFind>
+Results ArgExtreme(Context& n) {
+  const Tensor x = n.Input(0);
+  const int64_t axis = n.Axis(n.Int("axis", 0), x.rank());
+  const ReduceOptions options = {.keep_dims = n.Flag("keepdims", true)};
+  if (!n.Flag("select_last_index")) return kFind(x, axis, options);
+  return (Extent(x, axis) - 1) - kFind(Reverse(x, axis), axis, options);
+}
+
+template <auto kScan, int kIdentity>
+Results Cumulative(Context& n) {
+  Tensor x = n.Input(0);
+  const int64_t axis = n.Axis(n.KnownInt(1), x.rank());
+  const bool reverse = n.Flag("reverse");
+  if (n.Flag("exclusive") && n.ok()) {
+    Ints low(x.rank());
+    Ints high(x.rank());
+    low[axis] = reverse ? -1 : 1;
+    high[axis] = -low[axis];
+    x = PadOrCrop(x, low, high, kIdentity);
+  }
+  return kScan(x, axis, {.reverse = reverse});
+}
+
+// Takes the best remaining element k times, the earliest of equals first.
+Results ImportTopK(Context& n) {
+  const Tensor x = n.Input(0);
+  const int64_t axis = n.Axis(n.Int("axis", -1), x.rank());
+  const int64_t k = n.opset() < 10 ? n.Int("k") : n.KnownInt(1);
+  const Reducer best = n.Flag("largest", true) ? Max : Min;
+  n.Ignore({"sorted"});
+  if (k < 0 || k > Extent(x, axis)) {
+    return n.Invalid("cannot take ", k, " from axis ", axis, " of ", x);
+  }
+  const Pass all = Sweep(
+      n, "top_k", k, {n.builder().Full({kBool, x.shape()}, true)},
+      [&](Scope& inner, const Tensor& /*index*/, const Tensors& carried) {
+        const Tensor values = inner.Capture(x);
+        const Tensor& left = carried.front();
+        const Tensor worst = best(Slice(values, axis, {0, 0}), axis, kKeep);
+        const Tensor top = best(Select(left, values, worst), axis, kKeep);
+        const Tensor is_top = left & (Equal(values, top) | IsNan(values));
+        const Tensor place = ArgMax(Cast(is_top, kI32), axis, kKeep);
+        return Pass{{left & NotEqual(Positions(n, values, axis), place)},
+                    {Squeeze(place, axis)}};
+      });
+  if (!n.ok()) return x;
+  const Tensor indices = MoveAxis(all.stacked.front(), 0, axis);
+  return {Gather(x, indices, axis), indices};
+}
+
+// For log-probabilities [N, C, ...], with the targets and weights of the node.
+Tensor LikelihoodLoss(Context& n, const Tensor& log_probabilities) {
+  const Tensor target = As(n.Input(1), kI64);
+  const DType dtype = log_probabilities.dtype();
+  const Tensor weight = n.Has(2) ? Take(n.Input(2), target)
+                                 : n.builder().Full({dtype, target.shape()}, 1);
+  const std::optional<int64_t> ignored = n.Find<int64_t>("ignore_index");
+  auto counted = [&](const Tensor& x) {
+    return ignored ? Select(Equal(target, *ignored), 0, x) : x;
+  };
+  Tensor loss =
+      counted(-Squeeze(Gather(log_probabilities, ExpandDims(target, 1), 1), 1) *
+              weight);
+  const std::string_view mode = n.Choice("reduction", {"mean", "none", "sum"});
+  if (mode == "none") return loss;
+  const Tensor total = Sum(loss);
+  return mode == "sum" ? total : total / Sum(counted(weight));
+}
+
+Results ImportCrossEntropy(Context& n) {
+  const Tensor log_probabilities = LogSoftmax(n.Input(0, 2, kMaxRank), 1);
+  return {LikelihoodLoss(n, log_probabilities), log_probabilities};
+}
+
+constexpr OpRow kRows[] = {
+    {"ArgMax", ArgExtreme<ArgMax>},
+    {"ArgMin", ArgExtreme<ArgMin>},
+    {"CumProd", Cumulative<CumProduct, 1>},
+    {"CumSum", Cumulative<CumSum, 0>},
+    {"NegativeLogLikelihoodLoss",
+     [](Context& n) -> Results { return LikelihoodLoss(n, n.Input(0)); }},
+    {"ReduceL1", Reduce<L1>},
+    {"ReduceL2", Reduce<L2>},
+    {"ReduceLogSum", Reduce<LogSum>},
+    {"ReduceLogSumExp", Reduce<LogSumExp>},
+    {"ReduceMax", Reduce<Max>},
+    {"ReduceMean", Reduce<Average>},
+    {"ReduceMin", Reduce<Min>},
+    {"ReduceProd", Reduce<Product>},
+    {"ReduceSum", Reduce<Sum, 13>},
+    {"ReduceSumSquare", Reduce<SumSquare>},
+    {"SoftmaxCrossEntropyLoss", ImportCrossEntropy},
+    {"TopK", ImportTopK},
+};
+
+}  // namespace
+
+OpRows ReductionOps() { return kRows; }
+
+}  // namespace sluice::onnx

@@ -1,0 +1,328 @@
+// Ops that slide a window over [N, C, one to three spatial axes].
+
+#include "sluice/proto/onnx/ops/window.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "sluice/ir/limits.h"
+#include "sluice/ops/ops.h"
+#include "sluice/ops/primitives/primitives.h"
+#include "sluice/proto/onnx/context.h"
+#include "sluice/proto/onnx/op_table.h"
+#include "sluice/proto/onnx/ops/axes.h"
+
+namespace sluice::onnx {
+namespace {
+
+// Each list has one entry for each spatial axis, also after an error.
+struct Window {
+  Ints sizes;
+  prim::Sliding sliding;
+  std::string_view auto_pad;
+
+  int count() const { return static_cast<int>(sizes.size()); }
+  int64_t Reach(int i) const {
+    return (sizes[i] - 1) * sliding.dilations[i] + 1;
+  }
+  bool PadsToSame() const { return auto_pad.starts_with("SAME"); }
+
+  void SharePadding(int i, int64_t total) {
+    // Shifting rounds down for a negative total too.
+    const int64_t less = total >> 1;
+    sliding.pad_low[i] = auto_pad == "SAME_UPPER" ? less : total - less;
+    sliding.pad_high[i] = total - sliding.pad_low[i];
+  }
+};
+
+Window ReadWindow(Context& n, Ints sizes) {
+  for (int64_t& size : sizes) {
+    if (size >= 1 && size <= Context::kMaxAttribute) continue;
+    n.Invalid("a window of ", size, " is out of range");
+    size = 1;
+  }
+  const int64_t count = std::ssize(sizes);
+  Window window = {.sizes = sizes};
+  window.auto_pad =
+      n.Choice("auto_pad", {"NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"});
+  Ints pads = n.IntsOf("pads", 2 * count, 0);
+  if (window.auto_pad != "NOTSET") std::ranges::fill(pads, 0);
+  window.sliding = {n.IntsOf("strides", count, 1),
+                    {pads.begin(), pads.begin() + count},
+                    {pads.begin() + count, pads.end()},
+                    n.IntsOf("dilations", count, 1)};
+  return window;
+}
+
+// The same, with automatic padding worked out for x.
+Window SlideOver(Context& n, const Tensor& x, const Ints& sizes) {
+  if (x.rank() < 3 || x.rank() > 5 || sizes.size() != x.rank() - 2) {
+    n.Invalid("a window of ", ShapeToString(sizes), " does not suit ", x,
+              "; one to three spatial axes are supported");
+  }
+  Window window = ReadWindow(n, sizes);
+  for (int i = 0; i < window.count() && window.PadsToSame(); ++i) {
+    const int64_t extent = Extent(x, 2 + i);
+    const int64_t stride = window.sliding.strides[i];
+    const int64_t last = (extent - 1) / stride * stride;
+    window.SharePadding(i,
+                        std::max<int64_t>(last + window.Reach(i) - extent, 0));
+  }
+  return window;
+}
+
+Ints KernelShape(Context& n, const Tensor& weights) {
+  Ints sizes;
+  for (int i = 2; i < weights.rank(); ++i) sizes.push_back(Extent(weights, i));
+  if (n.Get<Ints>("kernel_shape", sizes) != sizes) {
+    n.Invalid("kernel_shape does not match the weights, ", weights);
+  }
+  return sizes;
+}
+
+Results ImportConv(Context& n) {
+  return Convolve(n, n.Input(0), n.Input(1),
+                  n.Has(2) ? std::optional(n.Input(2)) : std::nullopt);
+}
+
+// Spreads x by the strides and convolves it, without multiplying any zeros:
+// each phase of the strides has its own taps of the kernel, so one convolution
+// gives all the phases as channels, which are then interleaved.
+Tensor ConvolveByPhase(const Tensor& x, Tensor weights, const Window& window,
+                       int64_t groups) {
+  const int count = window.count();
+  const Ints& strides = window.sliding.strides;
+  const int64_t channels = Extent(weights, 1);
+  Ints tail = {0, 0};
+  Ints gaps = {0, 0};
+  Ints taps;
+  Ints overlap;
+  Shape split = {groups, Extent(weights, 0) / groups, channels};
+  Ints tap_axes;
+  Ints order = {0};
+  for (int i = 0; i < count; ++i) {
+    taps.push_back((window.Reach(i) - 1) / strides[i] + 1);
+    overlap.push_back(taps[i] - 1);
+    tail.push_back(taps[i] * strides[i] - window.Reach(i));
+    gaps.push_back(window.sliding.dilations[i] - 1);
+    split.insert(split.end(), {taps[i], strides[i]});
+    tap_axes.push_back(3 + 2 * i);
+    order.push_back(4 + 2 * i);
+  }
+  order.insert(order.end(), {2, 1});
+  order.insert(order.end(), tap_axes.begin(), tap_axes.end());
+  weights = Reshape(Pad(weights, Ints(2 + count), tail, 0, gaps), split);
+  weights =
+      MergeAxes(Transpose(Reverse(weights, tap_axes), order), 0, count + 2);
+
+  Shape phases = {groups};
+  phases.insert(phases.end(), strides.begin(), strides.end());
+  phases.push_back(channels);
+  Tensor y = ReplaceAxes(
+      Conv(x, weights, {.padding = overlap, .groups = groups}), 1, 2, phases);
+  order = {0, 1, count + 2};
+  for (int i = 0; i < count; ++i)
+    order.insert(order.end(), {count + 3 + i, 2 + i});
+  y = Transpose(y, order);
+  for (int i = 0; i <= count; ++i) y = MergeAxes(y, 1 + i, 3 + i);
+  return y;
+}
+
+Results ImportConvTranspose(Context& n) {
+  const Tensor x = n.Input(0, 3, 5);
+  const Tensor weights = n.Input(1, x.rank(), x.rank());
+  Window window = ReadWindow(n, KernelShape(n, weights));
+  const int count = window.count();
+  const Ints extra = n.IntsOf("output_padding", count, 0);
+  const Ints wanted = n.IntsOf("output_shape", count, -1);
+  Tensor y = ConvolveByPhase(x, weights, window, n.Count("group", 1));
+  if (!n.ok()) return y;
+
+  Ints low(x.rank());
+  Ints high(x.rank());
+  for (int i = 0; i < count; ++i) {
+    const int64_t spread = Extent(x, 2 + i) * window.sliding.strides[i];
+    const int64_t full =
+        spread - window.sliding.strides[i] + window.Reach(i) + extra[i];
+    if (wanted[i] >= 0 || window.PadsToSame()) {
+      const int64_t excess = full - (wanted[i] >= 0 ? wanted[i] : spread);
+      // A larger output grows at its end.
+      window.SharePadding(i, std::max<int64_t>(excess, 0));
+      window.sliding.pad_high[i] += std::min<int64_t>(excess, 0);
+    }
+    low[2 + i] = -window.sliding.pad_low[i];
+    high[2 + i] = full - window.sliding.pad_high[i] - Extent(y, 2 + i);
+  }
+  y = PadOrCrop(y, low, high);
+  return n.Has(2) ? y + Along(Reshape(n.Input(2), {Extent(y, 1)}), 1, y.rank())
+                  : y;
+}
+
+// The further padding with which ceil_mode's last, partial windows fit.
+Ints Overhang(Context& n, const Tensor& x, const Window& window) {
+  Ints overhang(window.count());
+  if (!n.Flag("ceil_mode") || window.auto_pad != "NOTSET") return overhang;
+  for (int i = 0; i < window.count(); ++i) {
+    const int64_t stride = window.sliding.strides[i];
+    const int64_t end = window.sliding.pad_low[i] + Extent(x, 2 + i);
+    const int64_t room = end + window.sliding.pad_high[i] - window.Reach(i);
+    const int64_t last = (room + stride - 1) / stride * stride;
+    // A window may not start in the padding after the data.
+    if (last < end) overhang[i] = last - room;
+  }
+  return overhang;
+}
+
+Window PoolWindow(Context& n, const Tensor& x) {
+  Window window = SlideOver(n, x, n.Get<Ints>("kernel_shape"));
+  const Ints overhang = Overhang(n, x, window);
+  for (int i = 0; i < window.count(); ++i) {
+    window.sliding.pad_high[i] += overhang[i];
+  }
+  return window;
+}
+
+// Pads only the spatial axes.
+Tensor PadSpace(const Tensor& x, Ints low, Ints high, const Operand& value) {
+  low.insert(low.begin(), 2, 0);
+  high.insert(high.begin(), 2, 0);
+  return PadOrCrop(x, low, high, value);
+}
+
+// The flat position in x of the first element of each window that equals `top`.
+Tensor PlacesOfMaxima(Context& n, const Tensor& x, const Tensor& top,
+                      const Window& window, bool column_major) {
+  constexpr int64_t kMostTaps = 1024;
+  if (!n.ok() || ElementCount(window.sizes) > kMostTaps) {
+    return n.Refuse("indices need a window of at most ", kMostTaps,
+                    " elements");
+  }
+  Ints order = Consecutive(0, x.rank());
+  if (column_major) std::reverse(order.begin() + 2, order.end());
+  const Tensor flat = n.builder().Iota({kI64, {x.type().element_count()}});
+  const Tensor places =
+      Transpose(Reshape(flat, Transpose(x, order).shape()), order);
+  const auto& [strides, low, high, dilations] = window.sliding;
+  const Tensor padded_values = PadSpace(x, low, high, 0);
+  const Tensor padded_places = PadSpace(places, low, high, -1);
+
+  Tensor found = n.builder().Full({kI64, top.shape()}, -1);
+  for (int64_t tap = ElementCount(window.sizes); tap-- > 0;) {
+    std::vector<SliceRange> ranges(x.rank());
+    for (int64_t i = window.count() - 1, rest = tap; i >= 0; --i) {
+      const int64_t start = rest % window.sizes[i] * dilations[i];
+      ranges[2 + i] = {start, start + (Extent(top, 2 + i) - 1) * strides[i] + 1,
+                       strides[i]};
+      rest /= window.sizes[i];
+    }
+    const Tensor value = Slice(padded_values, ranges);
+    const Tensor place = Slice(padded_places, ranges);
+    const Tensor is_top = Equal(value, top) | IsNan(value);
+    found = Select(is_top & (place >= 0), place, found);
+  }
+  return found;
+}
+
+Results ImportMaxPool(Context& n) {
+  const Tensor x = n.Input(0);
+  const Window window = PoolWindow(n, x);
+  const bool column_major = n.Flag("storage_order");
+  const Tensor top =
+      n.Apply(prim::Pool{Combiner::kMax, window.sizes, window.sliding}, x);
+  if (!n.Wants(1)) return top;
+  return {top, PlacesOfMaxima(n, x, top, window, column_major)};
+}
+
+Results ImportAveragePool(Context& n) {
+  Tensor x = n.Input(0);
+  const Window window = SlideOver(n, x, n.Get<Ints>("kernel_shape"));
+  const Ints overhang = Overhang(n, x, window);
+  auto [strides, low, high, dilations] = window.sliding;
+  bool count_padding = n.Flag("count_include_pad");
+  // The overhang never counts, so padding that does must become data.
+  if (count_padding && overhang != Ints(window.count())) {
+    x = PadSpace(x, low, high, 0);
+    low = high = Ints(window.count());
+    count_padding = false;
+  }
+  for (int i = 0; i < window.count(); ++i) high[i] += overhang[i];
+  return AveragePool(x, window.sizes,
+                     {strides, low, high, dilations, count_padding});
+}
+
+// The p-norm, where `sum` adds up the right elements.
+Results Norm(Context& n, const auto& sum) {
+  const Tensor x = n.Input(0, 3, kMaxRank);
+  const auto p = static_cast<double>(n.Count("p", 2));
+  return As(Pow(sum(Pow(Abs(Widen(x)), p)), 1 / p), x.dtype());
+}
+
+Results ImportLpPool(Context& n) {
+  return Norm(n, [&](const Tensor& x) {
+    const Window window = PoolWindow(n, x);
+    return n.Apply(prim::Pool{Combiner::kSum, window.sizes, window.sliding}, x);
+  });
+}
+
+Results ImportGlobalLpPool(Context& n) {
+  return Norm(n, [](const Tensor& x) {
+    return Sum(x, Consecutive(2, x.rank()), kKeep);
+  });
+}
+
+template <auto kReducer>
+Results GlobalPool(Context& n) {
+  const Tensor x = n.Input(0, 2, kMaxRank);
+  return kReducer(x, Consecutive(2, x.rank()), kKeep);
+}
+
+Results ImportMaxUnpool(Context& n) {
+  const Tensor x = n.Input(0);
+  const Window window = SlideOver(n, x, n.Get<Ints>("kernel_shape"));
+  if (!n.ok()) return x;
+  Shape shape = x.shape();
+  for (int i = 0; i < window.count(); ++i) {
+    if (!n.AllowTable(shape[2 + i])) return x;
+    shape[2 + i] = (shape[2 + i] - 1) * window.sliding.strides[i] +
+                   window.sizes[i] - window.sliding.pad_low[i] -
+                   window.sliding.pad_high[i];
+  }
+  // Runtimes disagree about which shape the indices then refer to.
+  if (n.Has(2) && n.KnownInts(2) != shape) {
+    return n.Refuse("an output_shape other than ", ShapeToString(shape),
+                    " is not supported");
+  }
+  const Tensor zeros = n.builder().Zeros({x.dtype(), shape});
+  return Reshape(Scatter(Reshape(zeros, {-1}), Reshape(n.Input(1), {-1}),
+                         Reshape(x, {-1}), 0),
+                 shape);
+}
+
+constexpr OpRow kRows[] = {
+    {"AveragePool", ImportAveragePool},
+    {"Conv", ImportConv},
+    {"ConvTranspose", ImportConvTranspose},
+    {"GlobalAveragePool", GlobalPool<Mean>},
+    {"GlobalLpPool", ImportGlobalLpPool, 2},
+    {"GlobalMaxPool", GlobalPool<Max>},
+    {"LpPool", ImportLpPool, 2},
+    {"MaxPool", ImportMaxPool},
+    {"MaxUnpool", ImportMaxUnpool},
+};
+
+}  // namespace
+
+Tensor Convolve(Context& n, const Tensor& x, const Tensor& weights,
+                const std::optional<Tensor>& bias) {
+  const auto [strides, low, high, dilations] =
+      SlideOver(n, x, KernelShape(n, weights)).sliding;
+  return Conv(x, weights,
+              {bias, strides, low, high, dilations, n.Count("group", 1)});
+}
+
+OpRows WindowOps() { return kRows; }
+
+}  // namespace sluice::onnx

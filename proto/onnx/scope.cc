@@ -1,0 +1,115 @@
+#include "sluice/proto/onnx/scope.h"
+
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "sluice/ir/errors.h"
+#include "sluice/ir/status_macros.h"
+#include "sluice/ir/verifier.h"
+#include "sluice/proto/onnx/model.h"
+
+namespace sluice::onnx {
+
+Scope::Scope(const std::map<std::string, Array>& examples)
+    : examples_(examples) {}
+
+Scope::Scope(Scope* parent)
+    : builder_(parent->builder_),
+      examples_(parent->examples_),
+      parent_(parent),
+      subgraph_(&builder_.current_graph()) {}
+
+// The main graph moves as subgraphs join the program.
+const Graph& Scope::graph() const {
+  return subgraph_ != nullptr ? *subgraph_ : builder_.program().main();
+}
+
+std::optional<Array> Scope::Known(const Tensor& tensor) {
+  if (!tensor.ok() || !builder_.status().ok()) return std::nullopt;
+  return known_.Find(graph(), tensor.value());
+}
+
+absl::StatusOr<Array> Scope::Demand(const Tensor& tensor) {
+  SLUICE_RETURN_IF_ERROR(builder_.status());
+  SLUICE_RETURN_IF_ERROR(tensor.status());
+  if (std::optional<Array> array = Known(tensor)) return *std::move(array);
+  if (tensor.type().element_count() == 0) return Array::Zeros(tensor.type());
+  for (int place : known_.InputsBehind(graph(), tensor.value())) {
+    SLUICE_ASSIGN_OR_RETURN(Array array, DemandInput(place));
+    known_.Assume(graph().inputs[place].value, std::move(array));
+  }
+  if (std::optional<Array> array = Known(tensor)) return *std::move(array);
+  return Unsupported("it is computed during the run");
+}
+
+absl::StatusOr<Array> Scope::DemandInput(int place) {
+  if (parent_ == nullptr) {
+    const std::string& name = graph().inputs[place].name;
+    if (examples_.contains(name)) return examples_.at(name);
+    return Unsupported("it depends on the values of input ", Quoted(name),
+                       ", which were not given");
+  }
+  if (arguments_[place].kind != Argument::Kind::kCaptured) {
+    return Unsupported("it changes from one pass of a loop to the next");
+  }
+  return parent_->Demand(arguments_[place].tensor);
+}
+
+Scope::Nested Scope::Nest(std::string name,
+                          absl::FunctionRef<Tensors(Scope&)> body) {
+  std::vector<Argument> arguments;
+  const Subgraph subgraph = builder_.DynamicSubgraph(std::move(name), [&] {
+    Scope inner(this);
+    Tensors outputs = body(inner);
+    arguments = std::move(inner.arguments_);
+    return outputs;
+  });
+  Tensors given;
+  Tensors buffers;
+  for (auto& [kind, tensor] : arguments) {
+    if (kind == Argument::Kind::kBuffer) {
+      tensor = buffers.emplace_back(builder_.Zeros(tensor.type()));
+    }
+    given.push_back(tensor);
+  }
+  return {{subgraph, given}, std::move(buffers)};
+}
+
+Tensor Scope::Carry(const Tensor& outer) {
+  arguments_.push_back({Argument::Kind::kCarried, outer});
+  return builder_.Input("", ByValue(outer));
+}
+
+Tensor Scope::Capture(const Tensor& outer) {
+  if (std::optional<Array> array = parent_->Known(outer)) {
+    return builder_.Constant(*std::move(array));
+  }
+  arguments_.push_back({Argument::Kind::kCaptured, outer});
+  return builder_.Input("", ByValue(outer));
+}
+
+Tensor Scope::Buffer(const TensorType& type) {
+  Tensor buffer = builder_.Input("", ByRef(type));
+  arguments_.push_back({Argument::Kind::kBuffer, buffer});
+  return buffer;
+}
+
+absl::StatusOr<Program> Scope::Finish() && {
+  SLUICE_ASSIGN_OR_RETURN(Program program, std::move(builder_).Build());
+  Graph& main = program.graphs.front();
+  std::vector<Graph::Data> fixed;
+  std::erase_if(main.inputs, [&](const Graph::Input& input) {
+    std::optional<Array> array = known_.Find(main, input.value);
+    if (array) fixed.push_back({input.name, input.value, *std::move(array)});
+    return array.has_value();
+  });
+  main.constants.insert(main.constants.end(), fixed.begin(), fixed.end());
+  for (Graph& graph : program.graphs) graph = Fold(graph);
+  SLUICE_RETURN_IF_ERROR(Verify(program));
+  return program;
+}
+
+}  // namespace sluice::onnx

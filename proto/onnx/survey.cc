@@ -1,0 +1,96 @@
+#include "sluice/proto/onnx/survey.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <set>
+#include <string>
+#include <variant>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "sluice/ir/errors.h"
+#include "sluice/ir/limits.h"
+#include "sluice/ir/status_macros.h"
+#include "sluice/proto/onnx/op_table.h"
+
+namespace sluice::onnx {
+namespace {
+
+struct Size {
+  int64_t nodes = 0;  // With functions inlined.
+  int depth = 0;
+};
+
+absl::Status CheckDepth(int depth) {
+  if (depth <= kMaxNestingDepth) return absl::OkStatus();
+  return InvalidArgument("functions are recursive, or they and the subgraphs ",
+                         "nest deeper than the limit of ", kMaxNestingDepth);
+}
+
+class Surveyor {
+ public:
+  explicit Surveyor(const Model& model) : model_(model) {}
+
+  absl::StatusOr<Size> Visit(const NodeGraph& graph, int64_t opset, int depth) {
+    SLUICE_RETURN_IF_ERROR(CheckDepth(depth));
+    if (opset > kNewestOpset) {
+      return Unsupported("opset ", opset, " is not supported; the newest is ",
+                         kNewestOpset);
+    }
+    Size size = {.nodes = std::ssize(graph.nodes)};
+    auto add = [&](const absl::StatusOr<Size>& inner) -> absl::Status {
+      SLUICE_RETURN_IF_ERROR(inner.status());
+      size = {size.nodes + inner->nodes,
+              std::max(size.depth, inner->depth + 1)};
+      if (size.nodes <= kMaxInlinedOps) return CheckDepth(size.depth);
+      return InvalidArgument("with its functions inlined, the model has more ",
+                             "than the limit of ", kMaxInlinedOps, " nodes");
+    };
+    for (const Node& node : graph.nodes) {
+      if (model_.functions.contains(node.op)) {
+        SLUICE_RETURN_IF_ERROR(add(VisitFunction(node.op, depth + 1)));
+      } else if (FindOp(node.op, opset) == nullptr) {
+        const bool too_old = FindOp(node.op, kNewestOpset) != nullptr;
+        lacking_.insert(absl::StrCat(
+            node.op.empty() ? "\"\"" : absl::CHexEscape(node.op),
+            too_old ? absl::StrCat(" (in opset ", opset, ")") : ""));
+      }
+      for (const auto& [name, value] : node.attributes) {
+        if (const Body* body = std::get_if<Body>(&value)) {
+          SLUICE_RETURN_IF_ERROR(add(Visit(**body, opset, depth + 1)));
+        }
+      }
+    }
+    return size;
+  }
+
+  const std::set<std::string>& lacking() const { return lacking_; }
+
+ private:
+  absl::StatusOr<Size> VisitFunction(const std::string& name, int depth) {
+    if (!sizes_.contains(name)) {
+      const Function& function = model_.functions.at(name);
+      SLUICE_ASSIGN_OR_RETURN(sizes_[name],
+                              Visit(function.body, function.opset, depth));
+    }
+    return sizes_.at(name);
+  }
+
+  const Model& model_;
+  std::map<std::string, Size> sizes_;
+  std::set<std::string> lacking_;
+};
+
+}  // namespace
+
+absl::Status Survey(const Model& model) {
+  Surveyor surveyor(model);
+  SLUICE_RETURN_IF_ERROR(surveyor.Visit(model.graph, model.opset, 0).status());
+  if (surveyor.lacking().empty()) return absl::OkStatus();
+  return Unsupported("the model uses ops that are not supported: ",
+                     absl::StrJoin(surveyor.lacking(), ", "));
+}
+
+}  // namespace sluice::onnx
