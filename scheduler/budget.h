@@ -5,6 +5,7 @@
 #define SLUICE_SCHEDULER_BUDGET_H_
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 
 namespace sluice::scheduler {
@@ -30,6 +31,13 @@ class Budget {
   int64_t left_;
 };
 
+// 1, 1, 2, 1, 1, 2, 4, ... from index 1: restart lengths within a logarithmic
+// factor of the best for any problem (Luby, Sinclair and Zuckerman).
+constexpr int64_t Luby(uint64_t index) {
+  while (!std::has_single_bit(index + 1)) index -= std::bit_floor(index) - 1;
+  return static_cast<int64_t>((index + 1) / 2);
+}
+
 // SplitMix64: a well-mixed function of a counter.
 constexpr uint64_t Scramble(uint64_t counter) {
   uint64_t x = (counter + 1) * 0x9e3779b97f4a7c15;
@@ -47,6 +55,9 @@ class Random {
     const uint64_t bits = Scramble(counter_++) >> 32;
     return static_cast<int32_t>((bits * static_cast<uint64_t>(limit)) >> 32);
   }
+
+  // A number in [0, 1).
+  double Fraction() { return Below(1 << 30) * 0x1p-30; }
 
  private:
   uint64_t counter_;

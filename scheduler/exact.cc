@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -51,7 +52,7 @@ class SetSearch {
   // Each layer holds the sets of one size, sorted by the best order that
   // reaches them. Children are thus tried in that order too, and keeping the
   // first of equals gives creation order the last word.
-  std::optional<Sequence> Run(int64_t cap, bool peak_only, Budget& budget) {
+  std::optional<Sequence> Run(int64_t cap, Budget& budget) {
     std::vector<State> states = {Start()};
     absl::flat_hash_map<Set, size_t> layer;
     size_t begin = 0;
@@ -68,13 +69,9 @@ class SetSearch {
           State to = from;
           const int64_t during = Step(node, to);
           if (during > cap) continue;
-          if (peak_only) {
-            to.cost.first = std::max<absl::int128>(to.cost.first, during);
-          } else {
-            to.cost.first += during;
+                      to.cost.first += during;
             to.cost.second +=
                 absl::int128(dag_.nodes[node].output_bytes) * steps_left;
-          }
           const auto [seen, is_new] = layer.try_emplace(to.done, states.size());
           if (!is_new) {
             if (states[seen->second].cost <= to.cost) continue;
@@ -140,16 +137,10 @@ class SetSearch {
 
 }  // namespace
 
-std::optional<Sequence> ExactLowestPeak(const Dag& dag, int64_t cap,
-                                        Budget& budget) {
-  if (dag.size() > kMaxExactNodes) return std::nullopt;
-  return SetSearch(dag).Run(cap, /*peak_only=*/true, budget);
-}
-
 std::optional<Sequence> ExactTieBreak(const Dag& dag, int64_t cap,
                                       Budget& budget) {
-  if (dag.size() > kMaxExactNodes) return std::nullopt;
-  return SetSearch(dag).Run(cap, /*peak_only=*/false, budget);
+  if (dag.size() > std::numeric_limits<Set>::digits) return std::nullopt;
+  return SetSearch(dag).Run(cap, budget);
 }
 
 }  // namespace sluice::scheduler

@@ -1,8 +1,16 @@
+// Barriers split a problem into independent parts. The part with the highest
+// peak gets the next round of search, each round dearer than its last, until
+// that peak meets the bound or the work runs out. Then every part is tuned for
+// the remaining keys, with the whole problem's peak as its cap.
+
 #include "sluice/scheduler/order.h"
 
 #include <algorithm>
+#include <bit>
+#include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <queue>
 #include <utility>
 #include <vector>
 
@@ -12,50 +20,152 @@
 #include "sluice/scheduler/dag.h"
 #include "sluice/scheduler/exact.h"
 #include "sluice/scheduler/lists.h"
+#include "sluice/scheduler/part.h"
 #include "sluice/scheduler/problem.h"
 
 namespace sluice::scheduler {
+namespace {
+
+// Default allowances of work; a unit takes a nanosecond or two.
+constexpr int64_t kMaxEffortFactor = 14;
+constexpr int64_t kExactWorkPerPart = 2'000'000;
+constexpr int64_t kPolishWork = 10'000'000;
+constexpr int64_t kPolishWorkPerExtent = 1'000;
+
+// Small problems get little work, since they gain nothing from more.
+int64_t SearchWork(int64_t extent) {
+  extent = std::clamp<int64_t>(extent, 600, 5000);
+  return 24 * extent * extent;
+}
+
+void RunRound(int round, int64_t extent, Part& part, Budget& budget) {
+  if (round == 0) {
+    part.TryGreedyOrders(budget);
+    Budget glance(budget, 200 * extent);
+    part.SearchExhaustively(glance);
+    return;
+  }
+  if (round == 1) {
+    Budget third(budget, budget.left() / 3);
+    part.Cut(third);
+    return;
+  }
+  // A proof needs one long search, and annealing many short ones.
+  const int attempt = round - 2;
+  if (std::has_single_bit(static_cast<unsigned>(attempt + 1))) {
+    Budget share(budget, std::max<int64_t>(500 * extent, 1'000'000) * (attempt + 1));
+    part.SearchExhaustively(share);
+  }
+  Budget share(budget, 3000 * extent * Luby(1 + attempt / 6));
+  part.Anneal(attempt, share);
+}
+
+class Orderer {
+ public:
+  Orderer(const Dag& dag, Effort effort)
+      : dag_(dag),
+        factor_(effort == Effort::kMax ? kMaxEffortFactor : 1),
+        created_(dag, Identity(dag.size())) {
+    int32_t begin = 0;
+    for (int32_t barrier : Barriers(dag)) {
+      bound_ = std::max(bound_, created_.live[barrier]);
+      AddStretch(begin, barrier);
+      begin = barrier + 1;
+    }
+    AddStretch(begin, dag.size());
+  }
+
+  Ordering Run() {
+    const int64_t peak = LowerPeak();
+    BreakTies(peak);
+    Sequence order = created_.order;
+    for (const Stretch& s : stretches_) Splice(s.order, s.begin, order);
+    Timeline timeline(dag_, std::move(order));
+    for (int32_t& node : timeline.order) node = dag_.nodes[node].id;
+    return {.order = std::move(timeline.order),
+            .peak_bytes = timeline.peak,
+            .lower_bound_bytes = bound_,
+            .optimal = timeline.peak == bound_};
+  }
+
+ private:
+  // What is kept of a part between rounds; there may be very many.
+  struct Stretch {
+    int32_t begin;
+    int32_t end;
+    Sequence order;
+    int rounds = 0;
+    int64_t search_work = 0;  // Of the rounds that anneal.
+  };
+
+  void AddStretch(int32_t begin, int32_t end) {
+    if (begin == end) return;
+    by_peak_.emplace(*std::max_element(created_.live.begin() + begin,
+                                       created_.live.begin() + end),
+                     stretches_.size());
+    stretches_.push_back({begin, end, Identity(end - begin)});
+  }
+
+  Dag DagOf(const Stretch& stretch) const {
+    return Window(dag_, created_, stretch.begin, stretch.end);
+  }
+
+  // Returns the peak reached.
+  int64_t LowerPeak() {
+    Budget budget(factor_ * SearchWork(dag_.extent()));
+    while (!by_peak_.empty() && by_peak_.top().first > bound_) {
+      const auto [peak, index] = by_peak_.top();
+      Stretch& stretch = stretches_[index];
+      // Every part that matters gets its first round, which is near-linear.
+      if (budget.spent() && stretch.rounds > 0) return peak;
+      const Dag dag = DagOf(stretch);
+      Part part(dag, std::move(stretch.order), bound_);
+      budget.Spend(20 * dag.extent());
+      const int64_t before = budget.left();
+      RunRound(stretch.rounds, dag.extent(), part, budget);
+      if (stretch.rounds++ >= 2) stretch.search_work += before - budget.left();
+      stretch.order = part.order();
+      bound_ = part.bound();
+      by_peak_.pop();
+      by_peak_.emplace(part.peak(), index);
+    }
+    return bound_;
+  }
+
+  void BreakTies(int64_t peak) {
+    Budget exact(factor_ * (5 * kExactWorkPerPart + 200 * dag_.extent()));
+    const int64_t polish_per_extent =
+        factor_ * std::min(kPolishWorkPerExtent, kPolishWork / (dag_.extent() + 1));
+    for (Stretch& stretch : stretches_) {
+      const Dag dag = DagOf(stretch);
+      Budget share(exact, factor_ * kExactWorkPerPart);
+      if (std::optional<Sequence> best = ExactTieBreak(dag, peak, share)) {
+        stretch.order = *std::move(best);
+        continue;
+      }
+      Part part(dag, std::move(stretch.order), peak);
+      // Annealing leaves disorder away from the peak, which takes work to undo.
+      Budget budget(std::max(polish_per_extent * dag.extent(), stretch.search_work / 4));
+      if (stretch.rounds == 0) part.TryGreedyOrders(budget);
+      part.Polish(budget);
+      stretch.order = part.order();
+    }
+  }
+
+  const Dag& dag_;
+  int64_t factor_;
+  Timeline created_;
+  std::vector<Stretch> stretches_;
+  std::priority_queue<std::pair<int64_t, size_t>> by_peak_;
+  int64_t bound_ = 0;
+};
+
+}  // namespace
 
 absl::StatusOr<Ordering> Order(const Problem& problem, Effort effort) {
   SLUICE_ASSIGN_OR_RETURN(const Sequence created, CreationOrder(problem));
   const Dag dag = MakeDag(problem, created);
-  const Timeline timeline(dag, Identity(dag.size()));
-  Budget budget(effort == Effort::kMax ? 1'000'000'000 : 100'000'000);
-
-  // The stretches between barriers are independent problems.
-  Ordering result;
-  std::vector<std::pair<int32_t, Dag>> parts;
-  std::vector<int32_t> barriers = Barriers(dag);
-  barriers.push_back(dag.size());
-  int32_t begin = 0;
-  for (int32_t end : barriers) {
-    if (begin < end)
-      parts.emplace_back(begin, Window(dag, timeline, begin, end));
-    begin = end + 1;
-    if (end == dag.size()) break;
-    result.peak_bytes = std::max(result.peak_bytes, timeline.live[end]);
-  }
-  result.lower_bound_bytes = result.peak_bytes;
-  std::vector<Sequence> orders;
-  for (const auto& [first, part] : parts) {
-    Budget share(budget, 2'000'000);
-    const auto exact = ExactLowestPeak(part, timeline.peak, share);
-    orders.push_back(exact.value_or(Identity(part.size())));
-    const int64_t peak = Timeline(part, orders.back()).peak;
-    result.peak_bytes = std::max(result.peak_bytes, peak);
-    if (exact) {
-      result.lower_bound_bytes = std::max(result.lower_bound_bytes, peak);
-    }
-  }
-  result.order = created;
-  auto order = orders.begin();
-  for (const auto& [first, part] : parts) {
-    Budget share(budget, 2'000'000);
-    Splice(ExactTieBreak(part, result.peak_bytes, share).value_or(*order++),
-           first, result.order);
-  }
-  result.optimal = result.peak_bytes == result.lower_bound_bytes;
-  return result;
+  return Orderer(dag, effort).Run();
 }
 
 }  // namespace sluice::scheduler

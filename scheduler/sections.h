@@ -12,6 +12,9 @@
 
 namespace sluice::scheduler {
 
+// The offset of a block that has none yet.
+inline constexpr int64_t kUnplaced = -1;
+
 struct Block {
   int32_t begin = 0;  // The sections [begin, end).
   int32_t end = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <iterator>
 #include <limits>
 #include <queue>
 #include <utility>
@@ -94,13 +95,14 @@ Skyline::Skyline(const Sections& sections)
 std::vector<int64_t> Skyline::Pack(absl::Span<const int32_t> by_urgency,
                                    Budget& budget) {
   const int32_t count = sections_.num_blocks();
-  for (int32_t rank = 0; rank < count; ++rank) {
+  for (Entry& entry : tree_) entry.rank = kNone;
+  for (int32_t rank = 0; rank < std::ssize(by_urgency); ++rank) {
     tree_[entry_of_block_[by_urgency[rank]]].rank = rank;
   }
   Reset(0, count);
-  std::vector<int64_t> offsets(count);
+  std::vector<int64_t> offsets(count, kUnplaced);
   Outline outline(sections_.size());
-  for (int32_t placed = 0; placed < count;) {
+  for (int32_t placed = 0; placed < std::ssize(by_urgency);) {
     const auto [begin, end, height] = outline.TakeLowest();
     int32_t rank = kNone;
     Find(0, count, begin, end, rank);
@@ -119,7 +121,7 @@ std::vector<int64_t> Skyline::Pack(absl::Span<const int32_t> by_urgency,
     outline.Add({block.end, end, height});
     outline.AddAndMerge({block.begin, block.end, height + block.bytes});
   }
-  budget.Spend(8 * std::exchange(visits_, 0));
+  budget.Spend(12 * std::exchange(visits_, 0));
   return offsets;
 }
 

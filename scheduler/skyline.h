@@ -19,8 +19,8 @@ class Skyline {
  public:
   explicit Skyline(const Sections& sections);
 
-  // The offsets, given the blocks from the most urgent to the least. Always
-  // finishes, whatever the budget has left.
+  // The offsets, given the blocks from the most urgent to the least. Blocks
+  // not listed stay kUnplaced. Always finishes, whatever the budget has left.
   std::vector<int64_t> Pack(absl::Span<const int32_t> by_urgency,
                             Budget& budget);
 

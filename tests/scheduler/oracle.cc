@@ -6,7 +6,6 @@
 #include <functional>
 #include <limits>
 #include <numeric>
-#include <optional>
 #include <utility>
 #include <vector>
 
@@ -16,8 +15,9 @@
 namespace sluice::scheduler {
 namespace {
 
-bool LiveTogether(const Lifetime& a, const Lifetime& b) {
-  return std::max(a.begin, b.begin) < std::min(a.end, b.end);
+bool Collide(const Lifetime& a, int64_t at_a, const Lifetime& b, int64_t at_b) {
+  return std::max(a.begin, b.begin) < std::min(a.end, b.end) &&
+         std::max(at_a, at_b) < std::min(at_a + a.bytes, at_b + b.bytes);
 }
 
 Nodes Iota(size_t count) {
@@ -166,38 +166,27 @@ bool IsValidPacking(const std::vector<Lifetime>& lifetimes,
     top = std::max(top, end);
     if (at[a] < 0) return false;
     for (size_t b = 0; b < a; ++b) {
-      if (LiveTogether(lifetimes[a], lifetimes[b]) &&
-          std::max(at[a], at[b]) < std::min(end, at[b] + lifetimes[b].bytes)) {
-        return false;
-      }
+      if (Collide(lifetimes[a], at[a], lifetimes[b], at[b])) return false;
     }
   }
   return top == packing.arena_bytes;
 }
 
-// Dropping the buffers of any packing from the bottom up gives one no higher.
-int64_t SmallestArena(const std::vector<Lifetime>& lifetimes) {
-  int64_t best = std::numeric_limits<int64_t>::max();
-  std::vector<std::optional<int64_t>> tops(lifetimes.size());
-  const std::function<void(size_t, int64_t)> drop = [&](size_t left,
-                                                        int64_t height) {
-    if (left == 0) best = std::min(best, height);
-    for (size_t a = 0; a < tops.size() && height < best; ++a) {
-      if (tops[a]) continue;
-      int64_t offset = 0;
-      for (size_t b = 0; b < tops.size(); ++b) {
-        if (LiveTogether(lifetimes[a], lifetimes[b])) {
-          offset = std::max(offset, tops[b].value_or(0));
-        }
+bool FitsByBruteForce(const std::vector<Lifetime>& lifetimes,
+                      int64_t capacity) {
+  std::vector<int64_t> at(lifetimes.size());
+  const std::function<bool(size_t)> place = [&](size_t a) {
+    if (a == at.size()) return true;
+    for (at[a] = 0; at[a] + lifetimes[a].bytes <= capacity; ++at[a]) {
+      bool clear = true;
+      for (size_t b = 0; b < a && clear; ++b) {
+        clear = !Collide(lifetimes[a], at[a], lifetimes[b], at[b]);
       }
-      const int64_t top = offset + lifetimes[a].bytes;
-      tops[a] = top;
-      drop(left - 1, std::max(height, top));
-      tops[a].reset();
+      if (clear && place(a + 1)) return true;
     }
+    return false;
   };
-  drop(lifetimes.size(), 0);
-  return best;
+  return place(0);
 }
 
 std::vector<std::vector<bool>> Closure(int num_nodes,

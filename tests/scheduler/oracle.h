@@ -52,7 +52,8 @@ Keys BestKeys(const Problem& problem);
 
 bool IsValidPacking(const std::vector<Lifetime>& lifetimes,
                     const Packing& packing);
-int64_t SmallestArena(const std::vector<Lifetime>& lifetimes);
+// Tries every offset for every buffer, so sizes must be small.
+bool FitsByBruteForce(const std::vector<Lifetime>& lifetimes, int64_t capacity);
 
 // result[a][b] says whether a path leads from a to b.
 std::vector<std::vector<bool>> Closure(int num_nodes,

@@ -105,6 +105,52 @@ TEST(Order, SmallProblemsMatchBruteForceOnAllFourKeys) {
   }
 }
 
+TEST(Order, LargeProblemsGetValidRepeatableOrders) {
+  for (int seed = 0; seed < 2; ++seed) {
+    Dice dice(seed);
+    const Problem problem =
+        seed == 0 ? RandomProblem(dice, 70) : RandomDataflow(dice, 100, 30);
+    const Ordering result = CheckedOrder(problem);
+    EXPECT_LT(result.peak_bytes,
+              PeakBytes(problem, CreationOrder(problem).value()));
+    EXPECT_EQ(Order(problem).value().order, result.order);
+  }
+}
+
+TEST(Order, ManyInterchangeableNodesRunSmallestFirst) {
+  Problem problem;
+  Nodes expected;
+  for (int i = 0; i < 200; ++i) expected.push_back(AddOp(problem, i * 7 % 10, {}));
+  std::ranges::stable_sort(expected, {}, [](int32_t i) { return i * 7 % 10; });
+  EXPECT_EQ(CheckedOrder(problem).order, expected);
+}
+
+TEST(Order, EachOfManyReductionsDirectlyFollowsItsProducer) {
+  Problem problem;
+  for (int i = 0; i < 500; ++i) AddOp(problem, 4096, {});
+  Nodes expected;
+  for (int i = 0; i < 500; ++i) {
+    expected.push_back(i);
+    expected.push_back(AddOp(problem, 4, {i}));
+  }
+  const Ordering result = CheckedOrder(problem);
+  EXPECT_EQ(result.order, expected);
+  EXPECT_EQ(result.lower_bound_bytes, 4100);
+}
+
+TEST(Order, TheLargestSizesDoNotOverflow) {
+  Dice dice(3);
+  Problem problem = RandomDataflow(dice, 70, 6);
+  const Ordering small = CheckedOrder(problem);
+  ASSERT_TRUE(small.optimal);
+  int64_t total = 0;
+  for (const Buffer& buffer : problem.buffers) total += buffer.bytes;
+  const int64_t factor = kMaxTotalBytes / total;
+  for (Buffer& buffer : problem.buffers) buffer.bytes *= factor;
+  for (int64_t& bytes : problem.output_bytes) bytes *= factor;
+  EXPECT_EQ(Order(problem).value().peak_bytes, small.peak_bytes * factor);
+}
+
 TEST(Explain, NamesThePeakAndWhatIsLiveThere) {
   Problem problem;
   const int p = AddOp(problem, 4096, {});

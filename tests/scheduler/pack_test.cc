@@ -67,6 +67,41 @@ TEST(Pack, NeverOverlapsAndKeepsAlignment) {
   }
 }
 
+TEST(Pack, SmallProblemsMatchBruteForce) {
+  for (int seed = 0; seed < 300; ++seed) {
+    SCOPED_TRACE(seed);
+    Dice dice(seed);
+    std::vector<Lifetime> lifetimes;
+    for (int begin = 0; begin < 7; ++begin) {
+      lifetimes.push_back({begin, begin + dice.Roll(1, 4), dice.Roll(1, 4)});
+    }
+    const Packing packing = Pack(lifetimes).value();
+    EXPECT_TRUE(IsValidPacking(lifetimes, packing));
+    EXPECT_FALSE(FitsByBruteForce(lifetimes, packing.arena_bytes - 1));
+  }
+}
+
+TEST(Pack, ReassemblesARectangleThatWasCutUp) {
+  for (int seed = 0; seed < 10; ++seed) {
+    Dice dice(seed);
+    std::vector<Lifetime> pieces = {{0, 1000, 1000}};
+    while (pieces.size() < 40) {
+      Lifetime& piece = pieces[dice.Roll(0, static_cast<int>(pieces.size()) - 1)];
+      Lifetime other = piece;
+      const int share = dice.Roll(2, 8);
+      if (dice.Roll(0, 1) == 0) {
+        piece.bytes -= other.bytes = piece.bytes * share / 10;
+      } else {
+        piece.end = other.begin += (piece.end - piece.begin) * share / 10;
+      }
+      pieces.push_back(other);
+    }
+    const Packing packing = Pack(pieces, Effort::kMax).value();
+    EXPECT_TRUE(IsValidPacking(pieces, packing));
+    EXPECT_EQ(packing.arena_bytes, 1000) << seed;
+  }
+}
+
 // The problem's edges, and one for each pair that shares reused bytes.
 std::vector<Edge> EdgesWithReuse(const Problem& problem, const Nodes& order,
                                  const Packing& packing) {
