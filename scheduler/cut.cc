@@ -68,7 +68,8 @@ void AddBuffer(const Dag& dag, int32_t b, const std::vector<Side>& side,
     // Nothing can be before the pivot unless the producer is, if there is one.
     const bool has_producer =
         std::ranges::all_of(touchers.subspan(1), [&](int32_t node) {
-          return std::ranges::binary_search(dag.predecessors[node], touchers[0]);
+          return std::ranges::binary_search(dag.predecessors[node],
+                                            touchers[0]);
         });
     const absl::Span<const int32_t> all = undecided;
     const int32_t from = has_producer ? all[0] : AnyBefore(all, network);

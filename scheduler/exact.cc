@@ -69,9 +69,9 @@ class SetSearch {
           State to = from;
           const int64_t during = Step(node, to);
           if (during > cap) continue;
-                      to.cost.first += during;
-            to.cost.second +=
-                absl::int128(dag_.nodes[node].output_bytes) * steps_left;
+          to.cost.first += during;
+          to.cost.second +=
+              absl::int128(dag_.nodes[node].output_bytes) * steps_left;
           const auto [seen, is_new] = layer.try_emplace(to.done, states.size());
           if (!is_new) {
             if (states[seen->second].cost <= to.cost) continue;

@@ -11,9 +11,8 @@
 
 namespace sluice::scheduler {
 
-void FirstFit(const Sections& sections,
-                              absl::Span<const int32_t> by_urgency,
-                              std::vector<int64_t>& offsets, Budget& budget) {
+void FirstFit(const Sections& sections, absl::Span<const int32_t> by_urgency,
+              std::vector<int64_t>& offsets, Budget& budget) {
   struct Placed {
     int64_t bottom;
     int64_t top;

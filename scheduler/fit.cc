@@ -41,11 +41,10 @@ struct Range {
 class Fitter {
  public:
   Fitter(const Sections& sections, const FitRequest& request,
- std::vector<int64_t>& trouble,
-         Budget& budget)
+         std::vector<int64_t>& trouble, Budget& budget)
       : blocks_(sections.blocks),
         capacity_(request.capacity),
- lowest_first_(request.lowest_first),
+        lowest_first_(request.lowest_first),
         rank_(Inverse(request.by_urgency)),
         trouble_(trouble),
         budget_(budget),
@@ -178,15 +177,15 @@ class Fitter {
            survey_[gap.end].candidates == 0) {
       ++gap.end;
     }
-    choices_.push_back(
-        {.valley = valley,
-         .gap = gap,
-         .blame = {valley.begin - 1, valley.end + 1},
-         .first_option = options_.size(),
-         .column_changes = column_trail_.size(),
-         .lowest_changes = lowest_trail_.size(),
-         .num_waiting = num_waiting_});
-    std::erase_if(candidates_, [&](int32_t b) { return !gap.Meets(blocks_[b]); });
+    choices_.push_back({.valley = valley,
+                        .gap = gap,
+                        .blame = {valley.begin - 1, valley.end + 1},
+                        .first_option = options_.size(),
+                        .column_changes = column_trail_.size(),
+                        .lowest_changes = lowest_trail_.size(),
+                        .num_waiting = num_waiting_});
+    std::erase_if(candidates_,
+                  [&](int32_t b) { return !gap.Meets(blocks_[b]); });
     // The best blocks leave the fewest new corners in the skyline.
     const int64_t floor = columns_[section].floor;
     std::ranges::sort(candidates_, {}, [&](int32_t b) {
@@ -312,7 +311,8 @@ class Fitter {
       needs_left = needs_left || blocks_[b].end <= right;
       needs_right = needs_right || blocks_[b].begin > left;
     }
-    return {needs_left || !needs_right ? left : s, needs_right ? right + 1 : s + 1};
+    return {needs_left || !needs_right ? left : s,
+            needs_right ? right + 1 : s + 1};
   }
 
   // Returns to the newest choice that is to blame and has an option left.

@@ -53,7 +53,8 @@ void RunRound(int round, int64_t extent, Part& part, Budget& budget) {
   // A proof needs one long search, and annealing many short ones.
   const int attempt = round - 2;
   if (std::has_single_bit(static_cast<unsigned>(attempt + 1))) {
-    Budget share(budget, std::max<int64_t>(500 * extent, 1'000'000) * (attempt + 1));
+    Budget share(budget,
+                 std::max<int64_t>(500 * extent, 1'000'000) * (attempt + 1));
     part.SearchExhaustively(share);
   }
   Budget share(budget, 3000 * extent * Luby(1 + attempt / 6));
@@ -135,7 +136,8 @@ class Orderer {
   void BreakTies(int64_t peak) {
     Budget exact(factor_ * (5 * kExactWorkPerPart + 200 * dag_.extent()));
     const int64_t polish_per_extent =
-        factor_ * std::min(kPolishWorkPerExtent, kPolishWork / (dag_.extent() + 1));
+        factor_ *
+        std::min(kPolishWorkPerExtent, kPolishWork / (dag_.extent() + 1));
     for (Stretch& stretch : stretches_) {
       const Dag dag = DagOf(stretch);
       Budget share(exact, factor_ * kExactWorkPerPart);
@@ -145,7 +147,8 @@ class Orderer {
       }
       Part part(dag, std::move(stretch.order), peak);
       // Annealing leaves disorder away from the peak, which takes work to undo.
-      Budget budget(std::max(polish_per_extent * dag.extent(), stretch.search_work / 4));
+      Budget budget(
+          std::max(polish_per_extent * dag.extent(), stretch.search_work / 4));
       if (stretch.rounds == 0) part.TryGreedyOrders(budget);
       part.Polish(budget);
       stretch.order = part.order();

@@ -54,7 +54,6 @@ bool TakesRoom(const Lifetime& lifetime) {
   return lifetime.bytes > 0 && lifetime.begin < lifetime.end;
 }
 
-
 // Small problems get little work, since they gain nothing from more.
 int64_t WorkFor(int64_t blocks, Effort effort) {
   blocks = std::clamp<int64_t>(blocks, 25, 330);
@@ -98,7 +97,8 @@ class Packer {
       const int64_t before = budget.left();
       if (can_fit && wheel_credit <= 0) {
         Restart(budget);
-        wheel_credit += wheel_ratio * static_cast<double>(before - budget.left());
+        wheel_credit +=
+            wheel_ratio * static_cast<double>(before - budget.left());
       } else {
         if (const auto offsets = wheel.Turn(height_, budget)) Offer(*offsets);
         wheel_credit -= static_cast<double>(before - budget.left());
@@ -124,11 +124,12 @@ class Packer {
       const int64_t units = (height_ - bound_) / unit_;
       capacity = height_ - unit_ * (1 + (units - 1) / (2 << random_.Below(3)));
     }
-    std::vector<double> urgency =
-        Urgencies(sections_, static_cast<Urgency>(random_.Below(kNumUrgencies)));
+    std::vector<double> urgency = Urgencies(
+        sections_, static_cast<Urgency>(random_.Below(kNumUrgencies)));
     for (double& value : urgency) value *= 1 + random_.Fraction() / 2;
     const std::vector<int32_t> ranked = Ranked(sections_, urgency, budget);
-    const FitResult result = Fit(sections_, {.capacity = capacity,
+    const FitResult result = Fit(sections_,
+                                 {.capacity = capacity,
                                   .by_urgency = ranked,
                                   .lowest_first = random_.Below(3) == 0,
                                   .max_failures = 100 * Luby(restarts_)},

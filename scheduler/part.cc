@@ -1,6 +1,7 @@
 #include "sluice/scheduler/part.h"
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <utility>
@@ -23,6 +24,15 @@ namespace {
 constexpr int kNumSeeds = 5;
 constexpr int kSeedsAlwaysTried = 3;
 constexpr int32_t kWindow = 8;
+
+// While it cools, the cost's power is squared five more times. A low power
+// moves whole phases of a program; a high one tells near ties apart.
+struct Cooling {
+  double heat;
+  int first_squarings;
+};
+constexpr std::array<Cooling, 3> kCoolings = {
+    {{0.003, 1}, {0.01, 4}, {0.001, 2}}};
 
 // The most that is live at the start, at the end, or for one node's sake.
 int64_t ObviousBound(const Dag& dag) {
@@ -101,7 +111,8 @@ Sequence Part::Seed(int index) const {
 
 void Part::TryGreedyOrders(Budget& budget) {
   bound_ = std::max(bound_, ObviousBound(dag_));
-  for (int i = 0; i < kNumSeeds && (i < kSeedsAlwaysTried || !Finished(budget)); ++i) {
+  for (int i = 0; i < kNumSeeds && (i < kSeedsAlwaysTried || !Finished(budget));
+       ++i) {
     budget.Spend(10 * dag_.extent());
     Sequence order = Seed(i);
     Offer(order, budget);
@@ -160,17 +171,17 @@ Sequence Part::ShiftBothWays(Sequence order, const ShiftRules& rules,
 
 void Part::Anneal(int attempt, Budget& budget) {
   if (Finished(budget)) return;
-  constexpr double kHeat = 0.003;
+  const auto [heat, squarings] = kCoolings[attempt / 3 % kCoolings.size()];
   const auto whole = static_cast<double>(budget.left());
   Random random(attempt);
   Sequence order = attempt % 3 == 0 ? order_ : Seed(attempt - attempt / 3 - 1);
   Record record{order_, peak_};
   while (record.peak > bound_ && !budget.spent()) {
-    // The power sharpens from 2 to 64 while the temperature falls.
     const double left = static_cast<double>(budget.left()) / whole;
-    const ShiftRules rules = {.squarings = static_cast<int>(7 - 6 * left),
-                              .temperature = kHeat * left * left * left,
-                              .cap = kMaxTotalBytes};
+    const ShiftRules rules = {
+        .squarings = squarings + static_cast<int>(6 - 6 * left),
+        .temperature = heat * left * left * left,
+        .cap = kMaxTotalBytes};
     order = ShiftBothWays(Tidy(std::move(order), budget), rules, record, random,
                           budget);
   }
@@ -182,9 +193,11 @@ void Part::Polish(Budget& budget) {
   Random random;
   Record unused;
   Budget shifts(budget, budget.left() * 3 / 4);
-  for (int idle = 0, spells = 0; !shifts.spent() && idle <= spells / 2; ++spells) {
+  for (int idle = 0, spells = 0; !shifts.spent() && idle <= spells / 2;
+       ++spells) {
     const Keys before = keys_;
-    Offer(ShiftBothWays(order_, {.cap = bound_}, unused, random, shifts), shifts);
+    Offer(ShiftBothWays(order_, {.cap = bound_}, unused, random, shifts),
+          shifts);
     Offer(Tidy(order_, shifts), shifts);
     idle = keys_ == before ? idle + 1 : 0;
   }

@@ -34,7 +34,8 @@ class Shifter {
       const auto node_at = [&](int32_t step) {
         return step < 0 || step == dag.size() ? kOutside : timeline.order[step];
       };
-      buffers_[b].ends = {node_at(timeline.first[b]), node_at(timeline.last[b])};
+      buffers_[b].ends = {node_at(timeline.first[b]),
+                          node_at(timeline.last[b])};
       Charge(buffers_[b].ends, dag.buffers[b].bytes);
     }
     for (int32_t i = 0; i < dag.size(); ++i) {
@@ -72,8 +73,8 @@ class Shifter {
       to = random_.Below(4) == 0 ? from : hot;
     }
     if (const int32_t room = dag_.size() - to - 1; room > 0) {
- to += 1 + (random_.Below(5) == 0 ? random_.Below(room) : Distance(room));
- }
+      to += 1 + (random_.Below(5) == 0 ? random_.Below(room) : Distance(room));
+    }
     ++move_;
     to = GatherDescendants(from, to);
     if (to == from) return work_;
@@ -109,7 +110,7 @@ class Shifter {
   double Cost(int64_t live) const {
     // The floor keeps high powers clear of slow subnormal numbers.
     double cost = static_cast<double>(live) * scale_;
-    if (rules_.squarings > 0) cost = std::max(cost, 0.25);
+    if (rules_.squarings > 0) cost = std::max(cost, 0.3);
     for (int i = 0; i < rules_.squarings; ++i) cost *= cost;
     return cost;
   }
@@ -143,7 +144,8 @@ class Shifter {
         continue;
       }
       openers_.push_back(first);
-      opened_bytes_.push_back(sum += static_cast<double>(dag_.buffers[b].bytes));
+      opened_bytes_.push_back(sum +=
+                              static_cast<double>(dag_.buffers[b].bytes));
     }
     work_ += 3 * int64_t{dag_.num_buffers()};
   }
@@ -203,9 +205,8 @@ class Shifter {
       const int32_t node = steps_[queue_.back()].node;
       queue_.pop_back();
       work_ += 20;
-      if (std::ranges::any_of(dag_.successors[node], [&](int32_t next) {
-            return Stays(next, to);
-          })) {
+      if (std::ranges::any_of(dag_.successors[node],
+                              [&](int32_t next) { return Stays(next, to); })) {
         continue;
       }
       const int64_t growth = GrowthIfMoved(node, to);
@@ -269,7 +270,8 @@ class Shifter {
     Charge(ends, dag_.buffers[b].bytes);
   }
 
-  // Puts the group right after step `to`, and keeps it there if the rules allow.
+  // Puts the group right after step `to`, and keeps it there if the rules
+  // allow.
   void Evaluate(int32_t to) {
     std::ranges::sort(group_, {}, [&](int32_t n) { return nodes_[n].step; });
     const int32_t from = nodes_[group_.front()].step;

@@ -17,7 +17,7 @@
 namespace sluice::scheduler {
 
 struct ShiftRules {
-  int squarings = 0;  // The power is 2 to this.
+  int squarings = 0;  // The power is 2 to this, which is at most 9.
   // A move may raise the cost's root by about this fraction.
   double temperature = 0;
   int64_t cap = 0;  // No move takes a step above this.

@@ -26,7 +26,8 @@ std::optional<std::vector<int64_t>> Wheel::Turn(int64_t best_height,
   std::vector<int32_t> ranked = Ranked(sections_, urgencies_, budget);
   std::erase_if(ranked, [&](int32_t b) { return left_out_[b]; });
   std::vector<int64_t> offsets = skyline_.Pack(ranked, budget);
-  const int64_t height = std::max(sections_.Height(offsets), sections_.max_load);
+  const int64_t height =
+      std::max(sections_.Height(offsets), sections_.max_load);
   if (height < lowest_) {
     lowest_ = height;
     turn_limit_ = std::min(kPatience + 2 * turns_, kMaxTurns);
@@ -48,9 +49,9 @@ std::optional<std::vector<int64_t>> Wheel::Turn(int64_t best_height,
 
 void Wheel::StartAfresh(const Budget& budget) {
   // The lengths are coprime, so every pair comes up.
-  constexpr std::array kRules = {Urgency::kArea, Urgency::kCrowdedArea,
+  constexpr std::array kRules = {Urgency::kArea,     Urgency::kCrowdedArea,
                                  Urgency::kSpanArea, Urgency::kEarly,
-                                 Urgency::kArea, Urgency::kCrowdedArea,
+                                 Urgency::kArea,     Urgency::kCrowdedArea,
                                  Urgency::kLate};
   constexpr std::array kRoomyBelow = {0.9, 0.97, 0.0, 0.8, 0.94};
   urgencies_ = Urgencies(sections_, kRules[starts_ % kRules.size()]);

@@ -120,7 +120,8 @@ TEST(Order, LargeProblemsGetValidRepeatableOrders) {
 TEST(Order, ManyInterchangeableNodesRunSmallestFirst) {
   Problem problem;
   Nodes expected;
-  for (int i = 0; i < 200; ++i) expected.push_back(AddOp(problem, i * 7 % 10, {}));
+  for (int i = 0; i < 200; ++i)
+    expected.push_back(AddOp(problem, i * 7 % 10, {}));
   std::ranges::stable_sort(expected, {}, [](int32_t i) { return i * 7 % 10; });
   EXPECT_EQ(CheckedOrder(problem).order, expected);
 }

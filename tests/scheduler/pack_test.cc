@@ -86,7 +86,8 @@ TEST(Pack, ReassemblesARectangleThatWasCutUp) {
     Dice dice(seed);
     std::vector<Lifetime> pieces = {{0, 1000, 1000}};
     while (pieces.size() < 40) {
-      Lifetime& piece = pieces[dice.Roll(0, static_cast<int>(pieces.size()) - 1)];
+      Lifetime& piece =
+          pieces[dice.Roll(0, static_cast<int>(pieces.size()) - 1)];
       Lifetime other = piece;
       const int share = dice.Roll(2, 8);
       if (dice.Roll(0, 1) == 0) {
