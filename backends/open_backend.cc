@@ -3,12 +3,20 @@
 #include <memory>
 
 #include "sluice/backends/cpu/backend.h"
+#include "sluice/backends/cuda/backend.h"
+#include "sluice/backends/cuda/probe.h"
 #include "sluice/backends/device.h"
-#include "sluice/ir/errors.h"
 
 namespace sluice {
 
-Device Device::Default() { return Cpu(); }
+Device Device::Default() {
+  if (const auto gpus = cuda::ProbeGpus(); gpus.ok()) {
+    for (const cuda::GpuInfo& gpu : *gpus) {
+      if (gpu.CheckSupported().ok()) return Cuda(gpu.index);
+    }
+  }
+  return Cpu();
+}
 
 absl::StatusOr<std::shared_ptr<Backend>> OpenBackend(
     const SessionOptions& options) {
@@ -18,7 +26,7 @@ absl::StatusOr<std::shared_ptr<Backend>> OpenBackend(
     case Device::Kind::kCuda:
       break;
   }
-  return FailedPrecondition("this build has no backend for ", options.device);
+  return cuda::OpenCudaBackend(options.device.index(), options.cuda);
 }
 
 }  // namespace sluice

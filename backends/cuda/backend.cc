@@ -1,0 +1,75 @@
+#include "sluice/backends/cuda/backend.h"
+
+#include <memory>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "sluice/backends/cuda/code.h"
+#include "sluice/backends/cuda/driver.h"
+#include "sluice/backends/cuda/gpu.h"
+#include "sluice/backends/cuda/gpu_executable.h"
+#include "sluice/backends/cuda/gpu_target.h"
+#include "sluice/backends/cuda/kernels/nvrtc.h"
+#include "sluice/backends/cuda/libraries/cublas_lt.h"
+#include "sluice/backends/cuda/libraries/cudnn.h"
+#include "sluice/backends/cuda/toolkit.h"
+#include "sluice/backends/cuda_options.h"
+#include "sluice/backends/executable.h"
+#include "sluice/backends/lowering/plan.h"
+#include "sluice/backends/lowering/target.h"
+#include "sluice/ir/status_macros.h"
+
+namespace sluice::cuda {
+namespace {
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(std::unique_ptr<Gpu> gpu, const Nvrtc& nvrtc,
+              const Toolkit& toolkit, CudaOptions options)
+      : gpu_(std::move(gpu)),
+        nvrtc_(nvrtc),
+        options_(std::move(options)),
+        target_(*gpu_, toolkit, options_.allow_tf32) {}
+
+  lowering::Target& target() override { return target_; }
+
+  absl::StatusOr<std::unique_ptr<Executable>> Compile(lowering::Plan plan,
+                                                      void* arena) override {
+    std::unique_ptr<Executable> executable;
+    SLUICE_RETURN_IF_ERROR(gpu_->Enter([&] {
+      // Before the seconds that compiling takes.
+      SLUICE_RETURN_IF_ERROR(CheckRoomFor(*gpu_, plan, arena));
+      SLUICE_ASSIGN_OR_RETURN(Code code,
+                              Translate(plan, target_, nvrtc_, options_));
+      SLUICE_ASSIGN_OR_RETURN(executable,
+                              CreateExecutable(*gpu_, options_, std::move(plan),
+                                               std::move(code), arena));
+      return absl::OkStatus();
+    }));
+    return executable;
+  }
+
+ private:
+  std::unique_ptr<Gpu> gpu_;
+  const Nvrtc& nvrtc_;
+  CudaOptions options_;
+  GpuTarget target_;
+};
+
+}  // namespace
+
+Toolkit InstalledToolkit() {
+  return {OpenDriver, OpenNvrtc, OpenCublasLt, OpenCudnn};
+}
+
+absl::StatusOr<std::shared_ptr<Backend>> OpenCudaBackend(
+    int index, const CudaOptions& options, const Toolkit& toolkit) {
+  SLUICE_ASSIGN_OR_RETURN(const Driver* driver, toolkit.driver());
+  SLUICE_ASSIGN_OR_RETURN(const Nvrtc* nvrtc, toolkit.nvrtc());
+  SLUICE_ASSIGN_OR_RETURN(std::unique_ptr<Gpu> gpu, Gpu::Open(*driver, index));
+  return std::make_shared<CudaBackend>(std::move(gpu), *nvrtc, toolkit,
+                                       options);
+}
+
+}  // namespace sluice::cuda

@@ -1,0 +1,219 @@
+#include "sluice/backends/cuda/code.h"
+
+#include <cuda.h>
+
+#include <filesystem>
+#include <fstream>
+#include <string>
+#include <system_error>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "absl/log/check.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "sluice/backends/cuda/command.h"
+#include "sluice/backends/cuda/gpu.h"
+#include "sluice/backends/cuda/gpu_target.h"
+#include "sluice/backends/cuda/kernels/compiler.h"
+#include "sluice/backends/cuda/kernels/control.h"
+#include "sluice/backends/cuda/kernels/generate.h"
+#include "sluice/backends/cuda/kernels/kernel.h"
+#include "sluice/backends/cuda/kernels/nvrtc.h"
+#include "sluice/backends/cuda_options.h"
+#include "sluice/backends/lowering/plan.h"
+#include "sluice/backends/lowering/view.h"
+#include "sluice/ir/errors.h"
+#include "sluice/ir/status_macros.h"
+
+namespace sluice::cuda {
+namespace {
+
+using lowering::Step;
+using Action = decltype(Command::action);
+
+absl::Status DumpSource(const std::filesystem::path& folder,
+                        absl::Span<const Kernel> kernels) {
+  std::error_code ignored;  // Writing then fails too.
+  std::filesystem::create_directories(folder, ignored);
+  const std::filesystem::path path = folder / "kernels.cu";
+  std::ofstream file(path);
+  file << ModuleSource(kernels);
+  file.close();
+  if (file.good()) return absl::OkStatus();
+  return InvalidArgument("cannot write ", Quoted(path.string()));
+}
+
+class Translator {
+ public:
+  Translator(GpuTarget& target, const Nvrtc& nvrtc, const CudaOptions& options)
+      : target_(target), nvrtc_(nvrtc), options_(options) {}
+
+  absl::StatusOr<Code> Run(const lowering::Plan& plan) && {
+    SLUICE_ASSIGN_OR_RETURN(code_.setup, RoutineOf(plan.setup));
+    SLUICE_ASSIGN_OR_RETURN(code_.load, RoutineOf(plan.load));
+    SLUICE_ASSIGN_OR_RETURN(code_.run, RoutineOf(plan.run));
+    SLUICE_ASSIGN_OR_RETURN(code_.store, RoutineOf(plan.store));
+    if (!options_.dump_directory.empty()) {
+      SLUICE_RETURN_IF_ERROR(DumpSource(options_.dump_directory, uncompiled_));
+    }
+    SLUICE_RETURN_IF_ERROR(CompileAndLoad());
+    if (has_control_flow_ && options_.mode == CudaOptions::Mode::kGraph) {
+      code_.control = LoadControlKernels();
+    }
+    return std::move(code_);
+  }
+
+ private:
+  absl::StatusOr<Routine> RoutineOf(const lowering::Block& block) {
+    Routine routine;
+    routine.reserve(block.steps.size());
+    for (const Step& step : block.steps) {
+      SLUICE_ASSIGN_OR_RETURN(
+          Action action,
+          std::visit([&](const auto& work) { return ActionOf(work, step); },
+                     step.work));
+      routine.push_back({std::move(action), step.after, step.name});
+    }
+    return routine;
+  }
+
+  absl::StatusOr<Action> ActionOf(const lowering::FusedStep& /*work*/,
+                                  const Step& step) {
+    return Generated(step);
+  }
+  absl::StatusOr<Action> ActionOf(const lowering::ScanStep& /*work*/,
+                                  const Step& step) {
+    return Generated(step);
+  }
+  absl::StatusOr<Action> ActionOf(const lowering::ScatterStep& /*work*/,
+                                  const Step& step) {
+    return Generated(step);
+  }
+  absl::StatusOr<Action> ActionOf(const lowering::MatMulStep& work,
+                                  const Step& step) {
+    return FromLibrary(target_.AlgorithmFor(work), work, step);
+  }
+  absl::StatusOr<Action> ActionOf(const lowering::ConvStep& work,
+                                  const Step& step) {
+    return FromLibrary(target_.AlgorithmFor(work), work, step);
+  }
+  static absl::StatusOr<Action> ActionOf(const lowering::PackStep& /*work*/,
+                                         const Step& /*step*/) {
+    return absl::InternalError("the CUDA target asks for no packed weights");
+  }
+  static absl::StatusOr<Action> ActionOf(const lowering::LaunchStep& work,
+                                         const Step& /*step*/) {
+    return FailedPrecondition("the kernel ", Quoted(work.launch.kernel),
+                              " is not supplied for CUDA");
+  }
+  static absl::StatusOr<Action> ActionOf(const lowering::BarrierStep& /*work*/,
+                                         const Step& /*step*/) {
+    return KernelCalls();
+  }
+
+  absl::StatusOr<Action> ActionOf(const lowering::IfStep& work,
+                                  const Step& /*step*/) {
+    has_control_flow_ = true;
+    Branch branch = {work.condition};
+    SLUICE_ASSIGN_OR_RETURN(branch.then_routine, RoutineOf(work.then_block));
+    SLUICE_ASSIGN_OR_RETURN(branch.else_routine, RoutineOf(work.else_block));
+    return branch;
+  }
+
+  absl::StatusOr<Action> ActionOf(const lowering::LoopStep& work,
+                                  const Step& step) {
+    has_control_flow_ = true;
+    Loop loop = {work.condition, work.max_trips, step.workspace};
+    SLUICE_ASSIGN_OR_RETURN(loop.body, RoutineOf(work.body));
+    return loop;
+  }
+
+  absl::StatusOr<Action> Generated(const Step& step) {
+    absl::StatusOr<std::vector<KernelLaunch>> launches =
+        GenerateLaunches(step.work, step.workspace, target_.chip());
+    SLUICE_RETURN_IF_ERROR(Annotate(launches.status(), Quoted(step.name)));
+    KernelCalls calls;
+    for (KernelLaunch& launch : *launches) {
+      KernelCall& call = calls.emplace_back(KernelCall{
+          Require(std::move(launch.kernel)), launch.blocks, launch.threads});
+      for (const lowering::Address address : launch.arguments) {
+        call.parameters.push_back({address});
+      }
+    }
+    return calls;
+  }
+
+  static absl::StatusOr<Action> FromLibrary(
+      const absl::StatusOr<Algorithm*>& algorithm,
+      const lowering::LibraryStep& work, const Step& step) {
+    SLUICE_RETURN_IF_ERROR(Annotate(algorithm.status(), Quoted(step.name)));
+    CHECK_LE((*algorithm)->workspace_bytes(), step.workspace_bytes);
+    return LibraryCall{*algorithm,           work.input.address,
+                       work.weights.address, work.output.address,
+                       work.epilogue,        step.workspace};
+  }
+
+  // Where the kernel's function will be after the next CompileAndLoad.
+  const CUfunction* Require(Kernel kernel) {
+    const auto [entry, is_new] = code_.functions.try_emplace(kernel.name);
+    if (is_new) uncompiled_.push_back(std::move(kernel));
+    return &entry->second;
+  }
+
+  absl::Status CompileAndLoad() {
+    const CompileOptions options = {
+        .architecture = target_.gpu().info().architecture,
+        .cache_folder = options_.cache_directory.has_value()
+                            ? std::filesystem::path(*options_.cache_directory)
+                            : DefaultCacheFolder()};
+    SLUICE_ASSIGN_OR_RETURN(
+        const std::vector<CompiledModule> modules,
+        CompileKernels(nvrtc_, std::exchange(uncompiled_, {}), options));
+    for (const CompiledModule& module : modules) {
+      SLUICE_RETURN_IF_ERROR(Load(module.image.c_str(), module.kernel_names));
+    }
+    return absl::OkStatus();
+  }
+
+  // `image` is a cubin, a fatbin or PTX. Fills in code_.functions.
+  absl::Status Load(const void* image, absl::Span<const std::string> names) {
+    const Gpu& gpu = target_.gpu();
+    CUmodule module = nullptr;
+    SLUICE_RETURN_IF_ERROR(gpu.driver().ModuleLoadData(&module, image));
+    code_.modules.push_back(gpu.Own(module, [&gpu](CUmodule owned) {
+      return gpu.driver().ModuleUnload(owned);
+    }));
+    for (const std::string& name : names) {
+      SLUICE_RETURN_IF_ERROR(gpu.driver().ModuleGetFunction(
+          &code_.functions[name], module, name.c_str()));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<ControlKernels> LoadControlKernels() {
+    const ControlKernels kernels = {
+        Require(BranchKernel()), Require(EnterLoopKernel()),
+        Require(ContinueLoopKernel()), Require(NoOpKernel())};
+    SLUICE_RETURN_IF_ERROR(CompileAndLoad());
+    return kernels;
+  }
+
+  GpuTarget& target_;
+  const Nvrtc& nvrtc_;
+  const CudaOptions& options_;
+  Code code_;
+  std::vector<Kernel> uncompiled_;
+  bool has_control_flow_ = false;
+};
+
+}  // namespace
+
+absl::StatusOr<Code> Translate(const lowering::Plan& plan, GpuTarget& target,
+                               const Nvrtc& nvrtc, const CudaOptions& options) {
+  return Translator(target, nvrtc, options).Run(plan);
+}
+
+}  // namespace sluice::cuda

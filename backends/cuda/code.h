@@ -1,0 +1,52 @@
+// From the blocks of a plan to commands, with their kernels compiled and
+// loaded.
+
+#ifndef SLUICE_BACKENDS_CUDA_CODE_H_
+#define SLUICE_BACKENDS_CUDA_CODE_H_
+
+#include <cuda.h>
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "sluice/backends/cuda/command.h"
+#include "sluice/backends/cuda/gpu.h"
+#include "sluice/backends/cuda/gpu_target.h"
+#include "sluice/backends/cuda/kernels/nvrtc.h"
+#include "sluice/backends/cuda_options.h"
+#include "sluice/backends/lowering/plan.h"
+
+namespace sluice::cuda {
+
+// As in kernels/control.h.
+struct ControlKernels {
+  const CUfunction* branch = nullptr;
+  const CUfunction* enter_loop = nullptr;
+  const CUfunction* continue_loop = nullptr;
+  const CUfunction* no_op = nullptr;
+};
+
+// It must not outlive the target that it was made for.
+struct Code {
+  std::vector<Owned<CUmodule>> modules;
+  // By kernel name. Calls point at the entries.
+  std::map<std::string, CUfunction> functions;
+  // Only graphs with a branch or a loop need these, so a driver that will not
+  // load them can still run the program on a stream.
+  absl::StatusOr<ControlKernels> control;
+
+  Routine setup;
+  Routine load;
+  Routine run;
+  Routine store;
+};
+
+// Also writes kernels.cu into options.dump_directory, if there is one.
+absl::StatusOr<Code> Translate(const lowering::Plan& plan, GpuTarget& target,
+                               const Nvrtc& nvrtc, const CudaOptions& options);
+
+}  // namespace sluice::cuda
+
+#endif  // SLUICE_BACKENDS_CUDA_CODE_H_

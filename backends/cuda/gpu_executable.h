@@ -1,0 +1,40 @@
+// A plan with its device memory.
+//
+// A session holds three allocations, all made before its first run: the
+// weights, which its forks share; the arena; and its state, which is the
+// variables and a device copy of each input and output.
+
+#ifndef SLUICE_BACKENDS_CUDA_GPU_EXECUTABLE_H_
+#define SLUICE_BACKENDS_CUDA_GPU_EXECUTABLE_H_
+
+#include <cstdint>
+#include <memory>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "sluice/backends/cuda/code.h"
+#include "sluice/backends/cuda/gpu.h"
+#include "sluice/backends/cuda_options.h"
+#include "sluice/backends/executable.h"
+#include "sluice/backends/lowering/plan.h"
+
+namespace sluice::cuda {
+
+// A caller's device tensor of this size is used where it lies, if it is aligned
+// as a buffer must be. Copying a smaller one takes microseconds, and spares the
+// new graph that a new address would need.
+inline constexpr int64_t kInPlaceBytes = 1 << 20;
+
+// That the device has the memory for a session. `arena` is the caller's or
+// null.
+absl::Status CheckRoomFor(const Gpu& gpu, const lowering::Plan& plan,
+                          const void* arena);
+
+// As Backend::Compile. `options` must outlive the result and its forks.
+absl::StatusOr<std::unique_ptr<Executable>> CreateExecutable(
+    const Gpu& gpu, const CudaOptions& options, lowering::Plan plan, Code code,
+    void* arena);
+
+}  // namespace sluice::cuda
+
+#endif  // SLUICE_BACKENDS_CUDA_GPU_EXECUTABLE_H_

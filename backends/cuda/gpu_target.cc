@@ -1,0 +1,128 @@
+#include "sluice/backends/cuda/gpu_target.h"
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "absl/log/log.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "sluice/backends/cuda/kernels/generate.h"
+#include "sluice/backends/cuda/kernels/kernel.h"
+#include "sluice/backends/cuda/libraries/convolution.h"
+#include "sluice/backends/cuda/libraries/library.h"
+#include "sluice/backends/cuda/libraries/matmul.h"
+#include "sluice/backends/lowering/plan.h"
+#include "sluice/backends/lowering/target.h"
+#include "sluice/backends/lowering/view.h"
+#include "sluice/ir/dtype.h"
+#include "sluice/ir/status_macros.h"
+
+namespace sluice::cuda {
+namespace {
+
+using lowering::ConvStep;
+using lowering::MatMulStep;
+
+void Append(const std::vector<int64_t>& values, std::vector<int64_t>& key) {
+  key.insert(key.end(), values.begin(), values.end());
+}
+
+std::vector<int64_t> KeyOf(const lowering::LibraryStep& step) {
+  const auto alignment = [](const std::optional<lowering::Address>& address) {
+    return address.has_value() ? AlignmentAt(address->offset) : 0;
+  };
+  std::vector<int64_t> key = {static_cast<int64_t>(step.output.dtype),
+                              step.output.rank(), alignment(step.epilogue.bias),
+                              alignment(step.epilogue.residual),
+                              int64_t{step.epilogue.relu}};
+  for (const auto* view : {&step.input, &step.weights, &step.output}) {
+    key.push_back(alignment(view->address));
+    Append(view->shape, key);
+    Append(view->strides, key);
+  }
+  return key;
+}
+
+std::vector<int64_t> KeyOf(const ConvStep& step) {
+  std::vector<int64_t> key =
+      KeyOf(static_cast<const lowering::LibraryStep&>(step));
+  const auto& [strides, pad_low, pad_high, dilations] = step.sliding;
+  for (const auto* values : {&strides, &pad_low, &pad_high, &dilations}) {
+    Append(*values, key);
+  }
+  return key;
+}
+
+std::optional<lowering::Needs> NeedsOf(
+    const absl::StatusOr<Algorithm*>& algorithm) {
+  if (absl::IsUnimplemented(algorithm.status())) return std::nullopt;
+  return lowering::Needs{algorithm.ok() ? (*algorithm)->workspace_bytes() : 0};
+}
+
+}  // namespace
+
+Chip GpuTarget::chip() const {
+  return {gpu_.info().multiprocessors, gpu_.info().threads_per_multiprocessor};
+}
+
+bool GpuTarget::FusesRows(int64_t row_count, int64_t row_length) const {
+  return cuda::FusesRows(row_count, row_length, chip());
+}
+
+std::optional<lowering::Needs> GpuTarget::Query(const lowering::Work& work) {
+  if (const auto* step = std::get_if<MatMulStep>(&work)) {
+    return NeedsOf(AlgorithmFor(*step));
+  }
+  if (const auto* step = std::get_if<ConvStep>(&work)) {
+    return NeedsOf(AlgorithmFor(*step));
+  }
+  return lowering::Needs{WorkspaceBytes(work, chip())};
+}
+
+template <typename Step>
+absl::StatusOr<Algorithm*> GpuTarget::Choose(const Step& step,
+                                             Choices<Step>& choices,
+                                             const auto& open, auto start) {
+  if (!IsFloat(step.output.dtype)) {
+    return absl::UnimplementedError("the libraries take only floats");
+  }
+  const auto [entry, is_new] = choices.made.try_emplace(KeyOf(step));
+  absl::StatusOr<std::unique_ptr<Algorithm>>& choice = entry->second;
+  if (is_new) {
+    const absl::Status status = gpu_.Enter([&] {
+      if (choices.library == nullptr) {
+        SLUICE_ASSIGN_OR_RETURN(const auto* api, open());
+        SLUICE_ASSIGN_OR_RETURN(choices.library,
+                                start(gpu_, *api, allow_tf32_));
+      }
+      choice = choices.library->Choose(step);
+      return absl::OkStatus();
+    });
+    if (!status.ok()) {
+      // A library that will not start has refused nothing.
+      choice = absl::IsResourceExhausted(status)
+                   ? status
+                   : absl::UnavailableError(status.message());
+    } else if (absl::IsInvalidArgument(choice.status())) {
+      LOG(WARNING) << "a library rejects a step, which will take a slower way: "
+                   << choice.status().message();
+      choice = absl::UnimplementedError(choice.status().message());
+    }
+  }
+  SLUICE_RETURN_IF_ERROR(choice.status());
+  return choice->get();
+}
+
+absl::StatusOr<Algorithm*> GpuTarget::AlgorithmFor(const MatMulStep& step) {
+  return Choose(step, matmuls_, toolkit_.cublas_lt, StartMatMuls);
+}
+
+absl::StatusOr<Algorithm*> GpuTarget::AlgorithmFor(const ConvStep& step) {
+  return Choose(step, convolutions_, toolkit_.cudnn, StartConvolutions);
+}
+
+}  // namespace sluice::cuda

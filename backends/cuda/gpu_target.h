@@ -1,0 +1,67 @@
+// Answers lowering's questions for one GPU.
+//
+// An algorithm is chosen once for each distinct library step and kept, so the
+// workspace that lowering reserves belongs to the algorithm that later runs.
+
+#ifndef SLUICE_BACKENDS_CUDA_GPU_TARGET_H_
+#define SLUICE_BACKENDS_CUDA_GPU_TARGET_H_
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "sluice/backends/cuda/gpu.h"
+#include "sluice/backends/cuda/kernels/kernel.h"
+#include "sluice/backends/cuda/libraries/library.h"
+#include "sluice/backends/cuda/toolkit.h"
+#include "sluice/backends/lowering/plan.h"
+#include "sluice/backends/lowering/target.h"
+
+namespace sluice::cuda {
+
+class GpuTarget final : public lowering::Target {
+ public:
+  GpuTarget(const Gpu& gpu, Toolkit toolkit, bool allow_tf32)
+      : gpu_(gpu), toolkit_(std::move(toolkit)), allow_tf32_(allow_tf32) {}
+
+  int64_t alignment() const override { return kBufferAlignment; }
+  bool FusesRows(int64_t row_count, int64_t row_length) const override;
+  // A step whose library is missing or broken is accepted, so that the session
+  // fails with the reason instead of running slowly.
+  std::optional<lowering::Needs> Query(const lowering::Work& work) override;
+
+  const Gpu& gpu() const { return gpu_; }
+  Chip chip() const;
+
+  // It lives as long as the target. kUnimplemented for a step that is refused.
+  absl::StatusOr<Algorithm*> AlgorithmFor(const lowering::MatMulStep& step);
+  absl::StatusOr<Algorithm*> AlgorithmFor(const lowering::ConvStep& step);
+
+ private:
+  // All that a choice may depend on.
+  using Key = std::vector<int64_t>;
+
+  template <typename Step>
+  struct Choices {
+    std::unique_ptr<Library<Step>> library;  // Started on first use.
+    std::map<Key, absl::StatusOr<std::unique_ptr<Algorithm>>> made;
+  };
+
+  template <typename Step>
+  absl::StatusOr<Algorithm*> Choose(const Step& step, Choices<Step>& choices,
+                                    const auto& open, auto start);
+
+  const Gpu& gpu_;
+  Toolkit toolkit_;
+  bool allow_tf32_;
+  Choices<lowering::MatMulStep> matmuls_;
+  Choices<lowering::ConvStep> convolutions_;
+};
+
+}  // namespace sluice::cuda
+
+#endif  // SLUICE_BACKENDS_CUDA_GPU_TARGET_H_
