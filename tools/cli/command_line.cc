@@ -20,6 +20,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "sluice/backends/cuda_options.h"
 #include "sluice/backends/device.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
@@ -146,12 +147,33 @@ void AddSessionFlags(CLI::App& command, SessionOptions& options) {
   AddCount(command, "--threads", options.threads, 0, 4096,
            "The most CPU threads to use (default: one for each core)");
   AddSearchFlags(command, options);
+  command.add_flag("--tf32", options.cuda.allow_tf32,
+                   "CUDA: let f32 products round their operands to TF32");
+}
+
+// Of every command that creates a session.
+void AddCudaFlags(CLI::App& command, CudaOptions& options) {
+  AddParsed(command, "--cuda-mode", "graph|stream",
+            "CUDA: one graph launch for a run, or a launch for each step",
+            [&](const std::string& text) {
+              if (text == "stream") {
+                options.mode = CudaOptions::Mode::kStream;
+              } else if (text != "graph") {
+                return InvalidArgument(Quoted(text), " is not graph or stream");
+              }
+              return absl::OkStatus();
+            });
+  command
+      .add_option("--cuda-dump", options.dump_directory,
+                  "CUDA: write the generated source and the graphs to DIR")
+      ->type_name("DIR");
 }
 
 // Of run and bench.
 void AddRunFlags(CLI::App& command, Flags& flags) {
   AddProgramFlags(command, flags);
   AddSessionFlags(command, flags.session);
+  AddCudaFlags(command, flags.session.cuda);
   command
       .add_option("--output-dir", flags.output_dir,
                   "Write each output to DIR/NAME.npy")
@@ -222,6 +244,12 @@ void AddCommands(CLI::App& app, Flags& flags, Command*& chosen) {
            "The runs to time (default: a second's worth, and at least 5)");
   AddCount(bench, "--warmup", flags.warmup, 0, 100'000'000,
            "The runs before those (default: 3)");
+
+  CLI::App& devices =
+      add("devices", DevicesCommand,
+          "List the devices, or say why CUDA is unusable", "--check");
+  devices.add_flag("--check", flags.check,
+                   "Compare each GPU with the CPU on built-in programs");
 }
 
 // Everything that the tool prints passes through here.

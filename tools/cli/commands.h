@@ -25,6 +25,7 @@ struct Flags {
   bool json = false;
   bool ir = false;
   bool explain = false;
+  bool check = false;
   std::string output;
   std::string output_dir;
   std::string trace;
@@ -41,6 +42,7 @@ Command ScheduleCommand;
 Command PackCommand;
 Command RunCommand;
 Command BenchCommand;
+Command DevicesCommand;
 
 }  // namespace sluice::cli
 
