@@ -1,0 +1,19 @@
+// The tests run on the machine's first GPU, and are skipped if it has none.
+
+#include "absl/status/statusor.h"
+#include "sluice/backends/cuda/probe.h"
+#include "sluice/backends/cuda/toolkit.h"
+#include "sluice/ir/status_macros.h"
+#include "sluice/tests/backends/cuda/rig.h"
+
+namespace sluice::cuda {
+
+absl::StatusOr<Rig> SetUpRig() {
+  SLUICE_ASSIGN_OR_RETURN(const auto gpus, ProbeGpus());
+  SLUICE_RETURN_IF_ERROR(gpus[0].CheckSupported());
+  return Rig{InstalledToolkit()};
+}
+
+void TearDownRig(Rig& /*rig*/) {}
+
+}  // namespace sluice::cuda

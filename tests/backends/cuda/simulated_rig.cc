@@ -1,0 +1,24 @@
+// Each test gets a new simulation, and must leave it clean.
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "gtest/gtest.h"
+#include "sluice/tests/backends/cuda/rig.h"
+#include "sluice/tests/backends/cuda/simulator/simulator.h"
+
+namespace sluice::cuda {
+
+absl::StatusOr<Rig> SetUpRig() {
+  const auto simulator = std::make_shared<Simulator>();
+  return Rig{simulator->toolkit(), simulator};
+}
+
+void TearDownRig(Rig& rig) {
+  EXPECT_EQ(rig.simulator->TakeViolations(), std::vector<std::string>());
+  EXPECT_EQ(rig.simulator->Leaks(), std::vector<std::string>());
+}
+
+}  // namespace sluice::cuda
