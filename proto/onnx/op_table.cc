@@ -1,33 +1,35 @@
 #include "sluice/proto/onnx/op_table.h"
 
-#include <algorithm>
 #include <cstdint>
 #include <string_view>
+#include <utility>
 #include <vector>
-
-#include "absl/base/no_destructor.h"
 
 namespace sluice::onnx {
 
-const std::vector<OpRow>& AllOps() {
-  static const absl::NoDestructor<std::vector<OpRow>> kAll([] {
-    std::vector<OpRow> all;
-    for (OpRows rows : {AttentionOps(), ControlOps(), ElementwiseOps(),
-                        IndexingOps(), LinearOps(), NormalizationOps(),
-                        QuantizationOps(), RecurrentOps(), ReductionOps(),
-                        SamplingOps(), ShapeOps(), SourceOps(), WindowOps()}) {
-      all.insert(all.end(), rows.begin(), rows.end());
-    }
-    std::ranges::sort(all, {}, &OpRow::name);
-    return all;
-  }());
-  return *kAll;
+std::vector<std::pair<std::string_view, OpRows>> OpsByKind() {
+  return {{"Elementwise", ElementwiseOps()},
+          {"Constants and sizes", SourceOps()},
+          {"Shapes", ShapeOps()},
+          {"Indexing", IndexingOps()},
+          {"Reductions and losses", ReductionOps()},
+          {"Matrix products", LinearOps()},
+          {"Convolution and pooling", WindowOps()},
+          {"Normalisation", NormalizationOps()},
+          {"Attention", AttentionOps()},
+          {"Recurrent", RecurrentOps()},
+          {"Sampling", SamplingOps()},
+          {"Quantisation", QuantizationOps()},
+          {"Control flow", ControlOps()}};
 }
 
 const OpRow* FindOp(std::string_view name, int64_t opset) {
-  const auto row = std::ranges::lower_bound(AllOps(), name, {}, &OpRow::name);
-  if (row == AllOps().end() || row->name != name) return nullptr;
-  return opset >= row->since ? &*row : nullptr;
+  for (const auto& [kind, rows] : OpsByKind()) {
+    for (const OpRow& row : rows) {
+      if (row.name == name && opset >= row.since) return &row;
+    }
+  }
+  return nullptr;
 }
 
 }  // namespace sluice::onnx

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/types/span.h"
@@ -39,8 +40,8 @@ OpRows ShapeOps();
 OpRows SourceOps();
 OpRows WindowOps();
 
-// Sorted by name.
-const std::vector<OpRow>& AllOps();
+std::vector<std::pair<std::string_view, OpRows>> OpsByKind();
+
 // Null if there is no such op in that opset.
 const OpRow* FindOp(std::string_view name, int64_t opset);
 

@@ -127,13 +127,13 @@ Results ImportRotaryEmbedding(Context& n) {
   return MergeHeads(n, y);
 }
 
-constexpr OpRow kRows[] = {
+constexpr OpRow kAttentionRows[] = {
     {"Attention", ImportAttention},
     {"RotaryEmbedding", ImportRotaryEmbedding},
 };
 
 }  // namespace
 
-OpRows AttentionOps() { return kRows; }
+OpRows AttentionOps() { return kAttentionRows; }
 
 }  // namespace sluice::onnx

@@ -182,7 +182,7 @@ Results ImportScan(Context& n) {
   return Joined(all.carried, all.stacked);
 }
 
-constexpr OpRow kRows[] = {
+constexpr OpRow kControlRows[] = {
     {"If", ImportIf},
     {"Loop", ImportLoop},
     {"Scan", ImportScan, 9},
@@ -190,6 +190,6 @@ constexpr OpRow kRows[] = {
 
 }  // namespace
 
-OpRows ControlOps() { return kRows; }
+OpRows ControlOps() { return kControlRows; }
 
 }  // namespace sluice::onnx

@@ -168,7 +168,7 @@ Results ImportGelu(Context& n) {
              : Unary<GeluTanh>(n);
 }
 
-constexpr OpRow kRows[] = {
+constexpr OpRow kElementwiseRows[] = {
     {"Abs", Unary<Abs>},
     {"Acos", Unary<Acos>},
     {"Acosh", Unary<Acosh>},
@@ -246,6 +246,6 @@ constexpr OpRow kRows[] = {
 
 }  // namespace
 
-OpRows ElementwiseOps() { return kRows; }
+OpRows ElementwiseOps() { return kElementwiseRows; }
 
 }  // namespace sluice::onnx

@@ -171,7 +171,7 @@ Results ImportNonZero(Context& n) {
   return Reshape(n.Constant(coordinates), {x.rank(), std::ssize(positions)});
 }
 
-constexpr OpRow kRows[] = {
+constexpr OpRow kIndexingRows[] = {
     {"Compress", ImportCompress},
     {"Gather", ImportGather},
     {"GatherElements", ImportGatherElements},
@@ -187,6 +187,6 @@ constexpr OpRow kRows[] = {
 
 }  // namespace
 
-OpRows IndexingOps() { return kRows; }
+OpRows IndexingOps() { return kIndexingRows; }
 
 }  // namespace sluice::onnx

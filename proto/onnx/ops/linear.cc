@@ -48,6 +48,20 @@ std::string Labels(Context& n, std::string_view term, int rank) {
   return labels;
 }
 
+// Takes the diagonal of each pair of axes that share a label, and drops the
+// second from `labels`.
+Tensor Diagonals(Context& n, Tensor x, std::string& labels) {
+  for (int64_t axis = std::ssize(labels) - 1; axis > 0; --axis) {
+    const auto first = static_cast<int64_t>(labels.find(labels[axis]));
+    if (first == axis) continue;
+    const Tensor places =
+        ReplaceAxes(Positions(n, x, first), 0, 0, Shape(first, 1));
+    x = Squeeze(Gather(x, places, axis), axis);
+    labels.erase(axis, 1);
+  }
+  return x;
+}
+
 // Named axes do the work: a sum of a product over a shared Dim is a MatMul.
 Results ImportEinsum(Context& n) {
   std::string equation = n.Get<std::string>("equation");
@@ -93,15 +107,16 @@ Results ImportEinsum(Context& n) {
   Tensor product;
   for (int i = 0; i < terms.size() && n.ok(); ++i) {
     Shape shape;
-    std::vector<Dim> named;
     for (char label : terms[i]) {
       shape.push_back(extents[label]);
-      named.push_back(dim(label));
       --uses[label];
     }
-    const Tensor factor =
-        (shape == inputs[i].shape() ? inputs[i]
-                                    : Broadcast(inputs[i], shape))[named];
+    Tensor factor = inputs[i];
+    if (factor.shape() != shape) factor = Broadcast(factor, shape);
+    factor = Diagonals(n, factor, terms[i]);
+    std::vector<Dim> named;
+    for (char label : terms[i]) named.push_back(dim(label));
+    factor = factor[named];
     product = i == 0 ? factor : product * factor;
     std::vector<Dim> finished;
     std::erase_if(uses, [&](const auto& use) {
@@ -116,7 +131,7 @@ Results ImportEinsum(Context& n) {
   return product.Order(order);
 }
 
-constexpr OpRow kRows[] = {
+constexpr OpRow kLinearRows[] = {
     {"Einsum", ImportEinsum},
     {"Gemm", ImportGemm},
     {"MatMul", ImportMatMul},
@@ -124,6 +139,6 @@ constexpr OpRow kRows[] = {
 
 }  // namespace
 
-OpRows LinearOps() { return kRows; }
+OpRows LinearOps() { return kLinearRows; }
 
 }  // namespace sluice::onnx

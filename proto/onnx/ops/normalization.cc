@@ -150,7 +150,7 @@ Results ImportLrn(Context& n) {
   return As(x / Pow(base, n.Float("beta", 0.75f)), n.Input(0).dtype());
 }
 
-constexpr OpRow kRows[] = {
+constexpr OpRow kNormalizationRows[] = {
     {"BatchNormalization", ImportBatchNorm, 7},
     {"GroupNormalization",
      [](Context& n) {
@@ -172,6 +172,6 @@ constexpr OpRow kRows[] = {
 
 }  // namespace
 
-OpRows NormalizationOps() { return kRows; }
+OpRows NormalizationOps() { return kNormalizationRows; }
 
 }  // namespace sluice::onnx

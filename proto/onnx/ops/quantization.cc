@@ -92,6 +92,9 @@ Results ImportMatMulInteger(Context& n) {
 }
 
 Results ImportQLinearMatMul(Context& n) {
+  // The standard's text saturates such a result, but its test cases wrap it.
+  if (n.Input(7).dtype() == kI8)
+    return n.Refuse("an i8 result is not supported");
   const Tensor a = Centered(n, 0, 2, -2);
   return Requantize(n, MatMul(a, Centered(n, 3, 5, -1)), -2, -1);
 }
@@ -109,7 +112,7 @@ Results ImportQLinearConv(Context& n) {
   return Requantize(n, sums, 1, 1);
 }
 
-constexpr OpRow kRows[] = {
+constexpr OpRow kQuantizationRows[] = {
     {"ConvInteger", ImportConvInteger},
     {"DequantizeLinear", ImportDequantize},
     {"DynamicQuantizeLinear", ImportDynamicQuantize},
@@ -121,6 +124,6 @@ constexpr OpRow kRows[] = {
 
 }  // namespace
 
-OpRows QuantizationOps() { return kRows; }
+OpRows QuantizationOps() { return kQuantizationRows; }
 
 }  // namespace sluice::onnx

@@ -208,7 +208,7 @@ Results ImportLstm(Context& n) {
   return ImportRecurrent(n, {4, 4, 2, {"Sigmoid", "Tanh", "Tanh"}, LstmStep});
 }
 
-constexpr OpRow kRows[] = {
+constexpr OpRow kRecurrentRows[] = {
     {"GRU", ImportGru, 7},
     {"LSTM", ImportLstm, 7},
     {"RNN", ImportRnn, 7},
@@ -216,6 +216,6 @@ constexpr OpRow kRows[] = {
 
 }  // namespace
 
-OpRows RecurrentOps() { return kRows; }
+OpRows RecurrentOps() { return kRecurrentRows; }
 
 }  // namespace sluice::onnx

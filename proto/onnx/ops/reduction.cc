@@ -135,7 +135,7 @@ Results ImportCrossEntropy(Context& n) {
   return {LikelihoodLoss(n, log_probabilities), log_probabilities};
 }
 
-constexpr OpRow kRows[] = {
+constexpr OpRow kReductionRows[] = {
     {"ArgMax", ArgExtreme<ArgMax>},
     {"ArgMin", ArgExtreme<ArgMin>},
     {"CumProd", Cumulative<CumProduct, 1>},
@@ -158,6 +158,6 @@ constexpr OpRow kRows[] = {
 
 }  // namespace
 
-OpRows ReductionOps() { return kRows; }
+OpRows ReductionOps() { return kReductionRows; }
 
 }  // namespace sluice::onnx

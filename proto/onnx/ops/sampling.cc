@@ -318,7 +318,7 @@ Results ImportAffineGrid(Context& n) {
   return ReplaceAxes(MatMul(points, SwapAxes(theta, 1, 2)), 1, 2, space.shape);
 }
 
-constexpr OpRow kRows[] = {
+constexpr OpRow kSamplingRows[] = {
     {"AffineGrid", ImportAffineGrid},
     {"GridSample", ImportGridSample},
     {"Resize", ImportResize},
@@ -327,6 +327,6 @@ constexpr OpRow kRows[] = {
 
 }  // namespace
 
-OpRows SamplingOps() { return kRows; }
+OpRows SamplingOps() { return kSamplingRows; }
 
 }  // namespace sluice::onnx

@@ -215,7 +215,7 @@ Results ImportTrilu(Context& n) {
   return Select(n.Flag("upper", true) ? diagonal >= k : diagonal <= k, x, 0);
 }
 
-constexpr OpRow kRows[] = {
+constexpr OpRow kShapeRows[] = {
     {"CenterCropPad", ImportCenterCropPad},
     {"Concat", ImportConcat, 4},
     {"DepthToSpace", ImportDepthToSpace},
@@ -235,6 +235,6 @@ constexpr OpRow kRows[] = {
 
 }  // namespace
 
-OpRows ShapeOps() { return kRows; }
+OpRows ShapeOps() { return kShapeRows; }
 
 }  // namespace sluice::onnx

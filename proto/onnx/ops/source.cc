@@ -91,7 +91,7 @@ Results CosineWindow(Context& n, double a0, double a1, double a2) {
   return Cast(n.Constant(window), n.DTypeOf("output_datatype", kF32));
 }
 
-constexpr OpRow kRows[] = {
+constexpr OpRow kSourceRows[] = {
     {"BlackmanWindow",
      [](Context& n) { return CosineWindow(n, 0.42, 0.5, 0.08); }},
     {"Constant", ImportConstant},
@@ -107,6 +107,6 @@ constexpr OpRow kRows[] = {
 
 }  // namespace
 
-OpRows SourceOps() { return kRows; }
+OpRows SourceOps() { return kSourceRows; }
 
 }  // namespace sluice::onnx

@@ -301,8 +301,51 @@ Results ImportMaxUnpool(Context& n) {
                  shape);
 }
 
-constexpr OpRow kRows[] = {
+// Adds each element of [N, C * taps, windows] to its place in an image.
+Results ImportCol2Im(Context& n) {
+  const Tensor columns = n.Input(0, 3, 3);
+  const Shape image = n.KnownInts(1);
+  const Window window = ReadWindow(n, n.KnownInts(2));
+  if (image.size() != window.count()) {
+    return n.Invalid("image_shape and block_shape differ in length");
+  }
+  const auto& [strides, low, high, dilations] = window.sliding;
+  const int count = window.count();
+  // Over [taps..., windows...], the flat place in the padded image.
+  Tensor places = n.Scalar(0, kI64);
+  Shape padded;
+  Ints before = {0, 0};
+  Ints after = {0, 0};
+  for (int i = 0; i < count && n.AllowTable(image[i]); ++i) {
+    padded.push_back(low[i] + image[i] + high[i]);
+    before.push_back(-low[i]);
+    after.push_back(-high[i]);
+    auto steps = [&](int64_t size, int64_t step, int axis) {
+      return Along(n.builder().Iota({kI64, {size}}) * step, axis, 2 * count);
+    };
+    const int64_t windows = (padded[i] - window.Reach(i)) / strides[i] + 1;
+    places = places * padded[i];
+    places = places + steps(window.sizes[i], dilations[i], i);
+    places = places + steps(windows, strides[i], count + i);
+  }
+  if (!n.ok()) return places;
+  const int64_t taps = Extent(places, 0, count);
+  const Tensor updates =
+      MergeAxes(ReplaceAxes(columns, 1, 3,
+                            {Extent(columns, 1) / taps, taps,
+                             Extent(places, count, 2 * int64_t{count})}),
+                2, 4);
+  padded.insert(padded.begin(), {Extent(updates, 0), Extent(updates, 1)});
+  const Tensor zeros = n.builder().Zeros({columns.dtype(), padded});
+  const Tensor sums =
+      Scatter(MergeAxes(zeros, 2, zeros.rank()), Reshape(places, {1, 1, -1}),
+              updates, 2, Combiner::kSum);
+  return PadOrCrop(Reshape(sums, padded), before, after);
+}
+
+constexpr OpRow kWindowRows[] = {
     {"AveragePool", ImportAveragePool},
+    {"Col2Im", ImportCol2Im},
     {"Conv", ImportConv},
     {"ConvTranspose", ImportConvTranspose},
     {"GlobalAveragePool", GlobalPool<Mean>},
@@ -323,6 +366,6 @@ Tensor Convolve(Context& n, const Tensor& x, const Tensor& weights,
               {bias, strides, low, high, dilations, n.Count("group", 1)});
 }
 
-OpRows WindowOps() { return kRows; }
+OpRows WindowOps() { return kWindowRows; }
 
 }  // namespace sluice::onnx
