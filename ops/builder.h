@@ -172,7 +172,7 @@ Subgraph Builder::Subgraph(const internal::LocatedName& name, Body&& body,
     // Braces declare the inputs from left to right.
     std::tuple<decltype(Declare(std::forward<Arguments>(arguments), {}))...>
         declared{Declare(std::forward<Arguments>(arguments), name.where)...};
-    auto call = [&] { return std::apply(body, std::move(declared)); };
+    auto call = [&] { return std::apply(body, declared); };
     if constexpr (std::is_void_v<decltype(call())>) {
       call();
       return {};

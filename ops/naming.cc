@@ -49,6 +49,8 @@ Tensor Tensor::Order(const std::vector<DimList>& axes, Location where) const {
     }
     SLUICE_ASSIGN_OR_RETURN(const Ints moved,
                             internal::UnnamedAxes(*this, listed));
+    const Tensor whole = internal::Unnamed(*this);
+    SLUICE_RETURN_IF_ERROR(whole.status());
     std::vector<Dim> kept;
     Ints permutation;
     for (int axis = 0; axis < dims().size(); ++axis) {
@@ -67,7 +69,6 @@ Tensor Tensor::Order(const std::vector<DimList>& axes, Location where) const {
     merged = internal::Joined(merged, shape());
 
     // At least one op, so that the result is always a tensor of its own.
-    const Tensor whole = internal::Unnamed(*this);
     Tensor result = internal::Transposed(whole, permutation);
     if (result == whole || result.shape() != merged) {
       result = internal::Emit(prim::Reshape{merged}, {result});

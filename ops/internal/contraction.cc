@@ -12,6 +12,7 @@
 #include "sluice/ops/internal/batching.h"
 #include "sluice/ops/internal/state.h"
 #include "sluice/ops/primitives/primitives.h"
+#include "sluice/ops/scopes.h"
 
 namespace sluice::internal {
 namespace {
@@ -62,7 +63,8 @@ Result DeferProduct(const Tensor& a, const Tensor& b) {
                                        .draft = first.draft,
                                        .type = std::move(type),
                                        .dims = AllDims({a, b}),
-                                       .factors = {a, b}});
+                                       .factors = {a, b},
+                                       .context = ThreadScopes().context});
   std::erase_if(first.draft->products, IsSettled);
   first.draft->products.push_back(Access::Pointer(product));
   return product;
@@ -72,6 +74,7 @@ void Multiply(const Tensor& product) {
   TensorState& state = *Access::Pointer(product);
   const Tensor a = state.factors[0];
   const Tensor b = state.factors[1];
+  const InContext as_written(state.context);
   const Tensor result =
       Compose("Mul", {a, b}, [&] { return Emit(kMul, {a, b}); });
   if (!result.ok()) return;
@@ -91,7 +94,9 @@ void ProtectFactors(const Primitive& primitive,
     const ValueId target = Access::StateOf(operands[slot]).value;
     std::erase_if(products, IsSettled);
     for (const std::weak_ptr<TensorState>& product : products) {
-      for (Tensor& factor : product.lock()->factors) {
+      TensorState& state = *product.lock();
+      const InContext as_written(state.context);
+      for (Tensor& factor : state.factors) {
         if (Access::StateOf(factor).value == target) factor = Copy(factor);
       }
     }
@@ -99,10 +104,12 @@ void ProtectFactors(const Primitive& primitive,
 }
 
 Tensor Contract(const Tensor& x, Ints& axes) {
-  const std::vector<Tensor>& factors = Access::StateOf(x).factors;
-  if (factors.empty()) return x;
-  const Tensor& a = factors[0];
-  const Tensor& b = factors[1];
+  const TensorState& state = Access::StateOf(x);
+  // Another context runs at another time, when variables may have changed.
+  if (state.factors.empty() || state.context != ThreadScopes().context)
+    return x;
+  const Tensor& a = state.factors[0];
+  const Tensor& b = state.factors[1];
 
   std::vector<Dim> batch, rows, inner, columns, kept;
   Ints remaining;

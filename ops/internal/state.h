@@ -125,8 +125,10 @@ struct TensorState {
   ValueId value;
   TensorType type;
   std::vector<Dim> dims;
-  // The two factors of a product that has no op and no value yet.
+  // Of a product that has no op and no value yet: its two factors, and the
+  // context in which it was written.
   std::vector<Tensor> factors;
+  ExecutionContext context = ExecutionContext::kNormal;
 };
 
 // The private side of the handles.

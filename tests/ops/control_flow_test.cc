@@ -176,7 +176,7 @@ TEST_F(ControlFlowTest, If25RepeatCarriesItsOutputs) {
 }
 
 TEST_F(ControlFlowTest, If26ByRefUpdatesBuildUpOverPasses) {
-  auto add = [](const Tensor& x, const Tensor& y) { Accumulate(x, y); };
+  auto add = [](Tensor& x, const Tensor& y) { Accumulate(x, y); };
   const Tensor by_ref = Int(1);
   const Tensor by_value = Int(1);
   const Tensor y = Int(2);

@@ -229,6 +229,21 @@ TEST_F(NamedOpsTest, DeferredProductMeansItsFactorsAsTheyWere) {
   Same(Sum(product, k).Order({i, j}), MatMul(old_x, old_y) * 2);
 }
 
+TEST_F(NamedOpsTest, DeferredProductKeepsItsContext) {
+  const Tensor x = Data({kF32, {1, 1}}, {3});
+  Tensor product;
+  {
+    const InContext once(ExecutionContext::kLoadWeights);
+    product = x[{i, k}] * x[{k, j}];
+  }
+  x += 1;
+  b.Output("y", Sum(product, k).Order({i, j}));
+  Session session = Session::Create(b.Build().value()).value();
+  for (int run = 0; run < 2; ++run) {
+    EXPECT_THAT(ValuesOf(session.Run({}).value()[0]), ElementsAre(9));
+  }
+}
+
 TEST_F(NamedOpsTest, SubgraphBodiesMayUseDims) {
   const Tensor x = Noise({2, 3});
   const Subgraph gram = b.Subgraph(
@@ -255,6 +270,11 @@ TEST_F(NamedOpsTest, MistakesAreNamed) {
         [&] { named() + Noise({4}); });
   fails("dtypes f32 and i32 differ",
         [&] { named()[j] * Counting({kI32, {2}})[i]; });
+  fails("above the limit", [&] {
+    const Tensor x = b.Input("x", {kU8, {int64_t{1} << 40, 1}});
+    const auto [p, q, r] = Dims("p", "q", "r");
+    (x[{p, q}] * x[{r, q}]).Order({{p, q, r}});
+  });
   fails("has no Dim \"j\"", [&] { Sum(named(), j); });
   fails("takes positional axes, not Dim \"i\"", [&] { Reverse(named(), i); });
   fails("has Dim \"i\", so it cannot be stored",
