@@ -1,0 +1,391 @@
+// The contract of the sluice tool, from its arguments to its exit code.
+
+#include <cstdint>
+#include <filesystem>
+#include <ostream>
+#include <set>
+#include <sstream>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "nlohmann/json.hpp"
+#include "sluice/proto/program_file.h"
+#include "sluice/proto/tensor_files.h"
+#include "sluice/tests/proto/samples.h"
+#include "sluice/tests/proto/scratch.h"
+#include "sluice/tools/cli/command_line.h"
+#include "sluice/tools/cli/text.h"
+
+namespace sluice::cli {
+namespace {
+
+using Json = nlohmann::json;
+using Arguments = std::vector<std::string>;
+using testing::AllOf;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::Not;
+
+constexpr char kProgram[] = "tests/proto/version1/program.sluice";
+constexpr char kInputs[] = "tests/proto/version1/inputs.safetensors";
+constexpr char kOutputs[] = "tests/proto/version1/outputs.safetensors";
+
+// Two large buffers, each shrunk to one byte. As created, both are live at
+// once.
+constexpr char kDag[] = R"(dag 1
+op a out 100 in after
+op b out 100 in after
+op shrink_a out 1 in 0 after
+op shrink_b out 1 in 1 after
+keep 2 3
+)";
+
+// What the tool prints to the one stream that it should print to.
+std::string Sluice(const Arguments& arguments, int expected_code = 0) {
+  std::ostringstream out;
+  std::ostringstream err;
+  EXPECT_EQ(Main(arguments, out, err), expected_code)
+      << absl::StrJoin(arguments, " ") << "\n"
+      << err.str();
+  EXPECT_EQ((expected_code == 0 ? err : out).str(), "");
+  return (expected_code == 0 ? out : err).str();
+}
+
+Json JsonOf(Arguments arguments) {
+  arguments.emplace_back("--json");
+  return Json::parse(Sluice(arguments));
+}
+
+class Tool : public ScratchTest {
+ protected:
+  std::string Saved(const Program& program) const {
+    EXPECT_EQ(SaveProgram(program, Path("a.sluice")), absl::OkStatus());
+    return Path("a.sluice");
+  }
+
+  std::string Saved(const Array& array, std::string_view name = "x.npy") const {
+    EXPECT_EQ(SaveNpy(array, Path(name)), absl::OkStatus());
+    return Path(name);
+  }
+};
+
+TEST_F(Tool, EachCommandHasHelpWithAnExample) {
+  for (const std::string command :
+       {"inspect", "verify", "convert", "schedule", "pack", "run", "bench"}) {
+    EXPECT_THAT(Sluice({"--help"}), HasSubstr(command));
+    EXPECT_THAT(Sluice({command, "--help"}),
+                HasSubstr("Example:\n  sluice " + command + " "));
+  }
+  EXPECT_THAT(Sluice({"--version"}), testing::StartsWith("sluice "));
+}
+
+TEST_F(Tool, AUsageMistakeExitsWith2) {
+  const std::pair<Arguments, std::string> cases[] = {
+      {{}, "inspect"},
+      {{"frobnicate"}, "frobnicate"},
+      {{"verify"}, "FILE is required"},
+      {{"verify", kProgram, "--fast"}, "--fast"},
+      {{"convert", kProgram}, "OUT is required"},
+      {{"run", kProgram}, "--output-dir is required"},
+      {{"inspect", "a.onnx", "--dim", "n"}, "NAME=N"},
+      {{"inspect", "a.onnx", "--dim", "n=-1"}, "NAME=N"},
+      {{"inspect", "a.onnx", "--dim", "n=1", "--dim", "n=2"}, "given twice"},
+      {{"bench", kProgram, "--input", "x.npy"}, "NAME=PATH"},
+      {{"bench", kProgram, "--device", "tpu"}, "unknown device"},
+      {{"bench", kProgram, "--threads", "-1"}, "--threads"},
+      {{"bench", kProgram, "--runs", "0"}, "--runs"},
+      {{"schedule", kProgram, "--effort", "some"}, "default or max"},
+      {{"schedule", kProgram, "--memory-budget", "lots"}, "is not a size"},
+  };
+  for (const auto& [arguments, error] : cases) {
+    EXPECT_THAT(Sluice(arguments, 2), HasSubstr(error));
+  }
+}
+
+TEST_F(Tool, ARefusedInputExitsWith1) {
+  const std::string add = Saved(AddProgram(Ramp(3)));
+  const auto run = [&](const std::string& input) -> Arguments {
+    return {"run", add, "--input", input, "--output-dir", Path("out")};
+  };
+  const std::pair<Arguments, std::string> cases[] = {
+      {{"inspect", Path("none.sluice")}, "No such file"},
+      {{"inspect", Write("a.pt", "?")}, ".txtpb, .json or .onnx"},
+      {{"verify", Write("a.onnx", "version https://git-lfs.github.com/spec")},
+       "Git LFS pointer"},
+      {{"inspect", add, "--dim", "n=1"}, "--dim is for ONNX models"},
+      {{"convert", add, Path("b.onnx")}, ".json or .dot"},
+      {{"schedule", Write("a.dag", "dag 1\nop a out x in after")}, "line 2"},
+      {{"pack", Write("a.csv", "id,lower,upper,size\na,0,1,x")}, "line 2"},
+      {{"run", add, "--output-dir", Path("out")}, "\"x\" (f32[3]) is missing"},
+      {run("x=" + Saved(Ramp(3).Cast(kF64).value(), "f64.npy")),
+       "\"x\" must be f32[3], but got f64[3]"},
+      {run("x=" + Saved(Ramp(4), "four.npy")), "but got f32[4]"},
+      {run("z=" + Saved(Ramp(3))), "no input \"z\"; its inputs are: \"x\""},
+      {run("x=" + Write("x.txt", "1 2 3")), ".npy, .safetensors or .pb"},
+      {run(absl::StrCat("x=", kOutputs)), "none is named \"x\""},
+      {{"run", add, "--input", "x=" + Path("x.npy"), "--output-dir", add},
+       "cannot create the output folder"},
+  };
+  for (const auto& [arguments, error] : cases) {
+    EXPECT_THAT(Sluice(arguments, 1), HasSubstr(error));
+  }
+  EXPECT_FALSE(std::filesystem::exists(Path("out")));
+
+  std::ostream full(nullptr);
+  std::ostringstream err;
+  EXPECT_EQ(Main({"verify", add}, full, err), 1);
+}
+
+TEST_F(Tool, InspectShowsTheSignatureAndTheCallSites) {
+  const Json json = JsonOf({"inspect", kProgram});
+  EXPECT_EQ(json["inputs"][0],
+            R"({"name":"x","dtype":"f32","shape":[2,3],"by_ref":false})"_json);
+  EXPECT_EQ(json["outputs"][2],
+            R"({"name":"steps","dtype":"i32","shape":[]})"_json);
+  EXPECT_EQ(json["graphs"][4]["op_counts"], R"({"Add":1,"Less":1})"_json);
+  const Json& sites = json["graphs"][0]["call_sites"];
+  EXPECT_EQ(sites[2]["callees"], R"([
+      {"graph":2,"slot_of_input":[1],"output_of_graph_output":[0]},
+      {"graph":3,"slot_of_input":[2],"output_of_graph_output":[0]}])"_json);
+  EXPECT_EQ(sites[3],
+            R"({"op":20,"kind":"While","scope":"","modified_slots":[1],
+      "callees":[{"graph":4,"slot_of_input":[1],"output_of_graph_output":[null]}]})"_json);
+
+  EXPECT_THAT(Sluice({"inspect", kProgram}),
+              AllOf(HasSubstr("\"x\": f32[2,3]"), HasSubstr("If#19"),
+                    HasSubstr("slot 2 -> input 0")));
+  EXPECT_THAT(Sluice({"inspect", kProgram, "--ir"}),
+              HasSubstr("Call#17(%0, callee=2)"));
+}
+
+TEST_F(Tool, VerifyNamesEachFaultAndOrderingCycles) {
+  EXPECT_EQ(Sluice({"verify", kProgram}), "ok: 5 graphs, 77 ops\n");
+
+  Program program = Version1Program();
+  program.graphs[0].edges.push_back({OpId(2), OpId(3)});
+  program.graphs[4].edges.push_back({OpId(1), OpId(0)});
+  EXPECT_THAT(
+      Sluice({"verify", Saved(program)}, 1),
+      AllOf(HasSubstr("cycle"), HasSubstr("Transpose#3"), HasSubstr("Less#1")));
+
+  Sluice({"convert", kProgram, Path("a.txtpb")});
+  Write("a.txtpb", absl::StrReplaceAll(
+                       Contents(Path("a.txtpb")),
+                       {{"\"flag\"", "\"x\""}, {"before: 3", "before: 99"}}));
+  EXPECT_THAT(Sluice({"verify", Path("a.txtpb")}, 1),
+              AllOf(HasSubstr("the name is taken"),
+                    HasSubstr("op #99 does not exist")));
+}
+
+TEST_F(Tool, ConvertGoesRoundTheFormsAndBack) {
+  Sluice({"convert", kProgram, Path("a.sluice")});
+  Sluice({"convert", Path("a.sluice"), Path("b.json")});
+  Sluice({"convert", Path("b.json"), Path("c.txtpb")});
+  Sluice({"convert", Path("c.txtpb"), Path("d.sluice")});
+  EXPECT_EQ(Contents(Path("d.sluice")), Contents(Path("a.sluice")));
+  EXPECT_TRUE(LoadProgram(Path("d.sluice")).value() == Version1Program());
+
+  Sluice({"convert", kProgram, Path("a.dot")});
+  EXPECT_THAT(Contents(Path("a.dot")),
+              AllOf(HasSubstr("g0_op3 -> g0_op2 [style=dashed"),
+                    HasSubstr("g0_op1 -> g0_op2 [label=\"f32[3,2]\"]")));
+}
+
+TEST_F(Tool, NamesStayText) {
+  const std::string name = "\"];<b>&lt;\\N\x1b[2J\u009b\r";
+  Program program = AddProgram(Ramp(1), name, name);
+  program.graphs[0].name = program.graphs[0].ops[0].scope = name;
+  const std::string path = Saved(program);
+  const std::string dag =
+      Write("a.dag", "dag 1\nop \x1b[2J\u009b\xff out 1 in after\nkeep\n");
+
+  const auto harmless = AllOf(Not(HasSubstr("\x1b")), Not(HasSubstr("\x9b")),
+                              Not(HasSubstr("\r")), HasSubstr("[2J"));
+  EXPECT_THAT(Sluice({"inspect", path}), harmless);
+  EXPECT_THAT(Sluice({"inspect", path, "--ir"}), harmless);
+  EXPECT_THAT(Sluice({"inspect", path, "--json"}), harmless);
+  EXPECT_THAT(Sluice({"schedule", dag, "--explain"}), harmless);
+  EXPECT_THAT(Sluice({"inspect", name}, 1), harmless);
+  EXPECT_THAT(Sluice({name}, 2), harmless);
+
+  EXPECT_EQ(JsonOf({"inspect", path})["inputs"][0]["name"], name);
+  EXPECT_EQ(JsonOf({"schedule", dag, "--explain"})["explanation"]["peak_step"],
+            "\x1b[2J\u009b\ufffd#0");
+  Sluice({"convert", path, Path("a.dot")});
+  EXPECT_THAT(
+      Contents(Path("a.dot")),
+      HasSubstr(R"(label="input \"];<b>&amp;lt;\\N\\x1b[2J\\xc2\\x9b\\x0d"])"));
+}
+
+TEST_F(Tool, SchedulesADag) {
+  const std::string dag = Write("a.dag", kDag);
+  Json json = JsonOf({"schedule", dag, "--explain", "--effort", "max"});
+  EXPECT_EQ(json["order"], "[0,2,1,3]"_json);
+  EXPECT_EQ(json["peak_bytes"], 102);
+  EXPECT_EQ(json["lower_bound_bytes"], 102);
+  EXPECT_EQ(json["arena_bytes"], 102);
+  EXPECT_EQ(json["creation_order_peak_bytes"], 201);
+  EXPECT_EQ(json["explanation"]["constraint_cost_bytes"], 0);
+  EXPECT_THAT(Sluice({"schedule", dag, "--explain"}),
+              AllOf(HasSubstr("102 bytes, optimal"),
+                    HasSubstr("made by b#1, last needed by shrink_b#3")));
+
+  EXPECT_THAT(Sluice({"schedule", dag, "--memory-budget", "101"}, 1),
+              HasSubstr("needs 102"));
+  EXPECT_LE(JsonOf({"schedule", dag, "--memory-budget", "1KiB"})["arena_bytes"],
+            1024);
+
+  Write("a.dag", absl::StrReplaceAll(kDag, {{"in 0 after", "in 0 after 1"},
+                                            {"in 1 after", "in 1 after 0"}}));
+  json = JsonOf({"schedule", dag, "--explain"});
+  EXPECT_EQ(json["explanation"]["constraint_cost_bytes"], 201 - 102);
+}
+
+TEST_F(Tool, PacksBuffersInRowOrder) {
+  const std::string csv = Write("a.csv",
+                                "\xef\xbb\xbfid,lower,upper,size\r\nb,1,2,"
+                                "8\r\n\r\né,0,2,4\r\na,0,1,8\r\n");
+  const Json json = JsonOf({"pack", csv});
+  EXPECT_EQ(json["arena_bytes"], 12);
+  EXPECT_TRUE(json["offsets"] == "[0,8,0]"_json ||
+              json["offsets"] == "[4,0,4]"_json);
+  EXPECT_THAT(Sluice({"pack", csv}), HasSubstr("12 bytes, optimal"));
+  EXPECT_THAT(Sluice({"pack", csv, "--memory-budget", "11"}, 1),
+              HasSubstr("needs 12"));
+}
+
+TEST_F(Tool, ScheduleAndBenchAgreeOnTheArena) {
+  const Json schedule = JsonOf({"schedule", kProgram, "--explain"});
+  const auto order = schedule["order"].get<std::vector<int>>();
+  EXPECT_EQ(order.size(), 22);
+  EXPECT_EQ(std::set(order.begin(), order.end()).size(), 22);
+  EXPECT_GT(schedule["lower_bound_bytes"], 0);
+  EXPECT_LE(schedule["lower_bound_bytes"], schedule["peak_bytes"]);
+  EXPECT_LE(schedule["peak_bytes"], schedule["arena_bytes"]);
+  EXPECT_FALSE(schedule["explanation"]["largest"].empty());
+
+  const Json bench = JsonOf({"bench", kProgram, "--runs", "2"});
+  EXPECT_EQ(bench["arena_bytes"], schedule["arena_bytes"]);
+  EXPECT_EQ(bench["runs"], 2);
+  EXPECT_EQ(bench["made_up_inputs"], 2);
+  EXPECT_GT(bench["median_ms"], 0);
+  EXPECT_GT(bench["compile_ms"], 0);
+
+  EXPECT_THAT(Sluice({"schedule", kProgram, "--memory-budget", "1"}, 1),
+              HasSubstr(schedule["arena_bytes"].dump()));
+}
+
+TEST_F(Tool, RunGivesTheExpectedOutputsOfVersion1) {
+  const Json json = JsonOf({"run", "--input", absl::StrCat("x=", kInputs),
+                            "--input", absl::StrCat("flag=", kInputs), kProgram,
+                            "--output-dir", Path("new/out"), "--threads", "2",
+                            "--trace", Path("trace.json")});
+  const auto expected = LoadSafetensors(kOutputs).value();
+  std::vector<std::string> names;
+  for (const Json& output : json["outputs"]) {
+    const std::string name = names.emplace_back(output["name"]);
+    EXPECT_EQ(output["path"], Path("new/out/" + name + ".npy"));
+    EXPECT_EQ(LoadNpy(output["path"].get<std::string>()).value(),
+              expected.at(name));
+  }
+  EXPECT_THAT(names, ElementsAre("sums", "y", "steps"));
+
+  const Json events = Json::parse(Contents(Path("trace.json")))["traceEvents"];
+  EXPECT_THAT(events.dump(), HasSubstr("MatMul#2"));
+  for (const Json& event : events) {
+    EXPECT_EQ(event["ph"], "X");
+    EXPECT_GE(event["dur"], 0);
+  }
+}
+
+TEST_F(Tool, RunKeepsEveryOutputApartAndInsideTheFolder) {
+  Program program = AddProgram(Ramp(2), "a=b");
+  const std::string long_name(300, 'n');
+  for (const std::string& name :
+       Arguments{"../up", "/root", "a/b", "a%2Fb", "a_b", "..",
+                 std::string("a\0b", 3), long_name + "1", long_name + "2"}) {
+    program.graphs[0].outputs.push_back(
+        {name, program.main().outputs[0].value});
+  }
+  const Json json = JsonOf({"run", Saved(program), "--input",
+                            "a=b=" + Saved(Ramp(2), "day=1.npy"),
+                            "--output-dir", Path("out")});
+  EXPECT_EQ(Files("out").size(), 10);
+  EXPECT_THAT(Files(), ElementsAre("a.sluice", "day=1.npy", "out"));
+  for (const Json& output : json["outputs"]) {
+    const Array array = LoadNpy(output["path"].get<std::string>()).value();
+    EXPECT_THAT(array.values<float>(), ElementsAre(0, 2));
+  }
+  EXPECT_EQ(OutputFileName("sortie é:0.1", 0), "sortie é:0.1.npy");
+  EXPECT_EQ(OutputFileName("../a\n", 0), "%2E.%2Fa%0A.npy");
+}
+
+// Protobuf fields, for values and lengths below 128.
+std::string Field(char number, char value) {
+  return {static_cast<char>(number << 3), value};
+}
+std::string Field(char number, const std::string& bytes) {
+  return std::string{static_cast<char>(number << 3 | 2),
+                     static_cast<char>(bytes.size())} +
+         bytes;
+}
+
+TEST_F(Tool, AnOnnxModelTakesSizesAndShapesFromItsInputs) {
+  // y = Reshape(x: f32[n], shape: i64[2]), by the field numbers of onnx.proto.
+  const auto input = [](const char* name, char type, const std::string& dim) {
+    return Field(
+        11, Field(1, name) +
+                Field(2, Field(1, Field(1, type) + Field(2, Field(1, dim)))));
+  };
+  const std::string graph = Field(1, Field(1, "x") + Field(1, "shape") +
+                                         Field(2, "y") + Field(4, "Reshape")) +
+                            input("x", 1, Field(2, "n")) +
+                            input("shape", 7, Field(1, 2)) +
+                            Field(12, Field(1, "y"));
+  const std::string model =
+      Write("a.onnx", Field(1, 8) + Field(7, graph) + Field(8, Field(2, 17)));
+  const std::string shape =
+      "shape=" +
+      Write("shape.pb", Field(1, 2) + Field(2, 7) + Field(7, "\2\3"));
+
+  Sluice({"run", model, "--input", "x=" + Saved(Ramp(6)), "--input", shape,
+          "--output-dir", Path("out")});
+  EXPECT_EQ(LoadNpy(Path("out/y.npy")), Ramp(6).Reshape({2, 3}));
+  EXPECT_EQ(JsonOf({"bench", model, "--dim", "n=6", "--input", shape, "--runs",
+                    "1"})["made_up_inputs"],
+            1);
+  EXPECT_THAT(Sluice({"inspect", model, "--input", shape}, 1),
+              HasSubstr("--dim"));
+  EXPECT_THAT(Sluice({"verify", model, "--input", shape, "--input",
+                      "x=" + Saved(Ramp(6).Cast(kF64).value())},
+                     1),
+              AllOf(HasSubstr("f32"), HasSubstr("f64")));
+}
+
+TEST(Sizes, TakeUnits) {
+  const std::pair<std::string_view, int64_t> sizes[] = {
+      {"0", 0},
+      {"4096", 4096},
+      {"12B", 12},
+      {"1kb", 1000},
+      {"64MiB", 64 << 20},
+      {"64m", 64 << 20},
+      {"1.5 GB", 1'500'000'000},
+      {"2TiB", int64_t{2} << 40}};
+  for (const auto& [text, bytes] : sizes)
+    EXPECT_EQ(ParseBytes(text).value(), bytes);
+  for (const char* text :
+       {"", "MiB", "-1", "1.5", "1,5GB", "5iB", "nan", "inf", "9e30"}) {
+    EXPECT_THAT(ParseBytes(text).status(), FailsWith("is not a size")) << text;
+  }
+}
+
+}  // namespace
+}  // namespace sluice::cli
