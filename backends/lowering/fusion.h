@@ -13,7 +13,6 @@
 #include <cstdint>
 #include <vector>
 
-#include "absl/container/inlined_vector.h"
 #include "sluice/backends/lowering/dataflow.h"
 #include "sluice/backends/lowering/epilogue.h"
 #include "sluice/backends/lowering/expression.h"
@@ -24,7 +23,7 @@ namespace sluice::lowering {
 
 // For each axis of a value, the group's axis that it runs along. kNoAxis where
 // the extent is 1.
-using AxisMap = absl::InlinedVector<int8_t, 8>;
+using AxisMap = std::vector<int8_t>;
 inline constexpr int8_t kNoAxis = -1;
 
 struct Group {

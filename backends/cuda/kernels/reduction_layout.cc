@@ -15,7 +15,7 @@ namespace {
 
 using lowering::FusedStep;
 
-constexpr int kBytesInFlight = 64;
+constexpr int kRowBytesInFlight = 64;
 
 // Whether adjacent rows are nearer in memory than the elements of one row.
 bool LiesAcrossColumns(const Accesses& accesses) {
@@ -45,7 +45,7 @@ int64_t SlotsThatFit(const Accesses& accesses, int width, int block_size) {
       registers / (std::max<int64_t>(words, 1) * width);
   // Long code is not unrolled far.
   return std::min<int64_t>(by_registers,
-                           2L * accesses.Slots(width, kBytesInFlight));
+                           2L * accesses.Slots(width, kRowBytesInFlight));
 }
 
 ReductionLayout AlongRows(const Accesses& accesses, bool alone,
@@ -53,7 +53,7 @@ ReductionLayout AlongRows(const Accesses& accesses, bool alone,
   const FusedStep& step = accesses.step();
   const int axis = step.rank() - 1;
   const int width = accesses.PackWidth(axis);
-  const int slots = accesses.Slots(width, kBytesInFlight);
+  const int slots = accesses.Slots(width, kRowBytesInFlight);
   const int64_t packs = step.row_length() / width;
   const int64_t rows = step.row_count();
 
@@ -81,7 +81,7 @@ ReductionLayout AcrossColumns(const Accesses& accesses, bool alone,
   const FusedStep& step = accesses.step();
   const int axis = step.kept_rank() - 1;
   const int width = accesses.PackWidth(axis);
-  const int slots = accesses.Slots(width, kBytesInFlight);
+  const int slots = accesses.Slots(width, kRowBytesInFlight);
   const int64_t teams = step.row_count() / width;
   const int64_t length = step.row_length();
 

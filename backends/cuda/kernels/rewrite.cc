@@ -18,7 +18,6 @@ using lowering::FusedStep;
 using lowering::Instruction;
 using lowering::Operand;
 using lowering::Strides;
-constexpr int32_t kNone = Instruction::kNone;
 
 void ForEachStrides(FusedStep& step, absl::FunctionRef<void(Strides&)> edit) {
   for (Operand& load : step.loads) edit(load.strides);
@@ -28,15 +27,15 @@ void ForEachStrides(FusedStep& step, absl::FunctionRef<void(Strides&)> edit) {
 
 // Without the instructions and loads that the store does not need. With
 // `reduce`, that instruction reduces the load `input` instead of its argument.
-FusedStep Pruned(const FusedStep& step, int32_t reduce = kNone,
+FusedStep Pruned(const FusedStep& step, int32_t reduce = Instruction::kNone,
                  const Operand& input = {}) {
   std::vector<bool> needed(step.code.size());
   needed[step.result] = true;
-  if (step.store_offset != kNone) needed[step.store_offset] = true;
+  if (step.store_offset != Instruction::kNone) needed[step.store_offset] = true;
   for (int32_t i = static_cast<int32_t>(needed.size()) - 1; i >= 0; --i) {
     if (!needed[i] || i == reduce) continue;
     for (int32_t argument : step.code[i].arguments) {
-      if (argument != kNone) needed[argument] = true;
+      if (argument != Instruction::kNone) needed[argument] = true;
     }
   }
 
@@ -51,12 +50,12 @@ FusedStep Pruned(const FusedStep& step, int32_t reduce = kNone,
     pruned.code.push_back(instruction);
     return static_cast<int32_t>(pruned.code.size()) - 1;
   };
-  std::vector<int32_t> moved(step.code.size(), kNone);
+  std::vector<int32_t> moved(step.code.size(), Instruction::kNone);
   for (int32_t i = 0; i < needed.size(); ++i) {
     if (!needed[i]) continue;
     Instruction instruction = step.code[i];
     for (int32_t& argument : instruction.arguments) {
-      if (argument != kNone) argument = moved[argument];
+      if (argument != Instruction::kNone) argument = moved[argument];
     }
     if (i == reduce) {
       instruction.arguments[0] = append(
@@ -67,7 +66,7 @@ FusedStep Pruned(const FusedStep& step, int32_t reduce = kNone,
                                        : nullptr);
   }
   pruned.result = moved[step.result];
-  if (step.store_offset != kNone)
+  if (step.store_offset != Instruction::kNone)
     pruned.store_offset = moved[step.store_offset];
   return pruned;
 }
@@ -112,7 +111,7 @@ FusedStep UpToReduction(FusedStep step, int32_t reduce,
                         lowering::Address partials) {
   step.result = reduce;
   step.store = PerRow(step, reduce, partials);
-  step.store_offset = kNone;
+  step.store_offset = Instruction::kNone;
   return Pruned(step);
 }
 

@@ -25,7 +25,7 @@ namespace {
 // Indices that a thread loads before it looks at the first.
 constexpr int64_t kMaxSlots = 4;
 
-constexpr char kBody[] = R"(
+constexpr char kScatterBody[] = R"(
     using Crew = Team<$size, 1>;
     const Index number = block * $per_block + Crew::Number();
     if (number < $teams) {
@@ -90,7 +90,7 @@ void AddScatter(const lowering::ScatterStep& step, LaunchList& list) {
     return Offset(across, strides);
   };
   const std::string body = Fill(
-      kBody,
+      kScatterBody,
       {{"$size", team.size},
        {"$per_block", per_block},
        {"$teams", teams},
