@@ -38,6 +38,9 @@ class Walker {
   }
 
   absl::Status RunTraced(const Command& command) {
+    const auto* calls = std::get_if<KernelCalls>(&command.action);
+    if (calls != nullptr && calls->empty())
+      return absl::OkStatus();  // A barrier.
     const size_t event = trace_->events.size();
     const bool kept = event < Trace::kMaxEvents;
     if (kept) {
