@@ -7,6 +7,8 @@
 #define SLUICE_SLUICE_H_
 
 // IWYU pragma: begin_exports
+#include "sluice/backends/kernel/launch.h"
+#include "sluice/backends/runtime.h"
 #include "sluice/backends/session.h"
 #include "sluice/ir/array.h"
 #include "sluice/ir/dtype.h"

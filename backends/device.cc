@@ -12,7 +12,7 @@
 
 namespace sluice {
 
-// Device::Default() needs the backends, so it is in open_backend.cc.
+// Device::Default() needs the backends, so it is in runtime.cc.
 
 absl::StatusOr<Device> Device::Parse(std::string_view text) {
   if (text == "cpu") return Cpu();

@@ -18,7 +18,7 @@ class Device {
 
   static constexpr Device Cpu() { return {Kind::kCpu, 0}; }
   static constexpr Device Cuda(int index = 0) { return {Kind::kCuda, index}; }
-  // A GPU if one is usable, otherwise the CPU.
+  // A GPU if one is usable, otherwise the CPU. InitializeRuntime may say which.
   static Device Default();
   // "cpu", "cuda" or "cuda:N".
   static absl::StatusOr<Device> Parse(std::string_view text);

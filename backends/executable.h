@@ -13,6 +13,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "sluice/backends/buffer_view.h"
+#include "sluice/backends/kernel/kernel.h"
 #include "sluice/backends/lowering/plan.h"
 #include "sluice/backends/lowering/target.h"
 #include "sluice/backends/trace.h"
@@ -57,9 +58,9 @@ class Backend {
   // constants and variables their data, and runs Plan::setup. `arena` is null,
   // or the caller's memory on this device: large enough for Plan::arena, and
   // aligned as target() asks. Too little memory is kResourceExhausted, with the
-  // bytes in the message.
+  // bytes in the message. `kernels` has one that fits each LaunchStep.
   virtual absl::StatusOr<std::unique_ptr<Executable>> Compile(
-      lowering::Plan plan, void* arena) = 0;
+      lowering::Plan plan, absl::Span<const Kernel> kernels, void* arena) = 0;
 };
 
 }  // namespace sluice

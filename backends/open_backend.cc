@@ -4,22 +4,16 @@
 
 #include "sluice/backends/cpu/backend.h"
 #include "sluice/backends/cuda/backend.h"
-#include "sluice/backends/cuda/probe.h"
 #include "sluice/backends/device.h"
+#include "sluice/backends/runtime_state.h"
+#include "sluice/ir/status_macros.h"
 
 namespace sluice {
 
-Device Device::Default() {
-  if (const auto gpus = cuda::ProbeGpus(); gpus.ok()) {
-    for (const cuda::GpuInfo& gpu : *gpus) {
-      if (gpu.CheckSupported().ok()) return Cuda(gpu.index);
-    }
-  }
-  return Cpu();
-}
-
 absl::StatusOr<std::shared_ptr<Backend>> OpenBackend(
-    const SessionOptions& options) {
+    const SessionOptions& asked) {
+  SLUICE_ASSIGN_OR_RETURN(const SessionOptions options,
+                          internal::ObeyRuntime(asked));
   switch (options.device.kind()) {
     case Device::Kind::kCpu:
       return cpu::OpenBackend(options);

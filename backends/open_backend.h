@@ -11,9 +11,10 @@
 
 namespace sluice {
 
-// The backend of options.device, or the reason why that device is unusable.
+// The backend of asked.device, within the limits of runtime.h, or the reason
+// why that device is unusable.
 absl::StatusOr<std::shared_ptr<Backend>> OpenBackend(
-    const SessionOptions& options);
+    const SessionOptions& asked);
 
 }  // namespace sluice
 

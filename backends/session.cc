@@ -11,6 +11,7 @@
 
 #include "sluice/backends/arguments.h"
 #include "sluice/backends/executable.h"
+#include "sluice/backends/kernel/binding.h"
 #include "sluice/backends/lowering/lower.h"
 #include "sluice/backends/lowering/plan.h"
 #include "sluice/backends/open_backend.h"
@@ -137,6 +138,7 @@ absl::StatusOr<Session> SessionFactory::Create(
     std::shared_ptr<Backend> backend) {
   SLUICE_ASSIGN_OR_RETURN(lowering::Plan plan,
                           LowerFor(*backend, program, options, false));
+  SLUICE_RETURN_IF_ERROR(internal::CheckKernels(program, options.kernels));
   auto state = std::make_unique<Session::State>();
   state->family = std::make_shared<Family>(Family{
       std::move(backend), options.device, plan.memory, NamedTypes(plan.inputs),
@@ -144,8 +146,9 @@ absl::StatusOr<Session> SessionFactory::Create(
   state->callers_arena = options.arena;
   SLUICE_ASSIGN_OR_RETURN(void* arena,
                           ArenaAddress(options.arena, *state->family));
-  SLUICE_ASSIGN_OR_RETURN(state->executable, state->family->backend->Compile(
-                                                 std::move(plan), arena));
+  SLUICE_ASSIGN_OR_RETURN(
+      state->executable,
+      state->family->backend->Compile(std::move(plan), options.kernels, arena));
   return Session(std::move(state));
 }
 

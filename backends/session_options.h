@@ -5,10 +5,12 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "sluice/backends/buffer_view.h"
 #include "sluice/backends/cuda_options.h"
 #include "sluice/backends/device.h"
+#include "sluice/backends/kernel/kernel.h"
 #include "sluice/scheduler/problem.h"
 
 namespace sluice {
@@ -27,6 +29,8 @@ struct SessionOptions {
   // to 64 bytes on the CPU and 256 on a GPU. Its size is also a budget. It
   // keeps nothing between calls, so sessions that take turns may share one.
   std::optional<BufferView> arena;
+  // The code of the users' kernels that the program launches.
+  std::vector<Kernel> kernels;
   CudaOptions cuda;
 };
 

@@ -192,13 +192,15 @@ class CpuBackend final : public Backend, public lowering::Target {
     return QueryStep(work, threads_);
   }
 
-  absl::StatusOr<std::unique_ptr<Executable>> Compile(lowering::Plan plan,
-                                                      void* arena) override {
-    auto code = std::make_shared<Code>(Code{.arena = plan.arena,
-                                            .inputs = plan.inputs,
-                                            .outputs = plan.outputs,
-                                            .variables = plan.variables,
-                                            .compilation = {threads_}});
+  absl::StatusOr<std::unique_ptr<Executable>> Compile(
+      lowering::Plan plan, absl::Span<const sluice::Kernel> kernels,
+      void* arena) override {
+    auto code = std::make_shared<Code>(
+        Code{.arena = plan.arena,
+             .inputs = plan.inputs,
+             .outputs = plan.outputs,
+             .variables = plan.variables,
+             .compilation = {threads_, {kernels.begin(), kernels.end()}}});
     Compilation& compilation = code->compilation;
     SLUICE_ASSIGN_OR_RETURN(code->load, CompileBlock(plan.load, compilation));
     SLUICE_ASSIGN_OR_RETURN(code->run, CompileBlock(plan.run, compilation));

@@ -12,6 +12,7 @@
 #include "absl/functional/overload.h"
 #include "sluice/backends/cpu/block_runner.h"
 #include "sluice/backends/cpu/fused/fused_kernel.h"
+#include "sluice/backends/cpu/launch.h"
 #include "sluice/backends/cpu/products/products.h"
 #include "sluice/backends/cpu/sequential_steps.h"
 #include "sluice/ir/errors.h"
@@ -95,8 +96,7 @@ struct StepCompiler {
     return CompileScatter(step, compilation.threads);
   }
   Compiled operator()(const lowering::LaunchStep& step) const {
-    return InvalidArgument("the kernel ", Quoted(step.launch.kernel),
-                           " was not supplied");
+    return CompileLaunch(step, compilation);
   }
   Compiled operator()(const lowering::IfStep& step) const {
     SLUICE_ASSIGN_OR_RETURN(KernelPtr then_block,

@@ -16,6 +16,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "sluice/backends/kernel/kernel.h"
 #include "sluice/backends/lowering/view.h"
 
 namespace sluice::cpu {
@@ -39,6 +40,7 @@ struct Compilation {
   }
 
   int threads = 1;
+  std::vector<sluice::Kernel> users_kernels;
   std::vector<StateFactory> state_factories;
 };
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "oneapi/tbb/blocked_range.h"
 #include "oneapi/tbb/info.h"
 #include "oneapi/tbb/parallel_for.h"
 #include "oneapi/tbb/partitioner.h"
@@ -55,6 +56,16 @@ void ParallelFor(int64_t count, int threads,
   // The same thread gets the same part of each step, and finds it in its cache.
   tbb::this_task_arena::isolate([&] {
     tbb::parallel_for(int64_t{0}, parts, run_part, tbb::static_partitioner());
+  });
+}
+
+void BalancedFor(int64_t count,
+                 absl::FunctionRef<void(int64_t, int64_t)> body) {
+  using Range = tbb::blocked_range<int64_t>;
+  tbb::this_task_arena::isolate([&] {
+    tbb::parallel_for(Range(0, count), [&](const Range& range) {
+      body(range.begin(), range.end());
+    });
   });
 }
 

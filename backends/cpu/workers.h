@@ -39,6 +39,10 @@ int CurrentThread();
 void ParallelFor(int64_t count, int threads,
                  absl::FunctionRef<void(int64_t, int64_t)> body);
 
+// The same for work of unknown or uneven cost: idle threads take over parts of
+// the range.
+void BalancedFor(int64_t count, absl::FunctionRef<void(int64_t, int64_t)> body);
+
 // Calls task(root, spawn) side by side for each root, and task(id, spawn) for
 // each spawn(id) that a task makes. Returns when all have finished.
 using Spawn = absl::FunctionRef<void(int32_t)>;

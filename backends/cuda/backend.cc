@@ -34,14 +34,15 @@ class CudaBackend final : public Backend {
 
   lowering::Target& target() override { return target_; }
 
-  absl::StatusOr<std::unique_ptr<Executable>> Compile(lowering::Plan plan,
-                                                      void* arena) override {
+  absl::StatusOr<std::unique_ptr<Executable>> Compile(
+      lowering::Plan plan, absl::Span<const sluice::Kernel> kernels,
+      void* arena) override {
     std::unique_ptr<Executable> executable;
     SLUICE_RETURN_IF_ERROR(gpu_->Enter([&] {
       // Before the seconds that compiling takes.
       SLUICE_RETURN_IF_ERROR(CheckRoomFor(*gpu_, plan, arena));
-      SLUICE_ASSIGN_OR_RETURN(Code code,
-                              Translate(plan, target_, nvrtc_, options_));
+      SLUICE_ASSIGN_OR_RETURN(
+          Code code, Translate(plan, kernels, target_, nvrtc_, options_));
       SLUICE_ASSIGN_OR_RETURN(executable,
                               CreateExecutable(*gpu_, options_, std::move(plan),
                                                std::move(code), arena));

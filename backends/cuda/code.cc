@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <fstream>
+#include <map>
 #include <string>
 #include <system_error>
 #include <utility>
@@ -23,6 +24,8 @@
 #include "sluice/backends/cuda/kernels/kernel.h"
 #include "sluice/backends/cuda/kernels/nvrtc.h"
 #include "sluice/backends/cuda_options.h"
+#include "sluice/backends/kernel/binding.h"
+#include "sluice/backends/kernel/code.h"
 #include "sluice/backends/lowering/plan.h"
 #include "sluice/backends/lowering/view.h"
 #include "sluice/ir/errors.h"
@@ -48,8 +51,12 @@ absl::Status DumpSource(const std::filesystem::path& folder,
 
 class Translator {
  public:
-  Translator(GpuTarget& target, const Nvrtc& nvrtc, const CudaOptions& options)
-      : target_(target), nvrtc_(nvrtc), options_(options) {}
+  Translator(absl::Span<const sluice::Kernel> users_kernels, GpuTarget& target,
+             const Nvrtc& nvrtc, const CudaOptions& options)
+      : users_kernels_(users_kernels),
+        target_(target),
+        nvrtc_(nvrtc),
+        options_(options) {}
 
   absl::StatusOr<Code> Run(const lowering::Plan& plan) && {
     SLUICE_ASSIGN_OR_RETURN(code_.setup, RoutineOf(plan.setup));
@@ -104,10 +111,17 @@ class Translator {
                                          const Step& /*step*/) {
     return absl::InternalError("the CUDA target asks for no packed weights");
   }
-  static absl::StatusOr<Action> ActionOf(const lowering::LaunchStep& work,
-                                         const Step& /*step*/) {
-    return FailedPrecondition("the kernel ", Quoted(work.launch.kernel),
-                              " is not supplied for CUDA");
+  absl::StatusOr<Action> ActionOf(const lowering::LaunchStep& work,
+                                  const Step& /*step*/) {
+    const prim::Launch& launch = work.launch;
+    const absl::StatusOr<const CUfunction*> function =
+        LoadUsers(internal::FindKernel(users_kernels_, launch.kernel));
+    SLUICE_RETURN_IF_ERROR(
+        Annotate(function.status(), "kernel ", Quoted(launch.kernel)));
+    return KernelCalls{{*function,
+                        internal::BlockCount(launch),
+                        static_cast<uint32_t>(launch.block_size),
+                        {internal::LaunchWords(work)}}};
   }
   static absl::StatusOr<Action> ActionOf(const lowering::BarrierStep& /*work*/,
                                          const Step& /*step*/) {
@@ -173,24 +187,41 @@ class Translator {
         const std::vector<CompiledModule> modules,
         CompileKernels(nvrtc_, std::exchange(uncompiled_, {}), options));
     for (const CompiledModule& module : modules) {
-      SLUICE_RETURN_IF_ERROR(Load(module.image.c_str(), module.kernel_names));
+      SLUICE_ASSIGN_OR_RETURN(CUmodule loaded, Load(module.image.c_str()));
+      for (const std::string& name : module.kernel_names) {
+        SLUICE_RETURN_IF_ERROR(target_.gpu().driver().ModuleGetFunction(
+            &code_.functions[name], loaded, name.c_str()));
+      }
     }
     return absl::OkStatus();
   }
 
-  // `image` is a cubin, a fatbin or PTX. Fills in code_.functions.
-  absl::Status Load(const void* image, absl::Span<const std::string> names) {
+  // `image` is a cubin, a fatbin or PTX.
+  absl::StatusOr<CUmodule> Load(const void* image) {
     const Gpu& gpu = target_.gpu();
     CUmodule module = nullptr;
     SLUICE_RETURN_IF_ERROR(gpu.driver().ModuleLoadData(&module, image));
     code_.modules.push_back(gpu.Own(module, [&gpu](CUmodule owned) {
       return gpu.driver().ModuleUnload(owned);
     }));
-    for (const std::string& name : names) {
-      SLUICE_RETURN_IF_ERROR(gpu.driver().ModuleGetFunction(
-          &code_.functions[name], module, name.c_str()));
+    return module;
+  }
+
+  absl::StatusOr<const CUfunction*> LoadUsers(
+      const internal::KernelCode& kernel) {
+    if (kernel.cuda_image == nullptr)
+      return InvalidArgument("it was built without CUDA");
+    CUmodule& module = users_modules_[kernel.cuda_image];
+    if (module == nullptr) {
+      SLUICE_ASSIGN_OR_RETURN(module, Load(kernel.cuda_image));
     }
-    return absl::OkStatus();
+    // The quotes keep it apart from the names of generated kernels.
+    CUfunction& function = code_.functions[Quoted(kernel.name)];
+    if (function == nullptr) {
+      SLUICE_RETURN_IF_ERROR(target_.gpu().driver().ModuleGetFunction(
+          &function, module, kernel.cuda_entry));
+    }
+    return &function;
   }
 
   absl::StatusOr<ControlKernels> LoadControlKernels() {
@@ -201,19 +232,23 @@ class Translator {
     return kernels;
   }
 
+  absl::Span<const sluice::Kernel> users_kernels_;
   GpuTarget& target_;
   const Nvrtc& nvrtc_;
   const CudaOptions& options_;
   Code code_;
   std::vector<Kernel> uncompiled_;
+  std::map<const void*, CUmodule> users_modules_;  // By image.
   bool has_control_flow_ = false;
 };
 
 }  // namespace
 
-absl::StatusOr<Code> Translate(const lowering::Plan& plan, GpuTarget& target,
-                               const Nvrtc& nvrtc, const CudaOptions& options) {
-  return Translator(target, nvrtc, options).Run(plan);
+absl::StatusOr<Code> Translate(const lowering::Plan& plan,
+                               absl::Span<const sluice::Kernel> users_kernels,
+                               GpuTarget& target, const Nvrtc& nvrtc,
+                               const CudaOptions& options) {
+  return Translator(users_kernels, target, nvrtc, options).Run(plan);
 }
 
 }  // namespace sluice::cuda

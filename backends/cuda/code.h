@@ -11,11 +11,13 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "sluice/backends/cuda/command.h"
 #include "sluice/backends/cuda/gpu.h"
 #include "sluice/backends/cuda/gpu_target.h"
 #include "sluice/backends/cuda/kernels/nvrtc.h"
 #include "sluice/backends/cuda_options.h"
+#include "sluice/backends/kernel/kernel.h"
 #include "sluice/backends/lowering/plan.h"
 
 namespace sluice::cuda {
@@ -31,7 +33,7 @@ struct ControlKernels {
 // It must not outlive the target that it was made for.
 struct Code {
   std::vector<Owned<CUmodule>> modules;
-  // By kernel name. Calls point at the entries.
+  // By the name of a generated or a user's kernel. Calls point at the entries.
   std::map<std::string, CUfunction> functions;
   // Only graphs with a branch or a loop need these, so a driver that will not
   // load them can still run the program on a stream.
@@ -44,8 +46,10 @@ struct Code {
 };
 
 // Also writes kernels.cu into options.dump_directory, if there is one.
-absl::StatusOr<Code> Translate(const lowering::Plan& plan, GpuTarget& target,
-                               const Nvrtc& nvrtc, const CudaOptions& options);
+absl::StatusOr<Code> Translate(const lowering::Plan& plan,
+                               absl::Span<const sluice::Kernel> users_kernels,
+                               GpuTarget& target, const Nvrtc& nvrtc,
+                               const CudaOptions& options);
 
 }  // namespace sluice::cuda
 

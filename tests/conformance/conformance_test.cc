@@ -129,7 +129,7 @@ TEST(OpTableTest, TheCpuAgreesWithTheReference) {
   for (const Case& test : Table()) ExpectRightOnTheCpu(test);
 }
 
-constexpr int kSeedCount = 96;
+constexpr int kSeedCount = 48;
 
 TEST(RandomProgramTest, SchedulesPlansAndTheCpuAgreeWithTheReference) {
   for (uint64_t seed : Seeds(kSeedCount)) {

@@ -22,6 +22,7 @@
 #include "absl/strings/str_cat.h"
 #include "sluice/backends/cuda_options.h"
 #include "sluice/backends/device.h"
+#include "sluice/backends/runtime.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/scheduler/problem.h"
@@ -137,15 +138,41 @@ void AddSearchFlags(CLI::App& command, SessionOptions& options) {
             });
 }
 
+void AddRuntimeFlags(CLI::App& command, RuntimeOptions& options) {
+  AddParsed(command, "--gpus", "IDS",
+            "The GPUs to use, such as 1 or 0,2, or -1 for none. The first is "
+            "then the default device",
+            [&](const std::string& text) {
+              options.gpus = text;
+              return options.gpus.status();
+            });
+  AddParsed(command, "--gpu-memory-limit", "FRACTION",
+            "The part of each GPU's memory that may be used, such as 0.5",
+            [&](const std::string& text) {
+              double& limit = options.gpu_memory_limit.emplace();
+              if (absl::SimpleAtod(text, &limit) && limit > 0 && limit <= 1) {
+                return absl::OkStatus();
+              }
+              return InvalidArgument(Quoted(text),
+                                     " is not above 0 and at most 1");
+            });
+  command.add_flag_callback(
+      "--no-parallel-threads", [&] { options.allow_parallel_threads = false; },
+      "Compute on one thread, whatever --threads says");
+}
+
 // Of every command that plans or creates a session.
-void AddSessionFlags(CLI::App& command, SessionOptions& options) {
+void AddSessionFlags(CLI::App& command, Flags& flags) {
+  SessionOptions& options = flags.session;
   AddParsed(command, "--device", "cpu|cuda[:N]", "Where to run (default: cpu)",
             [&](const std::string& text) -> absl::Status {
               SLUICE_ASSIGN_OR_RETURN(options.device, Device::Parse(text));
+              flags.device_given = true;
               return absl::OkStatus();
             });
   AddCount(command, "--threads", options.threads, 0, 4096,
            "The most CPU threads to use (default: one for each core)");
+  AddRuntimeFlags(command, flags.runtime);
   AddSearchFlags(command, options);
   command.add_flag("--tf32", options.cuda.allow_tf32,
                    "CUDA: let f32 products round their operands to TF32");
@@ -172,7 +199,7 @@ void AddCudaFlags(CLI::App& command, CudaOptions& options) {
 // Of run and bench.
 void AddRunFlags(CLI::App& command, Flags& flags) {
   AddProgramFlags(command, flags);
-  AddSessionFlags(command, flags.session);
+  AddSessionFlags(command, flags);
   AddCudaFlags(command, flags.session.cuda);
   command
       .add_option("--output-dir", flags.output_dir,
@@ -218,7 +245,7 @@ void AddCommands(CLI::App& app, Flags& flags, Command*& chosen) {
                            "Show the order of the ops and the memory it needs",
                            "model.sluice --explain --memory-budget 64MiB");
   AddProgramFlags(schedule, flags, ", or a .dag problem");
-  AddSessionFlags(schedule, flags.session);
+  AddSessionFlags(schedule, flags);
   schedule.add_flag("--explain", flags.explain, "Say what makes the peak");
 
   CLI::App& pack =
@@ -257,7 +284,13 @@ bool Print(std::ostream& stream, std::string_view text) {
   return static_cast<bool>(stream << Printable(text) << std::flush);
 }
 
-absl::StatusOr<std::string> Execute(Command* command, const Flags& flags) {
+absl::StatusOr<std::string> Execute(Command* command, Flags flags) {
+  if (flags.runtime != RuntimeOptions()) {
+    SLUICE_RETURN_IF_ERROR(InitializeRuntime(flags.runtime));
+  }
+  if (!flags.device_given && !flags.runtime.gpus.ids().empty()) {
+    flags.session.device = Device::Default();
+  }
   try {
     return command(flags);
   } catch (const std::bad_alloc&) {

@@ -12,6 +12,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "sluice/backends/runtime.h"
 #include "sluice/backends/session_options.h"
 
 namespace sluice::cli {
@@ -21,6 +22,8 @@ struct Flags {
   std::map<std::string, int64_t> dims;
   std::map<std::string, std::string> inputs;  // Paths, by name.
   SessionOptions session;
+  bool device_given = false;
+  RuntimeOptions runtime;
 
   bool json = false;
   bool ir = false;

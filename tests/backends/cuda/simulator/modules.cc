@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <map>
 #include <memory>
 #include <set>
@@ -27,10 +28,14 @@ namespace {
 
 struct Module : Object {
   std::string source;
+  bool is_fatbin = false;
 };
 
 struct Function : Object {
   std::string name;
+  // For a fatbin's function: its limits, and what runs in its place.
+  HostKernel declared;
+  FatbinKernel stand_in;
 };
 
 // A kernel's name holds a digest of its text, so one serves every module. The
@@ -76,7 +81,9 @@ HostCode& TheHostCode() {
 
 const HostKernel* KernelOf(CUfunction handle) {
   const auto function = TheWorld().Find<Function>(handle);
-  return function == nullptr ? nullptr : TheHostCode().Find(function->name);
+  if (function == nullptr) return nullptr;
+  if (function->stand_in.run_thread != nullptr) return &function->declared;
+  return TheHostCode().Find(function->name);
 }
 
 CUresult CheckLaunch(const CUDA_KERNEL_NODE_PARAMS_v2& launch) {
@@ -103,8 +110,16 @@ CUresult CheckLaunch(const CUDA_KERNEL_NODE_PARAMS_v2& launch) {
 CUresult ModuleLoadData(CUmodule* module, const void* image) {
   SLUICE_RULE(!Contexts().empty());
   auto loaded = std::make_shared<Module>();
-  loaded->source = static_cast<const char*>(image);
-  TheHostCode().Add(loaded->source);
+  loaded->is_fatbin = std::memcmp(image, "\x50\xed\x55\xba", 4) == 0;
+  if (loaded->is_fatbin) {
+    SLUICE_RULE(reinterpret_cast<uintptr_t>(image) % 8 == 0);
+    // The header of 16 bytes ends with the size of the rest.
+    loaded->source.assign(static_cast<const char*>(image),
+                          16 + static_cast<const uint64_t*>(image)[1]);
+  } else {
+    loaded->source = static_cast<const char*>(image);
+    TheHostCode().Add(loaded->source);
+  }
   *module = TheWorld().Add<CUmodule>(loaded);
   return CUDA_SUCCESS;
 }
@@ -122,6 +137,15 @@ CUresult ModuleGetFunction(CUfunction* function, CUmodule module,
   SLUICE_RULE(absl::StrContains(loaded->source, absl::StrCat(name, "(")));
   auto found = std::make_shared<Function>();
   found->name = name;
+  if (loaded->is_fatbin) {
+    SLUICE_RULE(TheWorld().machine.fatbin_kernels.contains(name));
+    found->stand_in = TheWorld().machine.fatbin_kernels[name];
+    found->declared = {name, {found->stand_in.parameter_bytes}};
+    // As its PTX declares the parameter.
+    SLUICE_RULE(absl::StrContains(
+        loaded->source,
+        absl::StrCat(name, "_param_0[", found->stand_in.parameter_bytes, "]")));
+  }
   *function = TheWorld().Add<CUfunction>(found, loaded.get());
   return CUDA_SUCCESS;
 }
@@ -137,9 +161,19 @@ Task KernelTask(const CUDA_KERNEL_NODE_PARAMS_v2& launch) {
   }
   return [launch, kernel, values]() mutable {
     World& world = TheWorld();
-    if (world.Find<Function>(launch.func) == nullptr) {
-      Violate(kernel->name, "its module was unloaded before it ran");
+    const auto function = world.Find<Function>(launch.func);
+    if (function == nullptr) {
+      Violate("a kernel", "its module was unloaded before it ran");
       return false;
+    }
+    if (const auto run_thread = function->stand_in.run_thread) {
+      for (uint32_t block = launch.gridDimX; block-- > 0;) {
+        for (uint32_t thread = 0; thread < launch.blockDimX; ++thread) {
+          run_thread(reinterpret_cast<const int64_t*>(values[0].data()),
+                     {block, launch.gridDimX, thread, launch.blockDimX});
+        }
+      }
+      return true;
     }
     std::vector<void*> parameters;
     parameters.reserve(values.size());

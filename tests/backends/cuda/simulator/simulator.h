@@ -9,6 +9,7 @@
 #ifndef SLUICE_TESTS_BACKENDS_CUDA_SIMULATOR_SIMULATOR_H_
 #define SLUICE_TESTS_BACKENDS_CUDA_SIMULATOR_SIMULATOR_H_
 
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -17,11 +18,18 @@
 
 #include "sluice/backends/cuda/kernels/kernel.h"
 #include "sluice/backends/cuda/toolkit.h"
+#include "sluice/backends/kernel/loops.h"
 
 namespace sluice::cuda {
 namespace simulation {
 struct World;
 }  // namespace simulation
+
+// The host cannot run a fatbin, so a test supplies each of its functions.
+struct FatbinKernel {
+  size_t parameter_bytes = 0;
+  void (*run_thread)(const int64_t* words, internal::GridThread) = nullptr;
+};
 
 // The machine. Tests may change it between calls.
 struct SimulatedMachine {
@@ -30,6 +38,7 @@ struct SimulatedMachine {
   int architecture = 90;
   Chip chip;
   int64_t memory_bytes = int64_t{1} << 30;
+  std::map<std::string, FatbinKernel> fatbin_kernels;  // By function name.
 
   // The call with this number, as fallible_calls() counts, fails.
   int64_t failing_call = -1;
