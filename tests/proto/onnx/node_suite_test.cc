@@ -1,0 +1,122 @@
+// Runs the onnx package's node cases on the CPU. Each must either give the
+// expected outputs or be listed in refusals.txt and refused as unsupported.
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <cmath>
+#include <filesystem>
+#include <fstream>
+#include <iostream>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "sluice/backends/session.h"
+#include "sluice/ir/errors.h"
+#include "sluice/ir/status_macros.h"
+#include "sluice/proto/onnx/import.h"
+#include "sluice/proto/onnx/model.h"
+
+namespace sluice {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The tolerance of the suite's own runner.
+bool IsClose(double actual, double expected) {
+  if (std::isnan(expected)) return std::isnan(actual);
+  if (std::isinf(expected)) return actual == expected;
+  return std::abs(actual - expected) <= 1e-7 + 1e-3 * std::abs(expected);
+}
+
+absl::Status Compare(const Array& actual, const Array& expected) {
+  if (actual == expected) return absl::OkStatus();
+  if (actual.type() != expected.type() || !IsFloat(actual.dtype())) {
+    return absl::DataLossError(absl::StrCat(actual, ", not ", expected));
+  }
+  const Array a = actual.Cast(kF64).value();
+  const Array b = expected.Cast(kF64).value();
+  for (int64_t i = 0; i < a.element_count(); ++i) {
+    if (IsClose(a.values<double>()[i], b.values<double>()[i])) continue;
+    return absl::DataLossError(absl::StrCat("element ", i, " is ",
+                                            a.values<double>()[i], ", not ",
+                                            b.values<double>()[i]));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status RunCase(const fs::path& folder) {
+  auto tensor = [&](const char* kind, int i) {
+    return folder / "test_data_set_0" / absl::StrCat(kind, "_", i, ".pb");
+  };
+  SLUICE_ASSIGN_OR_RETURN(const onnx::Model model,
+                          onnx::ReadModel(folder / "model.onnx"));
+  OnnxOptions options;
+  for (int i = 0; i < model.graph.inputs.size(); ++i) {
+    const onnx::InputInfo& input = model.graph.inputs[i];
+    if (!input.dtype.ok()) continue;
+    SLUICE_ASSIGN_OR_RETURN(options.inputs[input.name],
+                            ReadOnnxTensor(tensor("input", i)));
+  }
+  SLUICE_ASSIGN_OR_RETURN(const Program program,
+                          ImportOnnx(folder / "model.onnx", options));
+
+  std::vector<NamedArray> inputs;
+  for (const Graph::Input& input : program.main().inputs) {
+    inputs.push_back({input.name, options.inputs.at(input.name)});
+  }
+  SLUICE_ASSIGN_OR_RETURN(Session session,
+                          Session::Create(program, {.threads = 1}));
+  SLUICE_ASSIGN_OR_RETURN(const Outputs outputs, session.Run(inputs));
+  EXPECT_FALSE(fs::exists(tensor("output", outputs.size()))) << folder;
+  for (int i = 0; i < outputs.size(); ++i) {
+    SLUICE_ASSIGN_OR_RETURN(const Array expected,
+                            ReadOnnxTensor(tensor("output", i)));
+    SLUICE_RETURN_IF_ERROR(
+        Annotate(Compare(outputs[i], expected), "output ", i));
+  }
+  return absl::OkStatus();
+}
+
+std::set<std::string> ExpectedRefusals() {
+  std::set<std::string> patterns;
+  std::ifstream file("tests/proto/onnx/refusals.txt");
+  for (std::string line; std::getline(file, line);) {
+    if (!line.empty() && line.front() != '#') patterns.insert(line);
+  }
+  return patterns;
+}
+
+TEST(NodeSuite, EveryCasePassesOrIsRefusedAsListed) {
+  const std::set<std::string> patterns = ExpectedRefusals();
+  std::set<std::string> unused = patterns;
+  const std::set<fs::path> folders(
+      fs::directory_iterator(SLUICE_ONNX_NODE_CASES), fs::directory_iterator());
+  int passed = 0;
+  for (const fs::path& folder : folders) {
+    const std::string name = folder.filename();
+    const auto pattern =
+        std::ranges::find_if(patterns, [&](const std::string& p) {
+          return fnmatch(p.c_str(), name.c_str(), 0) == 0;
+        });
+    const absl::Status status = RunCase(folder);
+    passed += status.ok();
+    if (pattern == patterns.end()) {
+      EXPECT_TRUE(status.ok()) << name << ": " << status;
+    } else {
+      EXPECT_TRUE(absl::IsUnimplemented(status)) << name << ": " << status;
+      unused.erase(*pattern);
+    }
+  }
+  EXPECT_THAT(unused, testing::IsEmpty());
+  EXPECT_GE(passed, 1150);
+  std::cout << passed << " of " << folders.size() << " cases pass\n";
+}
+
+}  // namespace
+}  // namespace sluice
