@@ -50,13 +50,15 @@ struct ResizedAxis {
 // Where element i of the result lies in the input.
 double SourceOf(const Resizing& how, const ResizedAxis& axis, double i) {
   const std::string_view name = how.transformation;
-  const double centered = (i + 0.5) * axis.extent / axis.length - 0.5;
+  // In f32, as in other runtimes, so that the same neighbour is the nearest.
+  const auto scale = static_cast<float>(axis.length / axis.extent);
+  const float centered = (static_cast<float>(i) + 0.5f) / scale - 0.5f;
   if (name == "half_pixel") return centered;
   if (name == "pytorch_half_pixel") return axis.size > 1 ? centered : 0;
   if (name == "half_pixel_symmetric") {
     return centered + axis.extent / 2 * (1 - axis.size / axis.length);
   }
-  if (name == "asymmetric") return i * axis.extent / axis.length;
+  if (name == "asymmetric") return static_cast<float>(i) / scale;
   const double span = (axis.crop_end - axis.crop_start) * (axis.extent - 1);
   const double start = axis.crop_start * (axis.extent - 1);
   if (axis.size > 1) return start + i * span / (axis.size - 1);

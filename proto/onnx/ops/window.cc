@@ -149,6 +149,11 @@ Results ImportConvTranspose(Context& n) {
         spread - window.sliding.strides[i] + window.Reach(i) + extra[i];
     if (wanted[i] >= 0 || window.PadsToSame()) {
       const int64_t excess = full - (wanted[i] >= 0 ? wanted[i] : spread);
+      // The standard's text fills the gap, but ONNX Runtime leaves it out.
+      if (excess < 0 && wanted[i] < 0) {
+        return n.Refuse(
+            "auto_pad with a stride beyond the window is not supported");
+      }
       // A larger output grows at its end.
       window.SharePadding(i, std::max<int64_t>(excess, 0));
       window.sliding.pad_high[i] += std::min<int64_t>(excess, 0);
@@ -164,7 +169,7 @@ Results ImportConvTranspose(Context& n) {
 // The further padding with which ceil_mode's last, partial windows fit.
 Ints Overhang(Context& n, const Tensor& x, const Window& window) {
   Ints overhang(window.count());
-  if (!n.Flag("ceil_mode") || window.auto_pad != "NOTSET") return overhang;
+  if (!n.Flag("ceil_mode") || window.PadsToSame()) return overhang;
   for (int i = 0; i < window.count(); ++i) {
     const int64_t stride = window.sliding.strides[i];
     const int64_t end = window.sliding.pad_low[i] + Extent(x, 2 + i);
@@ -172,6 +177,10 @@ Ints Overhang(Context& n, const Tensor& x, const Window& window) {
     const int64_t last = (room + stride - 1) / stride * stride;
     // A window may not start in the padding after the data.
     if (last < end) overhang[i] = last - room;
+    // The standard's text drops such a window, but ONNX Runtime keeps it.
+    if (overhang[i] != 0 && window.auto_pad == "VALID") {
+      n.Refuse("ceil_mode with auto_pad VALID is not supported");
+    }
   }
   return overhang;
 }
