@@ -8,6 +8,7 @@
 #include "sluice/ops/control_flow.h"
 #include "sluice/ops/dim.h"
 #include "sluice/ops/elementwise.h"
+#include "sluice/ops/gradients.h"
 #include "sluice/ops/indexing.h"
 #include "sluice/ops/movement.h"
 #include "sluice/ops/nn.h"

@@ -195,26 +195,17 @@ TEST_F(SplitTest, Dim18PiecesKeepTheDType) {
   }
 }
 
-// Nothing but ordinary ops lies between the source and a piece, and a finite
-// difference shows how the sum of the first piece depends on the source.
-TEST_F(SplitTest, Dim19PiecesAreOrdinarySlicesOfTheSource) {
+TEST_F(SplitTest, Dim19GradientsFlowThroughBothPieces) {
   const std::vector<Dim> dims = Sized({4, 8});
-  for (const Tensor& piece : T({3, 12, 5}).Split(dims, y)) {
-    EXPECT_NE(graph().op(piece.producer().id()).primitive.As<prim::Slice>(),
-              nullptr);
-    EXPECT_EQ(piece.producer().input(0), source);
+  const std::vector<Tensor> pieces = T({3, 12, 5}).Split(dims, y);
+  std::vector<Tensor> gradients;
+  std::vector<Values> expected(2, Values(180));
+  for (int piece = 0; piece < 2; ++piece) {
+    gradients.push_back(
+        Grad(Sum(pieces[piece].Order({x, dims[piece], z})), source));
   }
-
-  const Dim element("element");
-  auto first_sum = [&](const Tensor& t) {
-    return Sum(t[{x, y, z}].Split(dims, y)[0], {x, dims[0], z});
-  };
-  const Tensor rows = b.Iota({kI32, {180, 180}}, 0);
-  const Tensor unit = Cast(Equal(rows, SwapAxes(rows, 0, 1)), kF32)[element];
-  const Tensor moved = first_sum(source + Reshape(unit, source.shape()));
-  Values expected(180);
-  for (int n = 0; n < 180; ++n) expected[n] = n / 5 % 12 < 4 ? 1 : 0;
-  EXPECT_EQ(Evaluate((moved - first_sum(source)).Order({element})), expected);
+  for (int n = 0; n < 180; ++n) expected[n / 5 % 12 < 4 ? 0 : 1][n] = 1;
+  EXPECT_EQ(Evaluate(gradients), expected);
 }
 
 TEST_F(SplitTest, Dim20PiecesOfOne) {
