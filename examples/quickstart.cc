@@ -84,6 +84,7 @@ std::vector<double> Expected(const Array& x, const Array& w) {
 
 }  // namespace
 
+// NOLINTNEXTLINE(bugprone-exception-escape): from == on std::variant.
 int main() {
   const Array weights = Waves({kWidth, kWidth}, 0.1F);
   const Array x = Waves({kRows, kWidth}, 0.12F);

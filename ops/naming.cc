@@ -33,7 +33,7 @@ Tensor Tensor::operator[](const DimList& list) const {
       }
       named.push_back(dim);
     }
-    const Tensor result = internal::Named(*this, named);
+    Tensor result = internal::Named(*this, named);
     for (int axis = 0; result.ok() && axis < list.dims.size(); ++axis) {
       SLUICE_RETURN_IF_ERROR(list.dims[axis].Bind(shape()[axis]));
     }

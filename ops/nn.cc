@@ -119,9 +119,8 @@ Tensor Conv(const Operand& x, const Operand& weights,
   std::vector<Operand> operands = {x, weights};
   if (options.bias) operands.emplace_back(*options.bias);
   return Compose("Conv", operands, [&](const Tensor& x) -> Result {
-    const Tensor y =
-        Emit(prim::Conv{SlidingOf(x, options, {1}), options.groups},
-             {x, AsTensor(weights, x.dtype())});
+    Tensor y = Emit(prim::Conv{SlidingOf(x, options, {1}), options.groups},
+                    {x, AsTensor(weights, x.dtype())});
     if (!options.bias || !y.ok()) return y;
     Shape channels = {y.shape()[1]};
     if (options.bias->shape() != channels) {
@@ -144,7 +143,7 @@ Tensor AveragePool(const Operand& x, const std::vector<int64_t>& window,
                    const PoolOptions& options) {
   return Formula("AveragePool", x, [&](const Tensor& x) {
     const prim::Pool pool = PoolOf(Combiner::kSum, x, window, options);
-    const Tensor sums = Emit(pool, {x});
+    Tensor sums = Emit(pool, {x});
     if (!sums.ok()) return sums;
     const Ints none(pool.window.size());
     if (options.count_padding ||

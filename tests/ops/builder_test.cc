@@ -26,7 +26,7 @@ TEST_F(BuilderTest, ErrorNamesTheLineTheOpTheOperandsAndTheRule) {
   x + y;
   EXPECT_EQ(b.Build().status(),
             absl::InvalidArgumentError(absl::StrCat(
-                "tests/ops/builder_test.cc:", line,
+                __FILE__, ":", line,
                 ": Add(f32[2,3], i32[3]): dtypes f32 and i32 differ; cast one "
                 "of them")));
 }

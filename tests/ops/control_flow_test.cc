@@ -291,7 +291,7 @@ TEST_F(ControlFlowTest, BodyCanNeitherCaptureNorMakeVariables) {
             }),
             R"(belongs to graph "main", not to the current graph "g")"));
   EXPECT_TRUE(Fails(ErrorOf([&] {
-                      const Tensor outer = Int(1);
+                      Tensor outer = Int(1);
                       b.Subgraph("g", [&] { return outer; });
                     }),
                     R"(belongs to graph "main")"));

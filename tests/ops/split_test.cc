@@ -261,7 +261,9 @@ TEST_F(SplitTest, Dim26OrderPermutesMergesAndKeepsDims) {
   const Tensor permuted = t.Order({z, x, y});
   EXPECT_THAT(permuted.shape(), ElementsAre(4, 2, 3));
   Values expected;
-  for (int n = 0; n < 24; ++n) expected.push_back(n % 6 * 4 + n / 6);
+  for (int last = 0; last < 4; ++last) {
+    for (int row = 0; row < 6; ++row) expected.push_back(row * 4 + last);
+  }
   EXPECT_EQ(Evaluate(permuted), expected);
 
   const Tensor merged = t.Order({{x, y}, z});
