@@ -127,7 +127,7 @@ absl::StatusOr<CompiledModule> CompileModule(const Nvrtc& nvrtc,
       "--std=c++17",
       // A product is rounded before it is added, as on the CPU.
       "--fmad=false",
-      // Leaves out textures and the device runtime, which halves start-up.
+      // Leaves out textures and the device runtime.
       "--minimal",
       "--disable-warnings",
       // These keep NVRTC from starting the driver and from changing the limits

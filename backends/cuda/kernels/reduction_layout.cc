@@ -32,20 +32,17 @@ bool LiesAcrossColumns(const Accesses& accesses) {
   return within == 0 || between < within || (window && between < 8);
 }
 
-// How many packs a thread can keep from pass to pass without spilling. A block
-// has 64K registers, and half of them are left for the arithmetic.
-int64_t SlotsThatFit(const Accesses& accesses, int width, int block_size) {
-  const FusedStep& step = accesses.step();
+// How many packs a thread can keep from pass to pass. A thread of the largest
+// block has 64 registers, and half of them are left for the arithmetic.
+int64_t SlotsThatFit(const Accesses& accesses, int width) {
+  constexpr int64_t kRegisters = 32;
   int64_t words = 0;
   for (int32_t load : accesses.main_loads()) {
-    words += CeilDiv(ByteSize(step.code[load].dtype), 4);
+    words += CeilDiv(ByteSize(accesses.step().code[load].dtype), 4);
   }
-  const int64_t registers = block_size == kMaxBlockSize ? 32 : 64;
-  const int64_t by_registers =
-      registers / (std::max<int64_t>(words, 1) * width);
   // Long code is not unrolled far.
-  return std::min<int64_t>(by_registers,
-                           2L * accesses.Slots(width, kRowBytesInFlight));
+  return std::clamp<int64_t>(kRegisters / (std::max<int64_t>(words, 1) * width),
+                             1, 2L * accesses.Slots(width, kRowBytesInFlight));
 }
 
 ReductionLayout AlongRows(const Accesses& accesses, bool alone,
@@ -65,7 +62,7 @@ ReductionLayout AlongRows(const Accesses& accesses, bool alone,
     size *= 2;
   }
   while (alone && size < kMaxBlockSize &&
-         CeilDiv(packs, size) > SlotsThatFit(accesses, width, size)) {
+         CeilDiv(packs, size) > SlotsThatFit(accesses, width)) {
     size *= 2;
   }
   return {.lane_axis = axis,
@@ -81,9 +78,11 @@ ReductionLayout AcrossColumns(const Accesses& accesses, bool alone,
   const FusedStep& step = accesses.step();
   const int axis = step.kept_rank() - 1;
   const int width = accesses.PackWidth(axis);
-  const int slots = accesses.Slots(width, kRowBytesInFlight);
   const int64_t teams = step.row_count() / width;
   const int64_t length = step.row_length();
+  int slots = accesses.Slots(width, kRowBytesInFlight);
+  // One thread reads a 3 by 3 window sooner than a team meets at a barrier.
+  if (!alone && length <= 3L * slots) slots = static_cast<int>(length);
 
   Team team = {.stride = PowerOfTwoFor(teams, kWarpSize)};
   const auto has_work_to_share = [&] {
@@ -93,6 +92,15 @@ ReductionLayout AcrossColumns(const Accesses& accesses, bool alone,
   while (team.size * team.stride < block_size && has_work_to_share() &&
          (alone || teams * team.size < chip.threads())) {
     team.size *= 2;
+  }
+  // Narrower strips pay if their columns then fit in registers, down to the
+  // memory's sectors.
+  const int enough = PowerOfTwoFor(
+      CeilDiv(length, SlotsThatFit(accesses, width)), kMaxBlockSize);
+  if (alone && enough > team.size &&
+      enough * (width == 1 ? 8 : 4) <= block_size) {
+    team = {.size = enough,
+            .stride = std::min(team.stride, block_size / enough)};
   }
   // With few columns, narrower strips put more multiprocessors to work.
   while (alone && team.stride > 2 && has_work_to_share() &&
@@ -116,8 +124,7 @@ ReductionLayout ChooseReductionLayout(const Accesses& accesses, bool alone,
                                ? AcrossColumns(accesses, alone, chip)
                                : AlongRows(accesses, alone, chip);
   const int64_t share = CeilDiv(layout.positions, layout.team.size);
-  const int64_t fit =
-      SlotsThatFit(accesses, layout.width, layout.team.BlockSize(layout.teams));
+  const int64_t fit = SlotsThatFit(accesses, layout.width);
   if (share <= std::max<int64_t>(layout.slots, fit)) {
     layout.slots = static_cast<int>(share);
   }

@@ -49,6 +49,17 @@ template <class T, class R, int kWidth>
 DEVICE void StorePack(T* to, const R (&from)[kWidth]) {
   Pack<T, kWidth> pack;
   EACH(k, kWidth) pack.lanes[k] = Convert<T>(from[k]);
+#ifdef __CUDA_ARCH__
+  // Left to itself, the compiler splits some of these stores into words.
+  if constexpr (sizeof(pack) == 16) {
+    u32 w[4];
+    memcpy(w, &pack, 16);
+    asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};"
+                 :: "l"(__cvta_generic_to_global(to)),
+                    "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]) : "memory");
+    return;
+  }
+#endif
   Store(reinterpret_cast<Pack<T, kWidth>*>(to), pack);
 }
 

@@ -1,0 +1,132 @@
+// What NVRTC makes of the kernels of whole programs.
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "sluice/backends/cuda/kernels/compiler.h"
+#include "sluice/backends/cuda/kernels/kernel.h"
+#include "sluice/backends/cuda/kernels/nvrtc.h"
+#include "sluice/ops/ops.h"
+#include "sluice/tests/backends/cuda/kernels/program_kernels.h"
+#include "sluice/tests/backends/cuda/kernels/trial.h"
+#include "sluice/tests/conformance/op_table.h"
+
+namespace sluice::cuda {
+namespace {
+
+using testing::ContainsRegex;
+using testing::HasSubstr;
+using testing::Not;
+
+TEST(ProgramKernels, NvrtcCompilesTheOpTable) {
+  std::vector<Kernel> kernels;
+  for (const std::string& name : conformance::OpCaseNames()) {
+    const auto found = KernelsOf(conformance::OpCase(name).program);
+    ASSERT_TRUE(found.ok()) << name << ": " << found.status();
+    EXPECT_FALSE(found->empty()) << name;
+    kernels.insert(kernels.end(), found->begin(), found->end());
+  }
+  CheckCompiles(kernels);
+}
+
+std::vector<Kernel> TwoLayers(const std::string& name) {
+  Builder b;
+  const Subgraph layer = b.Subgraph(
+      name, [](const Tensor& x) { return Softmax(x * x); },
+      TensorType{kF32, {8, 64}});
+  for (const char* suffix : {"1", "2"}) {
+    const Tensor x = b.Input(name + suffix, {kF32, {8, 64}});
+    b.Output(name + suffix, Call(layer, {x}).output(0));
+  }
+  return KernelsOf(b.Build().value()).value();
+}
+
+TEST(ProgramKernels, NeitherNamesNorAddressesReachTheSource) {
+  const std::vector<Kernel> plain = TwoLayers("plain");
+  const std::vector<Kernel> odd = TwoLayers("*/ }\n#error \"\\");
+  ASSERT_EQ(plain.size(), 2);
+  EXPECT_EQ(plain[0].source, plain[1].source);
+  EXPECT_EQ(ModuleSource(plain), ModuleSource(odd));
+}
+
+struct KeyKernel {
+  const char* name;
+  TensorType type;
+  Tensor (*compute)(Builder& b, const Tensor& x);
+};
+
+TEST(ProgramKernels, LargeKernelsMove16BytesAndStayInRegisters) {
+  constexpr int64_t kRows = 1 << 16;
+  const auto softmax = [](Builder&, const Tensor& x) { return Softmax(x); };
+  const auto norm = [](Builder& b, const Tensor& x) {
+    const TensorType row = {x.dtype(), {x.shape().back()}};
+    return LayerNorm(x,
+                     {.scale = b.Input("g", row), .bias = b.Input("b", row)});
+  };
+  const KeyKernel rows[] = {
+      {"chain",
+       {kF32, {kRows, 4096}},
+       [](Builder&, const Tensor& x) { return Gelu(x * 2 + 1); }},
+      {"chain beyond 32 bits",
+       {kBF16, {kRows, 100000}},
+       [](Builder& b, const Tensor& x) {
+         return Relu(x + b.Input("bias", {kBF16, {100000}}));
+       }},
+      {"softmax", {kF32, {kRows, 4096}}, softmax},
+      {"softmax of bf16", {kBF16, {kRows, 1024}}, softmax},
+      {"layer norm", {kF32, {kRows, 768}}, norm},
+      {"layer norm of f16", {kF16, {kRows, 8192}}, norm},
+      {"transpose",
+       {kF16, {kRows, 4096}},
+       [](Builder&, const Tensor& x) { return SwapAxes(x, 0, 1); }},
+      {"column sums",
+       {kF32, {kRows, 4096}},
+       [](Builder&, const Tensor& x) { return Sum(x, 0); }},
+      {"scan",
+       {kF32, {kRows, 4096}},
+       [](Builder&, const Tensor& x) { return CumSum(x, 1); }},
+      {"embedding",
+       {kF32, {kRows, 384}},
+       [](Builder& b, const Tensor& x) {
+         return Take(x, b.Input("ids", {kI32, {4096}}));
+       }},
+  };
+  for (const KeyKernel& row : rows) {
+    SCOPED_TRACE(row.name);
+    Builder b;
+    b.Output("y", row.compute(b, b.Input("x", row.type)));
+    const std::vector<Kernel> kernels = KernelsOf(b.Build().value()).value();
+    // No NVRTC knows sm_91, so the image is PTX.
+    const std::string ptx =
+        CompileKernels(*OpenNvrtc().value(), kernels, {.architecture = 91})
+            .value()
+            .front()
+            .image;
+    EXPECT_THAT(ptx, ContainsRegex(R"(ld\.global\.(v4\.[bfu]32|v2\.[bu]64))"));
+    EXPECT_THAT(ptx, ContainsRegex(R"(st\.global\.(v4\.[bfu]32|v2\.[bu]64))"));
+    EXPECT_THAT(ptx, Not(ContainsRegex(R"(st\.global\.[bfu])")));
+    EXPECT_THAT(ptx, Not(HasSubstr(".local")));
+    EXPECT_THAT(ptx, Not(ContainsRegex(R"((div|rem)\.[su](32|64))")));
+  }
+}
+
+TEST(ProgramKernels, AProductIsRoundedBeforeItIsAdded) {
+  Builder b;
+  const Tensor x = b.Input("x", {kF32, {8}});
+  b.Output("y", x * x + x);
+  const std::string ptx =
+      CompileKernels(*OpenNvrtc().value(), KernelsOf(b.Build().value()).value(),
+                     {.architecture = 91})
+          .value()
+          .front()
+          .image;
+  // With a rounding mode spelled out, ptxas may not fuse the two either.
+  EXPECT_THAT(ptx, HasSubstr("mul.rn.f32"));
+  EXPECT_THAT(ptx, Not(HasSubstr("fma.")));
+}
+
+}  // namespace
+}  // namespace sluice::cuda
