@@ -13,23 +13,23 @@
 namespace sluice::conformance {
 namespace {
 
-using enum Combiner;
 using prim::Ints;
 
 std::vector<Combiner> CombinersOf(DType dtype) {
-  if (dtype == kBool) return {kMin, kMax};
-  return {kSum, kProduct, kMin, kMax};
+  if (dtype == kBool) return {Combiner::kMin, Combiner::kMax};
+  return {Combiner::kSum, Combiner::kProduct, Combiner::kMin, Combiner::kMax};
 }
 
 // Data whose combination is the same in every order, and depends on much of it:
 // factors are odd or powers of two, and bools are nearly all alike.
 Tensor DataFor(Rows& rows, Combiner combiner, const TensorType& type) {
-  if (type.dtype != kBool && combiner != kProduct) return rows.Noise(type);
+  if (type.dtype != kBool && combiner != Combiner::kProduct)
+    return rows.Noise(type);
   std::vector<Number> values(type.element_count());
   for (Number& value : values) {
     Dice& dice = rows.dice();
     if (type.dtype == kBool) {
-      value = dice.OneIn(20) == (combiner == kMax);
+      value = dice.OneIn(20) == (combiner == Combiner::kMax);
     } else if (IsFloat(type.dtype)) {
       value = dice.Among<Number>({1, -1, 1, -1, 2, 0.5});
     } else {
@@ -79,7 +79,8 @@ void ReductionRows(Rows& rows) {
   const Tensor x = rows.Noise({kF32, {3, 4, 5}});
   for (const Ints& axes :
        {Ints{}, {0}, {1}, {2}, {0, 1}, {2, 0}, {1, 2}, {0, 1, 2}}) {
-    rows.Row(prim::Reduce{kSum, axes, axes.size() == 2}, {x}, kAnyOrder);
+    rows.Row(prim::Reduce{Combiner::kSum, axes, axes.size() == 2}, {x},
+             kAnyOrder);
   }
   for (const Tensor& view :
        {Transposed(rows, x, {2, 0, 1}),
@@ -87,11 +88,11 @@ void ReductionRows(Rows& rows) {
         rows.Op(prim::Broadcast{{2, 6, 3}}, {rows.Noise({kF32, {2, 1, 3}})}),
         rows.Op(prim::Broadcast{{2, 6}}, {rows.Noise({kF32, {}})}),
         rows.Noise({kF32, {4, 1}}), rows.Noise({kF32, {0, 3}})}) {
-    rows.Row(prim::Reduce{kSum, {1}}, {view}, kAnyOrder);
+    rows.Row(prim::Reduce{Combiner::kSum, {1}}, {view}, kAnyOrder);
   }
   for (DType dtype : {kBF16, kF32, kF64}) {
     const Tensor wild = NonFinite(rows, dtype);
-    for (Combiner combiner : {kSum, kMin, kMax}) {
+    for (Combiner combiner : {Combiner::kSum, Combiner::kMin, Combiner::kMax}) {
       rows.Row(prim::Reduce{combiner, {1}}, {wild});
       rows.Row(prim::Reduce{combiner, {0}}, {wild});
     }
@@ -107,15 +108,15 @@ void LongReductionRows(Rows& rows) {
   };
   for (const auto& [shape, axes] : shapes) {
     const Tensor x = rows.Noise({kF32, shape});
-    rows.Row(prim::Reduce{kSum, axes}, {x}, kAnyOrder);
+    rows.Row(prim::Reduce{Combiner::kSum, axes}, {x}, kAnyOrder);
     if (x.type().element_count() > 20000) continue;
-    rows.Row(prim::Reduce{kMax, axes}, {rows.Noise({kI64, shape})});
+    rows.Row(prim::Reduce{Combiner::kMax, axes}, {rows.Noise({kI64, shape})});
   }
   // Only a sum kept in f32 gets this far.
   for (DType dtype : {kF16, kBF16}) {
     const Tensor x = rows.Given(rows.dice().Integers({dtype, {9001, 2}}, 1, 3));
-    rows.Row(prim::Reduce{kSum, {0}}, {x});
-    rows.Row(prim::Reduce{kSum, {0, 1}}, {x});
+    rows.Row(prim::Reduce{Combiner::kSum, {0}}, {x});
+    rows.Row(prim::Reduce{Combiner::kSum, {0, 1}}, {x});
   }
 }
 
@@ -133,12 +134,12 @@ void ScanRows(Rows& rows) {
                              {2, 1, 2},
                              {2, 0, 2}}) {
     const Tensor x = rows.Noise({kF32, shape});
-    rows.Row(prim::Scan{kSum, 1, false}, {x}, kAnyOrder);
-    rows.Row(prim::Scan{kSum, 1, true}, {x}, kAnyOrder);
+    rows.Row(prim::Scan{Combiner::kSum, 1, false}, {x}, kAnyOrder);
+    rows.Row(prim::Scan{Combiner::kSum, 1, true}, {x}, kAnyOrder);
   }
   const Tensor wild = NonFinite(rows, kF32);
-  rows.Row(prim::Scan{kMax, 1}, {wild});
-  rows.Row(prim::Scan{kMin, 0}, {Transposed(rows, wild, {1, 0})});
+  rows.Row(prim::Scan{Combiner::kMax, 1}, {wild});
+  rows.Row(prim::Scan{Combiner::kMin, 0}, {Transposed(rows, wild, {1, 0})});
 }
 
 void MatMulRows(Rows& rows) {
@@ -252,7 +253,7 @@ void ConvolutionRows(Rows& rows) {
     y = y +
         rows.Op(prim::Conv{same}, {y, rows.Weights({kF32, {4, 4, 3, 3}}, 2)});
   }
-  rows.Row(prim::Pool{kMax, {2, 2}, plain}, {y}, kAnyOrder);
+  rows.Row(prim::Pool{Combiner::kMax, {2, 2}, plain}, {y}, kAnyOrder);
 }
 
 void PoolingRows(Rows& rows) {
@@ -264,20 +265,23 @@ void PoolingRows(Rows& rows) {
     }
   }
   const std::pair<Shape, prim::Pool> geometries[] = {
-      {{2, 17, 30}, {kMax, {4}, {{3}, {0}, {2}, {2}}}},
+      {{2, 17, 30}, {Combiner::kMax, {4}, {{3}, {0}, {2}, {2}}}},
       {{1, 2, 4, 5, 6},
-       {kSum, {2, 3, 2}, {{1, 2, 3}, {1, 0, 0}, {0, 1, 1}, {2, 1, 1}}}},
-      {{1, 5, 7, 7}, {kSum, {7, 7}, {{1, 1}, {0, 0}, {0, 0}, {1, 1}}}},
-      {{1, 2, 20, 20}, {kMin, {13, 13}, halving}},
+       {Combiner::kSum,
+        {2, 3, 2},
+        {{1, 2, 3}, {1, 0, 0}, {0, 1, 1}, {2, 1, 1}}}},
+      {{1, 5, 7, 7},
+       {Combiner::kSum, {7, 7}, {{1, 1}, {0, 0}, {0, 0}, {1, 1}}}},
+      {{1, 2, 20, 20}, {Combiner::kMin, {13, 13}, halving}},
       // Some windows hold nothing but padding.
-      {{1, 2, 3}, {kMax, {2}, {{1}, {3}, {3}, {1}}}},
-      {{1, 2, 3, 3}, {kMin, {1, 1}, halving}},
-      {{1, 2, 0, 3}, {kMax, {2, 2}, halving}},
+      {{1, 2, 3}, {Combiner::kMax, {2}, {{1}, {3}, {3}, {1}}}},
+      {{1, 2, 3, 3}, {Combiner::kMin, {1, 1}, halving}},
+      {{1, 2, 0, 3}, {Combiner::kMax, {2, 2}, halving}},
   };
   for (const auto& [shape, pool] : geometries) {
     rows.Row(pool, {rows.Noise({kF32, shape})}, kAnyOrder);
   }
-  rows.Row(prim::Pool{kMax, {3, 3}, halving},
+  rows.Row(prim::Pool{Combiner::kMax, {3, 3}, halving},
            {rows.Op(prim::Reshape{{1, 1, 4, 37}}, {NonFinite(rows, kF32)})});
 }
 
