@@ -1,6 +1,7 @@
 // The tests run on the machine's first GPU, and are skipped if it has none.
 
 #include "absl/status/statusor.h"
+#include "gtest/gtest.h"
 #include "sluice/backends/cuda/probe.h"
 #include "sluice/backends/cuda/toolkit.h"
 #include "sluice/ir/status_macros.h"
@@ -11,7 +12,8 @@ namespace sluice::cuda {
 absl::StatusOr<Rig> SetUpRig() {
   SLUICE_ASSIGN_OR_RETURN(const auto gpus, ProbeGpus());
   SLUICE_RETURN_IF_ERROR(gpus[0].CheckSupported());
-  return Rig{InstalledToolkit()};
+  return Rig{.toolkit = InstalledToolkit(),
+             .cache_directory = testing::TempDir() + "/sluice-kernels"};
 }
 
 void TearDownRig(Rig& /*rig*/) {}

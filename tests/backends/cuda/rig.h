@@ -37,6 +37,7 @@ class Simulator;
 struct Rig {
   Toolkit toolkit;
   std::shared_ptr<Simulator> simulator;  // Null on a real GPU.
+  std::string cache_directory;
 };
 
 // Each test binary links one definition of these. An error skips the test.
