@@ -77,8 +77,8 @@ class Tool : public ScratchTest {
 };
 
 TEST_F(Tool, EachCommandHasHelpWithAnExample) {
-  for (const std::string command :
-       {"inspect", "verify", "convert", "schedule", "pack", "run", "bench"}) {
+  for (const std::string command : {"inspect", "verify", "convert", "schedule",
+                                    "pack", "run", "bench", "devices"}) {
     EXPECT_THAT(Sluice({"--help"}), HasSubstr(command));
     EXPECT_THAT(Sluice({command, "--help"}),
                 HasSubstr("Example:\n  sluice " + command + " "));
@@ -99,6 +99,7 @@ TEST_F(Tool, AUsageMistakeExitsWith2) {
       {{"inspect", "a.onnx", "--dim", "n=1", "--dim", "n=2"}, "given twice"},
       {{"bench", kProgram, "--input", "x.npy"}, "NAME=PATH"},
       {{"bench", kProgram, "--device", "tpu"}, "unknown device"},
+      {{"bench", kProgram, "--cuda-mode", "fast"}, "graph or stream"},
       {{"bench", kProgram, "--threads", "-1"}, "--threads"},
       {{"bench", kProgram, "--runs", "0"}, "--runs"},
       {{"schedule", kProgram, "--effort", "some"}, "default or max"},
@@ -367,6 +368,22 @@ TEST_F(Tool, AnOnnxModelTakesSizesAndShapesFromItsInputs) {
                       "x=" + Saved(Ramp(6).Cast(kF64).value())},
                      1),
               AllOf(HasSubstr("f32"), HasSubstr("f64")));
+}
+
+TEST_F(Tool, DevicesListsTheGpusOrSaysWhyThereAreNone) {
+  const Json json = JsonOf({"devices", "--check"});
+  EXPECT_EQ(json["devices"][0]["device"], "cpu");
+  if (!json.contains("cuda_error")) {
+    EXPECT_EQ(json["devices"][1]["device"], "cuda:0");
+    return;
+  }
+  const std::string reason = json["cuda_error"];
+  EXPECT_THAT(reason, testing::ContainsRegex("NVIDIA|NVRTC"));
+  EXPECT_EQ(json["default"], "cpu");
+  EXPECT_THAT(Sluice({"devices", "--check"}),
+              AllOf(HasSubstr(reason), HasSubstr("skipped")));
+  EXPECT_THAT(Sluice({"bench", kProgram, "--device", "cuda"}, 1),
+              HasSubstr(reason));
 }
 
 TEST(Sizes, TakeUnits) {
