@@ -35,7 +35,7 @@ absl::StatusOr<DeviceMemory> Allocate(const Gpu& gpu, int64_t bytes) {
   if (bytes == 0) return DeviceMemory();
   SLUICE_RETURN_IF_ERROR(ClaimGpuMemory(gpu.info(), bytes));
   CUdeviceptr address = 0;
-  if (const absl::Status status = gpu.driver().MemAlloc(&address, bytes);
+  if (absl::Status status = gpu.driver().MemAlloc(&address, bytes);
       !status.ok()) {
     ReleaseGpuMemory(gpu.info(), bytes);
     if (!absl::IsResourceExhausted(status)) return status;

@@ -31,10 +31,11 @@ struct Trial {
 };
 
 Tensor BranchInLoop(Builder& b, const Tensor& x) {
-  const Subgraph halve = b.Subgraph("halve", [](Tensor v) { return v / 2; }, x);
-  const Subgraph mix =
-      b.Subgraph("mix", [](Tensor v) { return MatMul(v, v) / kSide + 1; }, x);
-  const auto pass = [&](Tensor v, Tensor n) {
+  const Subgraph halve =
+      b.Subgraph("halve", [](const Tensor& v) { return v / 2; }, x);
+  const Subgraph mix = b.Subgraph(
+      "mix", [](const Tensor& v) { return MatMul(v, v) / kSide + 1; }, x);
+  const auto pass = [&](const Tensor& v, const Tensor& n) {
     return std::vector{
         n < 4, If(Equal(n % 2, 0), {mix, {v}}, {halve, {v}}).output(0), n + 1};
   };

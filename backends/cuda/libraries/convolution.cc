@@ -323,7 +323,7 @@ absl::StatusOr<std::unique_ptr<Algorithm>> Convolutions::Choose(
       const std::vector<int64_t> bytes = pool.Get<int64_t>(
           convolution->plan, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, 1);
       // The heuristic only suggests: an engine may yet turn the shape down.
-      const absl::Status status = pool.TakeStatus();
+      absl::Status status = pool.TakeStatus();
       if (absl::IsResourceExhausted(status)) return status;
       if (bytes.empty() || bytes[0] > workspace_limit) continue;
       convolution->workspace = bytes[0];

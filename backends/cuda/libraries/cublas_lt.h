@@ -28,6 +28,7 @@ namespace sluice::cuda {
 
 struct CublasLt {
   struct Table {
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares `name`.
 #define SLUICE_POINTER(name) decltype(&cublasLt##name) name = nullptr;
     SLUICE_CUBLAS_LT_FUNCTIONS(SLUICE_POINTER)
     SLUICE_POINTER(GetStatusName)

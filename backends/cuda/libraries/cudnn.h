@@ -24,6 +24,7 @@ namespace sluice::cuda {
 
 struct Cudnn {
   struct Table {
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares `name`.
 #define SLUICE_POINTER(name) decltype(&cudnn##name) name = nullptr;
     SLUICE_CUDNN_FUNCTIONS(SLUICE_POINTER)
     SLUICE_POINTER(GetErrorString)

@@ -116,16 +116,17 @@ TEST_F(Conformance, ControlFlowNestsDeeply) {
   Rows rows;
   Builder& b = rows.builder();
   const Tensor x = rows.Small({kF32, {2, 2}}, 1);
-  const Subgraph keep = b.Subgraph("keep", [](Tensor v) { return v; }, x);
-  Subgraph inner =
-      b.Subgraph("step", [](Tensor v) { return Rem(MatMul(v, v) + 1, 7); }, x);
+  const Subgraph keep =
+      b.Subgraph("keep", [](const Tensor& v) { return v; }, x);
+  Subgraph inner = b.Subgraph(
+      "step", [](const Tensor& v) { return Rem(MatMul(v, v) + 1, 7); }, x);
   for (int level = 0; level < 9; ++level) {
-    const auto nest = [&](Tensor v) {
+    const auto nest = [&](const Tensor& v) {
       if (level % 3 == 0) return Repeat(2, {inner, {v}}).output(0);
       if (level % 3 == 1) {
         return If(Sum(v) > 20, {keep, {v}}, {inner, {v}}).output(0);
       }
-      const auto pass = [&](Tensor u, Tensor n) {
+      const auto pass = [&](const Tensor& u, const Tensor& n) {
         return std::vector{n < 1, Call(inner, {u}).output(0), n + 1};
       };
       const Tensor n = b.Zeros({kI32, {}});

@@ -144,7 +144,8 @@ cudnnStatus_t SetWithoutGpu(void* descriptor, cudnnBackendAttributeName_t name,
   }();
   const auto describe = [&](cudnnBackendAttributeName_t as) {
     CHECK_OK(real.BackendSetAttribute(descriptor, as,
-                                      CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &gpu));
+                                      CUDNN_TYPE_BACKEND_DESCRIPTOR, 1,
+                                      static_cast<const void*>(&gpu)));
   };
   if (name == CUDNN_ATTR_ENGINEHEUR_MODE)
     describe(CUDNN_ATTR_ENGINEHEUR_DEVICEPROP);

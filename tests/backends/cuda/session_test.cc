@@ -45,7 +45,8 @@ Array Filled(const TensorType& type, double value) {
 Program PlusOne(const TensorType& type) {
   Builder b;
   const Tensor x = b.Input("x", type);
-  const Subgraph negate = b.Subgraph("negate", [](Tensor v) { return -v; }, x);
+  const Subgraph negate =
+      b.Subgraph("negate", [](const Tensor& v) { return -v; }, x);
   b.Output("y", Repeat(2, {negate, {x}}).output(0) + 1);
   return b.Build().value();
 }
@@ -140,9 +141,9 @@ TEST_F(CudaSession, ForksRunSideBySideAndOutliveTheirParent) {
     SLUICE_ASSERT_OK(parent.Run({{"x", Filled(type, 1)}}).status());
     for (int i = 0; i < 3; ++i) forks.push_back(parent.Fork().value());
   }
-  std::vector<std::jthread> threads;
+  std::vector<std::jthread> threads(forks.size());
   for (int i = 0; i < forks.size(); ++i) {
-    threads.emplace_back([&, i] {
+    threads[i] = std::jthread([&, i] {
       for (int run = 1; run <= 10; ++run) {
         EXPECT_EQ(forks[i].Run({{"x", Filled(type, i)}}).value()[0],
                   Filled(type, 4 + 4 * i * run));

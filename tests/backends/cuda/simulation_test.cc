@@ -55,10 +55,10 @@ Case LoopCase(bool with_convolution = false) {
   Builder& b = rows.builder();
   const Tensor x = rows.Small({kF32, {4, 4}}, 2);
   const Subgraph square =
-      b.Subgraph("square", [](Tensor v) { return MatMul(v, v); }, x);
+      b.Subgraph("square", [](const Tensor& v) { return MatMul(v, v); }, x);
   const Subgraph shrink =
-      b.Subgraph("shrink", [](Tensor v) { return Rem(v, 3); }, x);
-  const auto pass = [&](Tensor v) {
+      b.Subgraph("shrink", [](const Tensor& v) { return Rem(v, 3); }, x);
+  const auto pass = [&](const Tensor& v) {
     return If(Max(v) > 2, {shrink, {v}}, {square, {v}}).output(0);
   };
   rows.Expect(Repeat(5, {b.Subgraph("pass", pass, x), {x}}).output(0),

@@ -167,18 +167,22 @@ CUresult MemFreeHost(void* address) {
 
 using Region = bool (World::*)(const void*, size_t) const;
 
+CUresult CopyNow(Region target_region, void* target, Region source_region,
+                 const void* source, size_t bytes) {
+  SLUICE_RULE((TheWorld().*target_region)(target, bytes));
+  SLUICE_RULE((TheWorld().*source_region)(source, bytes));
+  std::memcpy(target, source, bytes);
+  return CUDA_SUCCESS;
+}
+
 CUresult Copy(Region target_region, void* target, Region source_region,
               const void* source, size_t bytes, CUstream stream) {
   SLUICE_RULE(bytes > 0);
   const auto copy = [=] {
-    SLUICE_RULE((TheWorld().*target_region)(target, bytes));
-    SLUICE_RULE((TheWorld().*source_region)(source, bytes));
-    std::memcpy(target, source, bytes);
-    return CUDA_SUCCESS;
+    return CopyNow(target_region, target, source_region, source, bytes) ==
+           CUDA_SUCCESS;
   };
-  const bool submitted = Submit(
-      stream, [=] { return copy() == CUDA_SUCCESS; },
-      CU_GRAPH_NODE_TYPE_MEMCPY);
+  const bool submitted = Submit(stream, copy, CU_GRAPH_NODE_TYPE_MEMCPY);
   return submitted ? CUDA_SUCCESS : kRejected;
 }
 

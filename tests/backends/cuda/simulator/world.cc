@@ -104,8 +104,10 @@ bool Read(const void* base, DType dtype, int64_t index, double& value) {
   const void* at =
       static_cast<const std::byte*>(base) + index * ByteSize(dtype);
   SLUICE_RULE(TheWorld().OnDevice(at, ByteSize(dtype)));
-  if (dtype == kF16) value = float(*static_cast<const Float16*>(at));
-  if (dtype == kBF16) value = float(*static_cast<const BFloat16*>(at));
+  if (dtype == kF16)
+    value = static_cast<float>(*static_cast<const Float16*>(at));
+  if (dtype == kBF16)
+    value = static_cast<float>(*static_cast<const BFloat16*>(at));
   if (dtype == kF32) value = *static_cast<const float*>(at);
   if (dtype == kF64) value = *static_cast<const double*>(at);
   return true;
@@ -144,10 +146,9 @@ bool Scribble(void* workspace, size_t bytes) {
 }  // namespace simulation
 
 Simulator::Simulator(uint32_t seed)
-    : world_(std::make_unique<simulation::World>()) {
+    : world_(std::make_unique<simulation::World>(seed)) {
   CHECK(simulation::the_world == nullptr);
   simulation::the_world = world_.get();
-  world_->random.seed(seed);
 }
 
 Simulator::~Simulator() { simulation::the_world = nullptr; }

@@ -61,6 +61,8 @@ struct Allocation {
 };
 
 struct World {
+  explicit World(uint32_t seed) : random(seed) {}
+
   template <typename Handle>
   Handle Add(std::shared_ptr<Object> object, Object* owner = nullptr) {
     return static_cast<Handle>(Register(std::move(object), owner));
