@@ -201,7 +201,7 @@ absl::StatusOr<Header> TakeHeader(std::string_view& rest) {
   if (!kMagic.starts_with(rest.substr(0, kMagic.size()))) {
     return InvalidArgument("is not a .npy file");
   }
-  const absl::Status cut_short = InvalidArgument("its header is cut short");
+  absl::Status cut_short = InvalidArgument("its header is cut short");
   if (rest.size() < kMagic.size() + 2 + sizeof(uint32_t)) return cut_short;
   const int version = static_cast<uint8_t>(rest[kMagic.size()]);
   if (version < 1 || version > 3) {

@@ -139,8 +139,7 @@ absl::Status CheckVersion(std::string_view format, uint32_t version) {
 
 absl::Status ParseProgram(std::string_view bytes, Form form,
                           format::Program& message) {
-  const absl::Status parsed =
-      Parse(bytes, form, UnknownFields::kRefuse, message);
+  absl::Status parsed = Parse(bytes, form, UnknownFields::kRefuse, message);
   if (!parsed.ok()) {
     // A newer version, or another kind of file, is the better explanation.
     format::Preamble preamble;

@@ -105,7 +105,7 @@ absl::StatusOr<std::string> WeightsFolder::Store(
   const std::vector<std::string_view> pieces = image.Pieces();
   // Names are not trusted: a file with other contents keeps its name.
   for (uint64_t hash = HashOf(pieces);; ++hash) {
-    const std::string name = NameFor(hash);
+    std::string name = NameFor(hash);
     std::error_code error;
     if (!fs::exists(folder_ / name, error)) {
       SLUICE_RETURN_IF_ERROR(WriteFile((folder_ / name).string(), pieces));

@@ -94,7 +94,7 @@ TEST_P(EachForm, KeepsEverythingAndSavesTheSameBytesAgain) {
 }
 
 TEST_P(EachForm, KeepsEveryBitOfEveryDType) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   std::vector<Array> arrays;
   for (DType dtype : kAllDTypes) {
     // Short arrays mostly have no NaN, and so are written as numbers.
@@ -153,7 +153,7 @@ TEST_P(EachForm, CorruptionGivesAnErrorOrAVerifiedProgram) {
   Program program = Version1Program();
   program.graphs[1] = {};  // The vocabulary is long and repetitive.
   const std::string bytes = Contents(Saved(program, name_));
-  std::mt19937 random(2);
+  std::mt19937 random(2);  // NOLINT(bugprone-random-generator-seed)
   int refused = 0;
   for (int trial = 0; trial < 300; ++trial) {
     std::string damaged = bytes;

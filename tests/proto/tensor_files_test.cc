@@ -170,7 +170,7 @@ TEST_F(TensorFiles, AreRefusedAtEveryShorterLengthAndSurviveCorruption) {
   ASSERT_EQ(SaveNpy(Ramp(5), Path("a.npy")), absl::OkStatus());
   ASSERT_EQ(SaveSafetensors({{"a", Ramp(5)}, {"b", Ramp(1)}}, Path("a.st")),
             absl::OkStatus());
-  std::mt19937 random(3);
+  std::mt19937 random(3);  // NOLINT(bugprone-random-generator-seed)
   for (const std::string name : {"a.npy", "a.st"}) {
     const auto load = [&](const std::string& path) {
       return name == "a.npy" ? LoadNpy(path).status()
