@@ -17,10 +17,10 @@
 #include "absl/status/statusor.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/scheduler/budget.h"
-#include "sluice/scheduler/dag.h"
-#include "sluice/scheduler/exact.h"
 #include "sluice/scheduler/lists.h"
-#include "sluice/scheduler/part.h"
+#include "sluice/scheduler/ordering/dag.h"
+#include "sluice/scheduler/ordering/exact.h"
+#include "sluice/scheduler/ordering/part.h"
 #include "sluice/scheduler/problem.h"
 
 namespace sluice::scheduler {

@@ -19,12 +19,12 @@
 #include "absl/types/span.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/scheduler/budget.h"
-#include "sluice/scheduler/fit.h"
+#include "sluice/scheduler/packing/fit.h"
+#include "sluice/scheduler/packing/sections.h"
+#include "sluice/scheduler/packing/skyline.h"
+#include "sluice/scheduler/packing/urgency.h"
+#include "sluice/scheduler/packing/wheel.h"
 #include "sluice/scheduler/problem.h"
-#include "sluice/scheduler/sections.h"
-#include "sluice/scheduler/skyline.h"
-#include "sluice/scheduler/urgency.h"
-#include "sluice/scheduler/wheel.h"
 
 namespace sluice::scheduler {
 namespace {

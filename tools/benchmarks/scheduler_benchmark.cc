@@ -22,6 +22,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
@@ -33,7 +34,7 @@
 #include "sluice/scheduler/pack.h"
 #include "sluice/scheduler/problem.h"
 #include "sluice/scheduler/problem_files.h"
-#include "sluice/tools/benchmarks/scheduler_scale.h"
+#include "tools/benchmarks/scheduler_programs.h"
 
 namespace sluice {
 namespace {
@@ -162,7 +163,7 @@ absl::StatusOr<File> Load(const Path& path,
 absl::Status PrintOrders(const std::vector<Path>& paths, const Peers& peers,
                          Effort effort) {
   constexpr std::string_view kRow =
-      "%-26s %6v %12v %8s %8s %8s %8s %8s %9s %8s\n";
+      "%-26s %6s %12s %8s %8s %8s %8s %8s %9s %8s\n";
   absl::PrintF(kRow, "problem", "ops", "peak", "/peers", "/known", "/bound",
                "bound/kn", "arena", "order ms", "pack ms");
   Ratios to_peers;
@@ -188,7 +189,8 @@ absl::Status PrintOrders(const std::vector<Path>& paths, const Peers& peers,
     }
     proved += ordering.optimal ? 1 : 0;
     absl::PrintF(
-        kRow, NameOf(path), file.problem.num_nodes, peak,
+        kRow, NameOf(path), absl::StrCat(file.problem.num_nodes),
+        absl::StrCat(peak),
         to_peers.Add(
             peak, peers.Best(path, {"program_order", "inductor", "poprithms"})),
         to_known.Add(peak, peers.Best(path, {"best_known"})),
@@ -208,7 +210,7 @@ absl::Status PrintOrders(const std::vector<Path>& paths, const Peers& peers,
 
 absl::Status PrintPackings(const std::vector<Path>& paths, const Peers& peers,
                            Effort effort) {
-  constexpr std::string_view kRow = "%-26s %7v %12v %9s %9s %11s %9s\n";
+  constexpr std::string_view kRow = "%-26s %7s %12s %9s %9s %11s %9s\n";
   absl::PrintF(kRow, "problem", "buffers", "arena", "/max load", "/greedy",
                "/minimalloc", "ms");
   Ratios to_load;
@@ -226,8 +228,8 @@ absl::Status PrintPackings(const std::vector<Path>& paths, const Peers& peers,
     SLUICE_ASSIGN_OR_RETURN(const int64_t load,
                             CheckedMaxLoad(file.lifetimes, packing));
     const int64_t arena = packing.arena_bytes;
-    absl::PrintF(kRow, NameOf(path), file.lifetimes.size(), arena,
-                 to_load.Add(arena, load),
+    absl::PrintF(kRow, NameOf(path), absl::StrCat(file.lifetimes.size()),
+                 absl::StrCat(arena), to_load.Add(arena, load),
                  to_greedy.Add(arena, peers.Best(path, {"greedy_by_size"})),
                  to_minimalloc.Add(arena, peers.Best(path, {"minimalloc"})),
                  absl::StrFormat("%.1f", ms));
@@ -263,7 +265,7 @@ absl::Status PrintFolder(const Path& folder, Effort effort) {
 }  // namespace sluice
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
-  CLI::App app("Measures the scheduler on one core.");
+  CLI::App app("Measures the scheduler.");
   std::string folder;
   std::string effort = "default";
   int32_t ops = 0;
@@ -273,18 +275,24 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
                    "Holds .dag or .csv problems, and perhaps a peers.tsv");
   what->add_option("--scale", ops, "Builds, orders and packs this many ops")
       ->check(CLI::Range(100, 8'000'000));
+  const CLI::Option* wide = what->add_flag(
+      "--wide", "Runs a wide program under growing memory budgets");
   app.add_option("--effort", effort, "For the problems of a folder")
       ->check(CLI::IsMember({"default", "max"}));
   CLI11_PARSE(app, argc, argv);
 
   // `bazel run` starts elsewhere than the user did.
   const char* base = std::getenv("BUILD_WORKING_DIRECTORY");
-  const absl::Status status =
-      ops > 0 ? sluice::PrintSchedulerScale(ops)
-              : sluice::PrintFolder(
-                    sluice::Path(base == nullptr ? "" : base) / folder,
-                    effort == "max" ? sluice::Effort::kMax
-                                    : sluice::Effort::kDefault);
+  absl::Status status;
+  if (ops > 0) {
+    status = sluice::PrintSchedulerScale(ops);
+  } else if (wide->count() > 0) {
+    status = sluice::PrintBudgetGain();
+  } else {
+    status = sluice::PrintFolder(
+        sluice::Path(base == nullptr ? "" : base) / folder,
+        effort == "max" ? sluice::Effort::kMax : sluice::Effort::kDefault);
+  }
   if (status.ok()) return 0;
   absl::FPrintF(stderr, "%s\n", status.message());
   return 1;
