@@ -115,24 +115,26 @@ class Packer {
     offsets_ = offsets;
   }
 
-  // One short complete search. Half aim at the bound, and the others between
+  // One short complete search. Most aim at the bound, and the others between
   // it and the best height so far.
   void Restart(Budget& budget) {
     ++restarts_;
     int64_t capacity = bound_;
-    if (random_.Below(2) == 0) {
+    if (random_.Below(3) == 0) {
       const int64_t units = (height_ - bound_) / unit_;
       capacity = height_ - unit_ * (1 + (units - 1) / (2 << random_.Below(3)));
     }
     std::vector<double> urgency = Urgencies(
         sections_, static_cast<Urgency>(random_.Below(kNumUrgencies)));
-    for (double& value : urgency) value *= 1 + random_.Fraction() / 2;
+    const double noise = 0.25 / (1 << (2 * random_.Below(4)));
+    for (double& value : urgency) value *= 1 + noise * random_.Fraction();
     const std::vector<int32_t> ranked = Ranked(sections_, urgency, budget);
     const FitResult result = Fit(sections_,
                                  {.capacity = capacity,
                                   .by_urgency = ranked,
-                                  .lowest_first = random_.Below(3) == 0,
-                                  .max_failures = 100 * Luby(restarts_)},
+                                  .flush_first = random_.Below(2) == 0,
+                                  .lowest_first = random_.Below(2) == 0,
+                                  .max_failures = 50 * Luby(restarts_)},
                                  trouble_, budget);
     if (result.outcome == FitResult::Outcome::kFound) Offer(result.offsets);
     if (result.outcome == FitResult::Outcome::kImpossible) {

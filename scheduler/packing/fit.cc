@@ -6,6 +6,7 @@
 #include <iterator>
 #include <limits>
 #include <optional>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -44,6 +45,7 @@ class Fitter {
          std::vector<int64_t>& trouble, Budget& budget)
       : blocks_(sections.blocks),
         capacity_(request.capacity),
+        flush_first_(request.flush_first),
         lowest_first_(request.lowest_first),
         rank_(Inverse(request.by_urgency)),
         trouble_(trouble),
@@ -145,20 +147,18 @@ class Fitter {
     }
   }
 
-  // The section in a valley with the fewest options and least slack for its
-  // trouble.
+  // The section in a valley with the fewest options for its trouble.
   int32_t MostConstrained() const {
     int32_t best = 0;
-    std::pair<int64_t, double> best_key = {kNever, 0};
+    std::tuple<int64_t, double, int64_t> best_key = {kNever, 0, 0};
     for (int32_t s = 0; s < size(); ++s) {
       if (survey_[s].valley.end == 0) continue;
       if (survey_[s].candidates == 0) return s;
       const int64_t slack = capacity_ - columns_[s].floor - columns_[s].load;
       const double options = survey_[s].candidates + (slack > 0 ? 1 : 0);
-      const double freedom = options *
-                             static_cast<double>(slack + 1 + capacity_ / 50) /
-                             static_cast<double>(trouble_[s] + 1);
-      const std::pair key(lowest_first_ ? columns_[s].floor : 0, freedom);
+      const double freedom = options / static_cast<double>(trouble_[s] + 1);
+      const std::tuple key(lowest_first_ ? columns_[s].floor : 0, freedom,
+                           slack);
       if (key < best_key) {
         best = s;
         best_key = key;
@@ -186,7 +186,6 @@ class Fitter {
                         .num_waiting = num_waiting_});
     std::erase_if(candidates_,
                   [&](int32_t b) { return !gap.Meets(blocks_[b]); });
-    // The best blocks leave the fewest new corners in the skyline.
     const int64_t floor = columns_[section].floor;
     std::ranges::sort(candidates_, {}, [&](int32_t b) {
       const Block& block = blocks_[b];
@@ -195,7 +194,7 @@ class Fitter {
                         (block.end == valley.end ? 1 : 0) +
                         (top == Level(block.begin - 1) ? 1 : 0) +
                         (top == Level(block.end) ? 1 : 0);
-      return std::pair(flush, -rank_[b]);
+      return std::pair(flush_first_ ? flush : 0, -rank_[b]);
     });
     options_.push_back(kAir);
     for (int32_t b : candidates_) {
@@ -342,6 +341,7 @@ class Fitter {
 
   const std::vector<Block>& blocks_;
   int64_t capacity_;
+  bool flush_first_;
   bool lowest_first_;
   std::vector<int32_t> rank_;
   std::vector<int64_t>& trouble_;

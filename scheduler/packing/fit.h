@@ -22,8 +22,9 @@ namespace sluice::scheduler {
 
 struct FitRequest {
   int64_t capacity = 0;
-  // Among blocks that fit a valley equally well, the order to try them in.
-  absl::Span<const int32_t> by_urgency;
+  absl::Span<const int32_t> by_urgency;  // The order to try blocks in.
+  // Whether blocks that leave the skyline fewer corners go ahead of that.
+  bool flush_first = false;
   // Whether to fill the lowest valley first, or the most constrained.
   bool lowest_first = false;
   int64_t max_failures = 0;

@@ -178,7 +178,8 @@ TEST(Fit, AgreesWithBruteForceOnWhatFits) {
     Budget budget(kAmple);
     for (int64_t capacity = sections.max_load;; ++capacity) {
       const FitResult result = Fit(
-          sections, {capacity, ranked, seed % 2 == 0, kAmple}, trouble, budget);
+          sections, {capacity, ranked, seed % 3 == 0, seed % 2 == 0, kAmple},
+          trouble, budget);
       if (result.outcome == kFound) {
         EXPECT_TRUE(IsValidPacking(lifetimes, {result.offsets, capacity}));
         break;
