@@ -71,9 +71,9 @@ TEST(Pack, SmallProblemsMatchBruteForce) {
   for (int seed = 0; seed < 300; ++seed) {
     SCOPED_TRACE(seed);
     Dice dice(seed);
-    std::vector<Lifetime> lifetimes;
+    std::vector<Lifetime> lifetimes(7);
     for (int begin = 0; begin < 7; ++begin) {
-      lifetimes.push_back({begin, begin + dice.Roll(1, 4), dice.Roll(1, 4)});
+      lifetimes[begin] = {begin, begin + dice.Roll(1, 4), dice.Roll(1, 4)};
     }
     const Packing packing = Pack(lifetimes).value();
     EXPECT_TRUE(IsValidPacking(lifetimes, packing));

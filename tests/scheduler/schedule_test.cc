@@ -62,6 +62,7 @@ ValueId Update(Graph& graph, ValueId value) {
 
 std::vector<int32_t> Numbers(const Schedule& schedule) {
   std::vector<int32_t> numbers;
+  numbers.reserve(schedule.order.size());
   for (OpId id : schedule.order) numbers.push_back(id.index());
   return numbers;
 }

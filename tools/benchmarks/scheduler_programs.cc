@@ -25,13 +25,14 @@ namespace {
 
 constexpr int32_t kWidth = 1000;
 
-Tensor Chain(Tensor x, int32_t ops) {
+Tensor Chain(const Tensor& x, int32_t ops) {
   constexpr std::array kTypes = {kF64, kI8, kF16, kI32, kI64, kU8, kF32};
-  for (int32_t i = 0; i < ops; ++i) x = Cast(x, kTypes[i % kTypes.size()]);
-  return x;
+  Tensor y = x;
+  for (int32_t i = 0; i < ops; ++i) y = Cast(y, kTypes[i % kTypes.size()]);
+  return y;
 }
 
-Tensor FanOut(Tensor x, int32_t ops) {
+Tensor FanOut(const Tensor& x, int32_t ops) {
   const Tensor source = -x;
   std::vector<Tensor> pieces;
   for (int32_t i = 2; i < ops; ++i) {
@@ -40,7 +41,7 @@ Tensor FanOut(Tensor x, int32_t ops) {
   return Concat(pieces);
 }
 
-Tensor Layers(Tensor x, int32_t ops) {
+Tensor Layers(const Tensor& x, int32_t ops) {
   std::mt19937 random(ops);
   std::vector<Tensor> layer(kWidth, x);
   for (int32_t i = 0; i < ops; i += kWidth) {
@@ -50,9 +51,9 @@ Tensor Layers(Tensor x, int32_t ops) {
   return Concat(layer);
 }
 
-Tensor OneScope(Tensor x, int32_t ops) {
+Tensor OneScope(const Tensor& x, int32_t ops) {
   const InSequence in_order;
-  return Layers(std::move(x), ops);
+  return Layers(x, ops);
 }
 
 // These programs update nothing in place, so each result is one buffer.
@@ -73,7 +74,8 @@ std::vector<scheduler::Lifetime> LifetimesOf(const Graph& graph,
 
 // Returns the seconds taken.
 absl::StatusOr<double> PrintRow(std::string_view name,
-                                Tensor (*shape)(Tensor, int32_t), int32_t ops) {
+                                Tensor (*shape)(const Tensor&, int32_t),
+                                int32_t ops) {
   const absl::Time start = absl::Now();
   const auto elapsed = [&] {
     return absl::ToDoubleSeconds(absl::Now() - start);
