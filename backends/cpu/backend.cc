@@ -26,10 +26,10 @@ using lowering::Port;
 using enum Buffer::Kind;
 
 // Gives the buffers of some kinds their addresses, in one block.
-absl::StatusOr<HostMemory> Place(const std::vector<Buffer>& buffers,
-                                 std::initializer_list<Buffer::Kind> kinds,
-                                 std::string_view purpose,
-                                 std::vector<std::byte*>& addresses) {
+absl::StatusOr<HostMemory> PlaceBuffers(
+    const std::vector<Buffer>& buffers,
+    std::initializer_list<Buffer::Kind> kinds, std::string_view purpose,
+    std::vector<std::byte*>& addresses) {
   const auto bytes_of = [&](const Buffer& buffer) {
     return std::ranges::count(kinds, buffer.kind) * Aligned(buffer.bytes);
   };
@@ -105,12 +105,13 @@ class CpuExecutable final : public Executable {
     if (arena != nullptr) {
       addresses[self->code_->arena.index()] = static_cast<std::byte*>(arena);
     } else {
-      SLUICE_ASSIGN_OR_RETURN(self->arena_,
-                              Place(buffers, {kArena}, "the arena", addresses));
+      SLUICE_ASSIGN_OR_RETURN(
+          self->arena_,
+          PlaceBuffers(buffers, {kArena}, "the arena", addresses));
     }
-    SLUICE_ASSIGN_OR_RETURN(
-        self->variables_,
-        Place(buffers, {kVariable, kResident}, "the variables", addresses));
+    SLUICE_ASSIGN_OR_RETURN(self->variables_,
+                            PlaceBuffers(buffers, {kVariable, kResident},
+                                         "the variables", addresses));
     SLUICE_RETURN_IF_ERROR(self->runner_.Prepare(self->code_->compilation));
     return self;
   }
@@ -164,9 +165,9 @@ class CpuExecutable final : public Executable {
 // Writes the prepared buffers, and then forgets all that this took.
 absl::Status RunSetup(const lowering::Plan& plan,
                       std::vector<std::byte*> addresses, int threads) {
-  SLUICE_ASSIGN_OR_RETURN(
-      const HostMemory arena,
-      Place(plan.buffers, {kSetupArena}, "preparing the weights", addresses));
+  SLUICE_ASSIGN_OR_RETURN(const HostMemory arena,
+                          PlaceBuffers(plan.buffers, {kSetupArena},
+                                       "preparing the weights", addresses));
   Compilation compilation = {.threads = threads};
   SLUICE_ASSIGN_OR_RETURN(const KernelPtr setup,
                           CompileBlock(plan.setup, compilation));
@@ -215,9 +216,9 @@ class CpuBackend final : public Backend, public lowering::Target {
       code->buffers.push_back({buffer.kind, buffer.bytes});
       if (buffer.kind == kConstant) code->buffers.back().data = buffer.data;
     }
-    SLUICE_ASSIGN_OR_RETURN(
-        code->prepared,
-        Place(plan.buffers, {kPrepared}, "the prepared weights", addresses));
+    SLUICE_ASSIGN_OR_RETURN(code->prepared,
+                            PlaceBuffers(plan.buffers, {kPrepared},
+                                         "the prepared weights", addresses));
     SLUICE_RETURN_IF_ERROR(RunSetup(plan, addresses, threads_));
 
     SLUICE_ASSIGN_OR_RETURN(std::unique_ptr<Executable> executable,

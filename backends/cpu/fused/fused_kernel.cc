@@ -83,6 +83,40 @@ int64_t ToSlot(const void* address) {
   return reinterpret_cast<intptr_t>(address);
 }
 
+constexpr int64_t kLineBytes = 64;
+
+// Of in[0], whose row stride is the number of bytes.
+void Prefetch(const Call& call, const Frame& frame) {
+  const Place& range = call.in[0];
+  for (int64_t at = 0; at < range.row_stride; at += kLineBytes) {
+    __builtin_prefetch(frame.Row<char>({range.slot, range.offset + at}, 0));
+  }
+}
+
+// The CPU's own prefetcher rests while calls work on registers. So between
+// them, this fetches the next tile of each operand whose tiles adjoin.
+std::vector<Call> WithPrefetches(const std::vector<Call>& calls,
+                                 const FusedStep& step, const Tiling& tiling,
+                                 const Axis& innermost) {
+  std::vector<Call> result;
+  for (int64_t i = 0; i < calls.size(); ++i) {
+    for (int32_t operand = 0; operand <= step.loads.size(); ++operand) {
+      const DType dtype = operand < step.loads.size()
+                              ? step.loads[operand].dtype
+                              : step.store.dtype;
+      const int64_t bytes = tiling.rows * tiling.columns * ByteSize(dtype);
+      if (innermost.moves[operand] != bytes) continue;
+      const int64_t share =
+          CeilDiv(bytes, std::ssize(calls) * kLineBytes) * kLineBytes;
+      result.push_back({.loop = &Prefetch,
+                        .in = {{{kFirstOperandSlot + operand, bytes + i * share,
+                                 std::min(share, bytes - i * share)}}}});
+    }
+    result.push_back(calls[i]);
+  }
+  return result;
+}
+
 class FusedKernel final : public Kernel {
  public:
   FusedKernel(const FusedStep& step, lowering::Address workspace, int threads)
@@ -96,6 +130,12 @@ class FusedKernel final : public Kernel {
     }
     addresses_.push_back(step.store.address);
     for (int axis = step.rank() - 1; axis >= 0; --axis) AddAxis(step, axis);
+    constexpr int64_t kTilesBeyondTheCache = 2048;
+    if (tiling_.reduced_tiles == 1 &&
+        tiling_.kept_tiles >= kTilesBeyondTheCache) {
+      program_.stages[0] =
+          WithPrefetches(program_.stages[0], step, tiling_, kept_axes_[0]);
+    }
     const int64_t pieces = tiling_.kept_tiles * tiling_.chunks;
     cost_ =
         Cost::Divisible(program_.work_ns, std::min<int64_t>(threads, pieces));

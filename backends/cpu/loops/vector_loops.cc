@@ -136,9 +136,10 @@ SLUICE_OP(SameOp, x, auto x);
 SLUICE_OP(NegOp, hn::Neg(x), auto x);
 SLUICE_OP(AbsOp, hn::Abs(x), auto x);
 SLUICE_OP(ReluOp, hn::IfThenElseZero(hn::Gt(x, hn::Zero(d)), x), auto x);
-SLUICE_OP(FloorOp, hn::Floor(x), auto x);
-SLUICE_OP(CeilOp, hn::Ceil(x), auto x);
-SLUICE_OP(RoundOp, hn::Round(x), auto x);
+// Before SSE4, Highway loses the sign of a zero.
+SLUICE_OP(FloorOp, hn::CopySign(hn::Floor(x), x), auto x);
+SLUICE_OP(CeilOp, hn::CopySign(hn::Ceil(x), x), auto x);
+SLUICE_OP(RoundOp, hn::CopySign(hn::Round(x), x), auto x);
 SLUICE_OP(SqrtOp, hn::Sqrt(x), auto x);
 SLUICE_OP(ExpOp, Exp(x), auto x);
 SLUICE_OP(LogOp, Log(x), auto x);

@@ -11,6 +11,7 @@
 #include "sluice/backends/cpu/fused/fused_kernel.h"
 #include "sluice/backends/cpu/host_memory.h"
 #include "sluice/backends/cpu/products/onednn_product.h"
+#include "sluice/backends/cpu/products/panel_product.h"
 #include "sluice/ir/status_macros.h"
 
 namespace sluice::cpu {
@@ -57,6 +58,25 @@ KernelPtr Convert(const View& from, const View& to, int threads) {
   return CompileFused(step, {}, threads);
 }
 
+// oneDNN has no f64 and takes a microsecond to start, and packed panels are a
+// little faster than its packed layouts. It is better at large products whose
+// weights change, and at those with too few columns to fill a panel.
+bool UsesPanels(const Product& product, int threads) {
+  constexpr int64_t kFewColumns = 16;
+  constexpr int64_t kFewInputElements = int64_t{1} << 12;
+  constexpr int64_t kFewMultiplyAdds = int64_t{1} << 20;
+  const auto* step = std::get_if<lowering::MatMulStep>(&product);
+  if (step == nullptr) return false;
+  if (step->output.dtype != kF32) return step->output.dtype == kF64;
+  const int64_t columns = step->output.shape.back();
+  const int64_t input_elements = ElementCount(step->input.shape);
+  const bool suits = columns < kFewColumns
+                         ? input_elements <= kFewInputElements
+                         : step->stable_weights ||
+                               input_elements <= kFewMultiplyAdds / columns;
+  return suits || !onednn::Query(product, threads).has_value();
+}
+
 bool IsHalf(DType dtype) { return dtype == kF16 || dtype == kBF16; }
 
 // Few CPUs multiply 16-bit floats, so that is done on f32 copies in the
@@ -93,6 +113,9 @@ absl::StatusOr<KernelPtr> CompileHalf(const Product& product, Address workspace,
 std::optional<lowering::Needs> QueryProduct(const Product& product,
                                             int threads) {
   const LibraryStep& step = OperandsOf(product);
+  if (UsesPanels(product, threads)) {
+    return PanelProductNeeds(std::get<lowering::MatMulStep>(product));
+  }
   if (step.output.dtype == kF32) return onednn::Query(product, threads);
   if (!IsHalf(step.output.dtype) || step.epilogue != lowering::Epilogue() ||
       !lowering::IsDense(WithoutBroadcast(step.input)) ||
@@ -113,6 +136,10 @@ absl::StatusOr<KernelPtr> CompileProduct(const Product& product,
   if (IsHalf(step.output.dtype)) {
     return CompileHalf(product, workspace, compilation);
   }
+  if (UsesPanels(product, compilation.threads)) {
+    return CompilePanelProduct(std::get<lowering::MatMulStep>(product),
+                               compilation.threads);
+  }
   SLUICE_ASSIGN_OR_RETURN(
       std::vector<KernelPtr> kernels,
       onednn::CompileProduct(product, workspace, compilation));
@@ -127,6 +154,10 @@ absl::StatusOr<KernelPtr> CompileProduct(const Product& product,
 
 absl::StatusOr<KernelPtr> CompilePack(const lowering::PackStep& step,
                                       Compilation& compilation) {
+  if (UsesPanels(step.consumer, compilation.threads)) {
+    return CompilePanelPack(std::get<lowering::MatMulStep>(step.consumer),
+                            step.destination, compilation.threads);
+  }
   return onednn::CompilePack(step, compilation);
 }
 
