@@ -1,0 +1,250 @@
+// Whole programs on the CPU, large enough for threads, libraries and tiles.
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "sluice/backends/cpu/workers.h"
+#include "sluice/backends/session.h"
+#include "sluice/ops/ops.h"
+#include "sluice/tests/backends/cpu/heap_watch.h"
+#include "sluice/tests/backends/testing.h"
+#include "sluice/tests/reference/compare.h"
+#include "sluice/tests/reference/interpreter.h"
+
+namespace sluice {
+namespace {
+
+// A program with inputs of small whole numbers.
+struct Example {
+  Tensor Input(const TensorType& type) {
+    const int index = static_cast<int>(inputs.size());
+    inputs.push_back(
+        {absl::StrCat("x", index), SmallIntegers(type, index + 1)});
+    return b.Input(inputs.back().name, type);
+  }
+  Tensor Constant(const TensorType& type) {
+    return b.Constant(SmallIntegers(type, 100 + constants++));
+  }
+  void Output(const Tensor& y) { b.Output(absl::StrCat("y", outputs++), y); }
+
+  void ExpectExactResults() const {
+    std::vector<Array> arrays;
+    for (const NamedArray& input : inputs) arrays.push_back(input.array);
+    const std::vector<Array> expected =
+        reference::Interpreter(b.Build().value()).Run(arrays).value();
+    for (const int threads : {1, 4}) {
+      const Outputs actual =
+          SessionOf(b, {.threads = threads}).Run(inputs).value();
+      for (int i = 0; i < actual.size(); ++i) {
+        EXPECT_THAT(
+            reference::Compare(actual[i], expected[i], {.either_zero = true}),
+            Succeeds())
+            << "output " << i << " on " << threads << " threads";
+      }
+    }
+  }
+
+  Builder b;
+  std::vector<NamedArray> inputs;
+  int constants = 0;
+  int outputs = 0;
+};
+
+TEST(Products, MatchTheInterpreterInEveryFloatTypeAndLayout) {
+  for (const DType t : {kF32, kF64, kF16, kBF16}) {
+    SCOPED_TRACE(NameOf(t));
+    Example e;
+    const Tensor x = e.Input({t, {13, 27}});
+    const Tensor heads = e.Input({t, {7, 3, 9}});
+    const Tensor residual = e.Input({t, {13, 35}});
+    e.Output(Relu(MatMul(x, e.Constant({t, {27, 35}})) + e.Constant({t, {35}}) +
+                  residual));
+    e.Output(MatMul(x, SwapAxes(x, 0, 1)));
+    e.Output(MatMul(SwapAxes(x, 0, 1), residual));
+    e.Output(MatMul(Transpose(heads, {1, 0, 2}), Transpose(heads, {1, 2, 0})));
+    e.Output(MatMul(x, e.Input({t, {2, 27, 1}})));
+    e.Output(MatMul(Reverse(x, 1), e.Constant({t, {2, 27, 5}})));
+    e.ExpectExactResults();
+  }
+}
+
+TEST(Products, LargeOnesAreSharedAmongThreads) {
+  Example e;
+  e.Output(MatMul(e.Input({kF32, {50, 300}}), e.Constant({kF32, {300, 70}})));
+  e.Output(MatMul(e.Input({kF64, {29, 600}}), e.Input({kF64, {600, 41}})));
+  e.Output(Relu(
+      MatMul(e.Input({kF32, {2, 7, 400}}), e.Constant({kF32, {2, 400, 65}})) +
+      e.Constant({kF32, {65}}) + e.Input({kF32, {2, 7, 65}})));
+  e.Output(MatMul(e.Input({kF32, {151, 9}}),
+                  SwapAxes(e.Constant({kF32, {66, 9}}), 0, 1)));
+  e.ExpectExactResults();
+}
+
+TEST(Products, ThoseForOneDnnMatchTheInterpreter) {
+  Example e;
+  const Tensor x = e.Input({kF32, {70, 130}});
+  const Tensor heads = e.Input({kF32, {100, 3, 37}});
+  e.Output(Relu(MatMul(x, e.Input({kF32, {130, 120}})) +
+                e.Constant({kF32, {120}}) + e.Input({kF32, {70, 120}})));
+  e.Output(MatMul(Transpose(heads, {1, 0, 2}), Transpose(heads, {1, 2, 0})));
+  e.Output(MatMul(x, e.Constant({kF32, {130, 5}})));
+  e.Output(MatMul(SwapAxes(x, 0, 1), e.Input({kF32, {2, 70, 1}})));
+  e.ExpectExactResults();
+}
+
+TEST(Products, AFusedReluTurnsNaNIntoZero) {
+  Example e;
+  const Tensor x = e.Input({kF32, {1, 4, 5, 5}});
+  e.inputs[0].array.Fill(std::numeric_limits<float>::quiet_NaN());
+  e.Output(Relu(Conv(x, e.Constant({kF32, {8, 4, 3, 3}}))));
+  e.Output(Relu(MatMul(x, e.Constant({kF32, {5, 20}}))));
+  e.ExpectExactResults();
+}
+
+TEST(Products, ConvolutionsMatchTheInterpreter) {
+  for (const DType t : {kF32, kF16}) {
+    SCOPED_TRACE(NameOf(t));
+    Example e;
+    const Tensor x = e.Input({t, {2, 6, 7, 6}});
+    e.Output(Relu(Conv(x, e.Constant({t, {6, 6, 3, 3}}),
+                       {.bias = e.Constant({t, {6}}), .padding = {1, 1}}) +
+                  x));
+    e.Output(Conv(x, e.Input({t, {4, 3, 2, 3}}),
+                  {.strides = {2, 1}, .dilations = {1, 2}, .groups = 2}));
+    e.Output(Conv(x, e.Constant({t, {6, 1, 3, 3}}), {.groups = 6}));
+    e.Output(Conv(e.Input({t, {1, 3, 20}}), e.Constant({t, {17, 3, 1}})));
+    e.ExpectExactResults();
+  }
+}
+
+TEST(Execution, ScansAndScattersAreSharedAmongThreads) {
+  Example e;
+  const Tensor x = e.Input({kI32, {3, 20, 300}});
+  const Tensor indices = e.Input({kI64, {3, 20, 300}});
+  e.Output(CumSum(x, 1, {.reverse = true}));
+  e.Output(Scatter(x, indices, x, 1));
+  e.Output(Scatter(x, indices, x, 2, Combiner::kSum));
+  e.ExpectExactResults();
+}
+
+TEST(Execution, LongSumsAreAccurate) {
+  constexpr int64_t kCount = 1 << 22;
+  Builder b;
+  const Tensor x = b.Input("x", {kF32, {kCount}});
+  b.Output("all", Sum(x));
+  b.Output("columns", Sum(Reshape(x, {kCount / 16, 16}), 0));
+  Array tenths = Array::Zeros(x.type()).value();
+  tenths.Fill(0.1f);
+  const Outputs sums = SessionOf(b).Run({{"x", tenths}}).value();
+  // Adding one by one in f32 would be off by 4%.
+  EXPECT_NEAR(sums[0].values<float>()[0] / (0.1f * kCount), 1, 1e-6);
+  EXPECT_NEAR(sums[1].values<float>()[3] / (0.1f * kCount / 16), 1, 1e-6);
+}
+
+TEST(Execution, FusedResultsDoNotDependOnTheThreadCount) {
+  Example e;
+  const Tensor x = e.Input({kF32, {600, 500}}) * 0.37;
+  e.Output(Sum(Tanh(x)));
+  e.Output(Sum(x, 0));
+  e.Output(LayerNorm(Softmax(x)));
+  const Outputs one = SessionOf(e.b, {.threads = 1}).Run(e.inputs).value();
+  const Outputs many = SessionOf(e.b, {.threads = 4}).Run(e.inputs).value();
+  EXPECT_TRUE(std::ranges::equal(one, many));
+}
+
+// Long steps that no thread can help with, named "0/" and so on.
+void AddLongScans(Example& e, int count) {
+  const Tensor x = e.Input({kF32, {200'000}});
+  for (int i = 0; i < count; ++i) {
+    const NameScope scope(absl::StrCat(i));
+    e.Output(CumSum(x, 0, {.reverse = i % 2 == 0}));
+  }
+}
+
+std::set<int> ThreadsIn(const Trace& trace) {
+  std::set<int> threads;
+  for (const Trace::Event& event : trace.events) threads.insert(event.thread);
+  return threads;
+}
+
+TEST(Execution, IndependentStepsRunSideBySide) {
+  if (cpu::AvailableThreads() < 2) GTEST_SKIP() << "this machine has one core";
+  Example e;
+  AddLongScans(e, 2);
+  Trace trace;
+  ASSERT_THAT(SessionOf(e.b, {.threads = 1}).Run(e.inputs, &trace), Succeeds());
+  EXPECT_EQ(ThreadsIn(trace), std::set{0});
+
+  // On a busy machine the second thread may come too late for many runs.
+  Session session = SessionOf(e.b, {.threads = 2});
+  for (int i = 0; i < 2000 && ThreadsIn(trace).size() < 2; ++i) {
+    ASSERT_THAT(session.Run(e.inputs, &trace), Succeeds());
+  }
+  EXPECT_EQ(ThreadsIn(trace), (std::set{0, 1}));
+}
+
+TEST(Execution, OrderedStepsNeverOverlap) {
+  Example e;
+  {
+    const InSequence in_order;
+    AddLongScans(e, 4);
+  }
+  Trace trace;
+  ASSERT_THAT(SessionOf(e.b).Run(e.inputs, &trace), Succeeds());
+  ASSERT_EQ(trace.events.size(), 4);
+  int64_t previous_end_ns = 0;
+  for (int i = 0; i < 4; ++i) {
+    const Trace::Event& event = trace.events[i];
+    EXPECT_THAT(event.name, ::testing::StartsWith(absl::StrCat(i, "/")));
+    EXPECT_LE(previous_end_ns, event.start_ns);
+    EXPECT_LT(event.start_ns, event.end_ns);
+    previous_end_ns = event.end_ns;
+  }
+}
+
+// Of a run on the caller's buffers, after the first.
+size_t LargestAllocation(const Example& e, int threads) {
+  Session session = SessionOf(e.b, {.threads = threads});
+  std::vector<BufferView> inputs;
+  for (const NamedArray& x : e.inputs) {
+    inputs.push_back(BufferView::Reading(x.array));
+  }
+  Array result = Array::Zeros(session.outputs()[0].type).value();
+  const std::vector outputs = {BufferView::Writing(result)};
+  absl::Status status = session.RunInto(inputs, outputs);
+  const size_t largest = LargestAllocationIn(
+      [&] { status.Update(session.RunInto(inputs, outputs)); });
+  EXPECT_THAT(status, Succeeds());
+  return largest;
+}
+
+TEST(Execution, ARunAllocatesNoTensor) {
+  EXPECT_GE(LargestAllocationIn([] { SmallIntegers({kF32, {5000}}); }), 20'000);
+
+  Example fused;
+  const Tensor x = fused.Input({kF32, {64, 512}});
+  const Subgraph layer = fused.b.Subgraph(
+      "layer", [](const Tensor& v) { return CumSum(Softmax(v), 0); }, x);
+  fused.Output(Repeat(3, {layer, {x}}).output(0));
+  EXPECT_EQ(LargestAllocation(fused, 1), 0);
+
+  // oneDNN keeps a small table of a step's arguments.
+  Example e;
+  const Tensor image =
+      Conv(e.Input({kF32, {1, 32, 32, 32}}), e.Input({kF32, {64, 32, 3, 3}}));
+  const Tensor y =
+      MatMul(Reshape(image, {64, 900}), e.Constant({kF32, {900, 256}}));
+  e.Output(MatMul(SwapAxes(y, 0, 1), y));
+  EXPECT_LT(LargestAllocation(e, 1), 2048);
+  EXPECT_LT(LargestAllocation(e, 2), 2048);
+}
+
+}  // namespace
+}  // namespace sluice
