@@ -273,8 +273,8 @@ class Reader {
   // A model may not name other files of its user's, by path or through a link.
   absl::StatusOr<MappedFile> OpenExternal(const std::string& location) const {
     const fs::path relative = fs::path(location).lexically_normal();
-    const absl::Status outside = InvalidArgument(
-        "external data ", Quoted(location), " is outside the model's folder");
+    absl::Status outside = InvalidArgument("external data ", Quoted(location),
+                                           " is outside the model's folder");
     if (relative.empty() || relative.is_absolute() ||
         *relative.begin() == ".." || location.find('\0') != location.npos) {
       return outside;

@@ -102,8 +102,8 @@ absl::StatusOr<Program> Scope::Finish() && {
   Graph& main = program.graphs.front();
   std::vector<Graph::Data> fixed;
   std::erase_if(main.inputs, [&](const Graph::Input& input) {
-    std::optional<Array> array = known_.Find(main, input.value);
-    if (array) fixed.push_back({input.name, input.value, *std::move(array)});
+    const std::optional<Array> array = known_.Find(main, input.value);
+    if (array) fixed.push_back({input.name, input.value, *array});
     return array.has_value();
   });
   main.constants.insert(main.constants.end(), fixed.begin(), fixed.end());
