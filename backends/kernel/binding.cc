@@ -56,7 +56,13 @@ absl::Status CheckKernels(const Program& program,
                            Quoted(kernel.name()));
   }
   std::set<std::string> missing;
-  for (const Graph& graph : program.graphs) {
+  std::set<GraphId> reached = {kMainGraph};
+  for (std::vector<GraphId> open = {kMainGraph}; !open.empty();) {
+    const Graph& graph = program.graph(open.back());
+    open.pop_back();
+    for (GraphId callee : graph.Callees()) {
+      if (reached.insert(callee).second) open.push_back(callee);
+    }
     for (int i = 0; i < graph.ops.size(); ++i) {
       const auto* launch = graph.ops[i].primitive.As<prim::Launch>();
       if (launch == nullptr) continue;

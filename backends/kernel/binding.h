@@ -24,8 +24,9 @@ namespace sluice::internal {
 absl::Status CheckSignature(const Kernel& kernel, const prim::Launch& launch,
                             TypeSpan operands);
 
-// That each launch of a verified program, even one that would never run, has
-// one kernel of its name, which fits it. The error lists all that are missing.
+// That each launch in the main graph of a verified program, or in a graph that
+// it calls, has one kernel of its name, which fits it. The error lists all that
+// are missing.
 absl::Status CheckKernels(const Program& program,
                           absl::Span<const Kernel> kernels);
 

@@ -63,6 +63,8 @@ SLUICE_DEVICE void Unpack(const int64_t* words, Use use) {
   });
 }
 
+SLUICE_DEVICE int64_t Smaller(int64_t a, int64_t b) { return a < b ? a : b; }
+
 struct GridThread {
   uint32_t block;
   uint32_t blocks;
@@ -95,27 +97,35 @@ struct BodyLoops<kBody, void (*)(Coordinates<kAxes>, Parameters...)> {
   template <template <typename...> class List>
   using ParameterList = List<BodyParameter<Parameters>...>;
 
-  // Items [begin, end), of which there is at least one.
+  // Items [begin, end).
   [[gnu::flatten]] SLUICE_DEVICE static void RunRange(const int64_t* words,
                                                       int64_t begin,
                                                       int64_t end) {
     Unpack<Parameters...>(words + kRank, [=](Parameters... operands) {
       const int64_t row_length = words[kRank - 1];
-      Coordinates<kRank> at = Unravel<kRank, uint64_t>(begin, words);
-      for (int64_t left = end - begin; left > 0;) {
-        const int64_t first = at[kRank - 1];
-        const int64_t last =
-            left < row_length - first ? first + left : row_length;
-        // A plain counted loop, which the compiler can vectorise.
-        for (int64_t i = first; i < last; ++i) {
-          at.along[kRank - 1] = i;
-          kBody(at, operands...);
+      // Each turn takes a rectangle: part of a row, or whole rows. Plain
+      // counted loops over it let the compiler vectorise, and hoist work out of
+      // rows.
+      for (int64_t next = begin; next < end;) {
+        const Coordinates<kRank> corner = Unravel<kRank, uint64_t>(next, words);
+        const int64_t first = corner[kRank - 1];
+        const int64_t width = Smaller(row_length - first, end - next);
+        int64_t height = 1;
+        if constexpr (kRank > 1) {
+          if (width == row_length) {
+            height = Smaller(words[kRank - 2] - corner[kRank - 2],
+                             (end - next) / row_length);
+          }
         }
-        left -= last - first;
-        for (int axis = kRank - 1; axis >= 0; --axis) {
-          if (++at.along[axis] < words[axis]) break;
-          at.along[axis] = 0;
+        for (int64_t row = 0; row < height; ++row) {
+          for (int64_t column = 0; column < width; ++column) {
+            Coordinates<kRank> at = corner;
+            if constexpr (kRank > 1) at.along[kRank - 2] += row;
+            at.along[kRank - 1] += column;
+            kBody(at, operands...);
+          }
         }
+        next += height * width;
       }
     });
   }

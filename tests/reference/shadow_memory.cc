@@ -11,7 +11,7 @@ namespace sluice::reference {
 namespace {
 
 using lowering::Address;
-using Kind = lowering::Buffer::Kind;
+using BufferKind = lowering::Buffer::Kind;
 
 // A byte's note is one of these, or says which byte of which dtype it is.
 constexpr uint8_t kUndefined = 0xff;
@@ -76,8 +76,9 @@ ShadowMemory::ShadowMemory(const std::vector<lowering::Buffer>& buffers) {
   for (const lowering::Buffer& buffer : buffers) {
     regions_.push_back({buffer.kind, std::vector<std::byte>(buffer.bytes),
                         std::vector<uint8_t>(buffer.bytes, kUndefined)});
-    if (buffer.kind == Kind::kConstant || buffer.kind == Kind::kSetupSource ||
-        buffer.kind == Kind::kVariable) {
+    if (buffer.kind == BufferKind::kConstant ||
+        buffer.kind == BufferKind::kSetupSource ||
+        buffer.kind == BufferKind::kVariable) {
       Fill(lowering::BufferId(std::ssize(regions_) - 1), buffer.data);
     }
   }
@@ -99,15 +100,16 @@ ShadowMemory::Region* ShadowMemory::Find(Address address, int64_t size,
   }
   if (address.offset % alignment != 0) return refuse("an access is misaligned");
 
-  const Kind kind = region.kind;
+  const BufferKind kind = region.kind;
   const bool setup_only =
-      kind == Kind::kSetupArena || kind == Kind::kSetupSource;
-  const bool shared = kind == Kind::kConstant || kind == Kind::kPrepared;
-  if (kind == Kind::kTemporary || (!shared && setup_only != in_setup_)) {
+      kind == BufferKind::kSetupArena || kind == BufferKind::kSetupSource;
+  const bool shared =
+      kind == BufferKind::kConstant || kind == BufferKind::kPrepared;
+  if (kind == BufferKind::kTemporary || (!shared && setup_only != in_setup_)) {
     return refuse("the buffer does not exist at this time");
   }
-  if (writes && (kind == Kind::kInput || kind == Kind::kConstant ||
-                 kind == Kind::kSetupSource || (shared && !in_setup_))) {
+  if (writes && (kind == BufferKind::kInput || kind == BufferKind::kConstant ||
+                 kind == BufferKind::kSetupSource || (shared && !in_setup_))) {
     return refuse("a read-only buffer is written");
   }
   const uint8_t* notes = region.notes.data() + address.offset;
@@ -170,7 +172,7 @@ void ShadowMemory::Fill(lowering::BufferId buffer, const Array& contents) {
   std::fill_n(region.notes.begin(), contents.bytes().size(), kFromTheHost);
 }
 
-void ShadowMemory::Poison(Kind kind) {
+void ShadowMemory::Poison(BufferKind kind) {
   for (Region& region : regions_) {
     if (region.kind == kind) std::ranges::fill(region.notes, kUndefined);
   }

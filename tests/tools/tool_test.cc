@@ -16,6 +16,10 @@
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "nlohmann/json.hpp"
+#include "sluice/backends/runtime.h"
+#include "sluice/backends/runtime_state.h"
+#include "sluice/ops/builder.h"
+#include "sluice/ops/primitives/primitives.h"
 #include "sluice/proto/program_file.h"
 #include "sluice/proto/tensor_files.h"
 #include "sluice/tests/proto/samples.h"
@@ -101,6 +105,8 @@ TEST_F(Tool, AUsageMistakeExitsWith2) {
       {{"bench", kProgram, "--device", "tpu"}, "unknown device"},
       {{"bench", kProgram, "--cuda-mode", "fast"}, "graph or stream"},
       {{"bench", kProgram, "--threads", "-1"}, "--threads"},
+      {{"bench", kProgram, "--gpus", "1,x"}, "not a list of GPU ids"},
+      {{"bench", kProgram, "--gpu-memory-limit", "2"}, "at most 1"},
       {{"bench", kProgram, "--runs", "0"}, "--runs"},
       {{"schedule", kProgram, "--effort", "some"}, "default or max"},
       {{"schedule", kProgram, "--memory-budget", "lots"}, "is not a size"},
@@ -281,6 +287,27 @@ TEST_F(Tool, ScheduleAndBenchAgreeOnTheArena) {
 
   EXPECT_THAT(Sluice({"schedule", kProgram, "--memory-budget", "1"}, 1),
               HasSubstr(schedule["arena_bytes"].dump()));
+}
+
+TEST_F(Tool, TheRuntimeFlagsReachTheRuntime) {
+  const internal::RuntimeState saved = internal::ExchangeRuntimeState(
+      {.probe = [] { return std::vector<cuda::GpuInfo>(); }});
+  EXPECT_EQ(
+      JsonOf({"schedule", kProgram, "--gpus", "1, 2", "--gpu-memory-limit",
+              "0.25", "--no-parallel-threads"})["device"],
+      "cpu");
+  EXPECT_EQ(InitializedRuntime(), (RuntimeOptions{{1, 2}, 0.25, false}));
+  internal::ExchangeRuntimeState(saved);
+}
+
+TEST_F(Tool, OnlyRunningNeedsAProgramsKernels) {
+  Builder b;
+  b.Apply(prim::Launch{"heat::Diffuse", {4}, {0}},
+          b.Variable("x", Array::Scalar(1)));
+  const std::string path = Saved(b.Build().value());
+  EXPECT_THAT(Sluice({"inspect", path, "--ir"}), HasSubstr("heat::Diffuse"));
+  EXPECT_EQ(JsonOf({"schedule", path})["order"].size(), 1);
+  EXPECT_THAT(Sluice({"bench", path}, 1), HasSubstr("\"heat::Diffuse\""));
 }
 
 TEST_F(Tool, RunGivesTheExpectedOutputsOfVersion1) {
