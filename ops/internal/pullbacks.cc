@@ -215,7 +215,7 @@ struct PullbackRules {
   }
 
   Result operator()(const prim::Conv* op) const {
-    const Tensor other = forward.operand(1 - slot);
+    Tensor other = forward.operand(1 - slot);
     if (!other.ok()) return other;
     const Shape& weights = forward.types[1].shape;
     if (slot == 0) {

@@ -199,6 +199,7 @@ TEST_F(SplitTest, Dim19GradientsFlowThroughBothPieces) {
   const std::vector<Dim> dims = Sized({4, 8});
   const std::vector<Tensor> pieces = T({3, 12, 5}).Split(dims, y);
   std::vector<Tensor> gradients;
+  gradients.reserve(2);
   std::vector<Values> expected(2, Values(180));
   for (int piece = 0; piece < 2; ++piece) {
     gradients.push_back(
