@@ -32,6 +32,7 @@ struct MemoryReport {
   int64_t arena_bytes = 0;   // Every temporary and library workspace.
   int64_t weight_bytes = 0;  // Constants and packed weights; forks share them.
   int64_t variable_bytes = 0;  // Variables, and results kept between contexts.
+  int64_t staging_bytes = 0;   // On a GPU: a copy of each input and output.
   int64_t setup_bytes = 0;     // Only while the session is being created.
 
   // The caller's tensors in each run.
@@ -51,7 +52,7 @@ struct MemoryReport {
   std::optional<PeakExplanation> explanation;  // If asked for.
 
   int64_t session_bytes() const {
-    return arena_bytes + weight_bytes + variable_bytes;
+    return arena_bytes + weight_bytes + variable_bytes + staging_bytes;
   }
 };
 

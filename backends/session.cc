@@ -56,9 +56,16 @@ absl::StatusOr<lowering::Plan> LowerFor(Backend& backend,
     const int64_t bytes = options.arena->type().byte_size();
     budget = std::min(bytes, budget.value_or(bytes));
   }
-  return lowering::Lower(
-      program, backend.target(),
-      {.effort = options.effort, .memory_budget = budget, .explain = explain});
+  SLUICE_ASSIGN_OR_RETURN(lowering::Plan plan,
+                          lowering::Lower(program, backend.target(),
+                                          {.effort = options.effort,
+                                           .memory_budget = budget,
+                                           .explain = explain}));
+  if (options.device != Device::Cpu()) {
+    plan.memory.staging_bytes =
+        plan.memory.input_bytes + plan.memory.output_bytes;
+  }
+  return plan;
 }
 
 // The address to give a backend: null if it is to allocate the arena itself.

@@ -15,8 +15,9 @@
   } while (false)
 
 // SLUICE_ASSIGN_OR_RETURN(Array array, Array::Allocate(type));
-#define SLUICE_ASSIGN_OR_RETURN(target, ...) \
-  SLUICE_ASSIGN_OR_RETURN_AS(SLUICE_JOIN(result_, __LINE__), target, __VA_ARGS__)
+#define SLUICE_ASSIGN_OR_RETURN(target, ...)                         \
+  SLUICE_ASSIGN_OR_RETURN_AS(SLUICE_JOIN(result_, __LINE__), target, \
+                             __VA_ARGS__)
 
 #define SLUICE_ASSIGN_OR_RETURN_AS(result, target, ...) \
   auto result = (__VA_ARGS__);                          \

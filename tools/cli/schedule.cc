@@ -231,6 +231,7 @@ absl::StatusOr<std::string> ScheduleCommand(const Flags& flags) {
     json["device"] = flags.session.device.ToString();
     json["weight_bytes"] = report.weight_bytes;
     json["variable_bytes"] = report.variable_bytes;
+    json["staging_bytes"] = report.staging_bytes;
     json["session_bytes"] = report.session_bytes();
     return Dump(json);
   }

@@ -210,6 +210,7 @@ TEST_F(CudaSession, SessionsShareTheMemoryLimit) {
   const Program program = b.Build().value();
   {
     Session first = Create(program).value();
+    EXPECT_EQ(first.memory().session_bytes(), 600'000);
     EXPECT_THAT(Create(program).status().message(),
                 AllOf(HasSubstr("600000 bytes are needed"),
                       HasSubstr("free under the limit")));
