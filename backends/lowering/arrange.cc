@@ -46,6 +46,7 @@ void DissolveBarriers(std::vector<Draft::Entry>& steps) {
       after.insert(after.end(), more.begin(), more.end());
     }
     if (std::holds_alternative<BarrierStep>(steps[i].step.work) &&
+        steps[i].touches.empty() &&
         (std::ssize(after) - 1) * (successors[i] - 1) <= 1) {
       stand_ins[i] = std::move(after);
       continue;

@@ -112,7 +112,7 @@ void FindCuts(const FlatGraph& graph, const std::vector<int32_t>& producers,
 }  // namespace
 
 bool Overwrites(const FlatOp& op, int slot) {
-  if (slot == 0 && (op.As<prim::DynamicUpdate>() || op.As<prim::Scatter>())) {
+  if (slot == 0 && ChangesPartOfOperand(op.source->primitive)) {
     return true;
   }
   return std::ranges::binary_search(op.source->updates, slot);

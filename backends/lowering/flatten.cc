@@ -201,14 +201,36 @@ class Inliner {
   std::vector<int32_t> producers_;  // By flat value.
 };
 
+// Creation order, except that an op that could overwrite its operand waits for
+// the operand's other readers. Storage is shared according to this order.
+std::vector<int64_t> Priorities(const Graph& graph) {
+  std::vector<int64_t> last_readers(graph.values.size());
+  for (int64_t i = 0; i < graph.ops.size(); ++i) {
+    for (ValueId operand : graph.ops[i].operands)
+      last_readers[operand.index()] = i;
+  }
+  std::vector<int64_t> priorities;
+  priorities.reserve(graph.ops.size());
+  for (const Op& op : graph.ops) {
+    priorities.push_back(ChangesPartOfOperand(op.primitive)
+                             ? 2 * last_readers[op.operands[0].index()] + 1
+                             : 2 * std::ssize(priorities));
+  }
+  return priorities;
+}
+
 }  // namespace
+
+bool ChangesPartOfOperand(const Primitive& primitive) {
+  return primitive.As<prim::DynamicUpdate>() || primitive.As<prim::Scatter>();
+}
 
 absl::StatusOr<AnalysedProgram> AnalysedProgram::Of(const Program& program) {
   SLUICE_RETURN_IF_ERROR(Verify(program));
   AnalysedProgram analysed = {&program};
   for (const Graph& graph : program.graphs) {
     SLUICE_ASSIGN_OR_RETURN(analysed.orders.emplace_back(),
-                            TopologicalOrder(graph));
+                            TopologicalOrder(graph, Priorities(graph)));
     analysed.last_versions.push_back(LastVersions(graph));
   }
   return analysed;

@@ -18,6 +18,9 @@
 
 namespace sluice::lowering {
 
+// Whether the result is the first operand with some elements changed.
+bool ChangesPartOfOperand(const Primitive& primitive);
+
 // A verified program, with the facts that are needed at every call site.
 struct AnalysedProgram {
   static absl::StatusOr<AnalysedProgram> Of(const Program& program);

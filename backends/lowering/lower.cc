@@ -219,9 +219,10 @@ absl::StatusOr<Plan> Lower(const Program& program, Target& target,
                           PlanBuilder(analysed, target, options).Run());
   MemoryReport& report = plan.memory;
   if (options.memory_budget && report.arena_bytes > *options.memory_budget) {
-    return ResourceExhausted("the memory budget of ", *options.memory_budget,
-                             " bytes cannot be met: the arena needs at least ",
-                             report.arena_bytes, " bytes");
+    return ResourceExhausted(
+        "the memory budget of ", *options.memory_budget,
+        " bytes cannot be met: the smallest arena found needs ",
+        report.arena_bytes, " bytes");
   }
   if (report.explanation) {
     SLUICE_ASSIGN_OR_RETURN(

@@ -217,18 +217,24 @@ class RegionWriter {
     const FlatOp& op = graph_.ops[i];
     View& output = view(op.results[0]);
     const int axis = static_cast<int>(concat.axis);
+    constexpr int kMostUnfencedPieces = 16;
+    const bool is_wide = op.operands.size() > kMostUnfencedPieces;
     std::vector<Event> pieces;
     int64_t start = 0;
     for (int slot = 0; slot < op.operands.size(); ++slot) {
       Evaluation piece = BeginPiece(i, slot);
-      if (slot == 0)
+      if (slot == 0) {
         output = Allocate(writer_, op.results[0], piece.expression);
+        // Outside the task, so that it waits for no piece's operands.
+        if (is_wide) StepWriter(context_, draft_).Fence(output, op.name);
+      }
       const int64_t size = graph_.type(op.operands[slot]).shape[axis];
       WritePiece(std::move(piece), Sliced(output, axis, start, size));
       pieces.push_back(writer_.End());
       start += size;
     }
     writer_.Begin({.start = writer_.Join(std::move(pieces))});
+    if (is_wide) writer_.Fence(output, op.name);
     return absl::OkStatus();
   }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -99,6 +100,13 @@ Draft::Entry& StepWriter::Write(Work work, int64_t workspace_bytes) {
                              writes});
   });
   return entry;
+}
+
+void StepWriter::Fence(const View& view, std::string name) {
+  const BufferId buffer = view.address.buffer;
+  Draft::Entry& entry = Write(BarrierStep(), 0);
+  entry.step.name = std::move(name);
+  entry.touches = {{buffer, 0, context_.buffers[buffer].bytes, true}};
 }
 
 void StepWriter::Copy(const View& from, const View& to) {

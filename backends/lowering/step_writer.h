@@ -74,6 +74,11 @@ class StepWriter {
   Draft::Entry& Write(Work work);
   Draft::Entry& Write(Work work, int64_t workspace_bytes);
 
+  // A barrier that counts as writing all of `view`'s buffer. Many writers of
+  // its parts and many users of the whole then have edges to this, not to each
+  // other.
+  void Fence(const View& view, std::string name);
+
   // `from` must broadcast to the shape of `to`.
   void Copy(const View& from, const View& to);
   View Clone(const View& view, const std::vector<int64_t>& order = {});

@@ -203,6 +203,15 @@ TEST(InPlace, OnlyTheSliceThatOutlivesAnUpdateIsCopied) {
   EXPECT_EQ(PlanOf(b).memory.arena_bytes, 64 * 4);
 }
 
+TEST(InPlace, AnUpdateWaitsForReadersThatWereCreatedAfterIt) {
+  Builder b;
+  const Tensor t = CumSum(b.Input("x", kMatrix), 0);
+  b.Output("new",
+           Sum(DynamicUpdate(t, b.Input("row", {kF32, {1, 64}}), {0}, {3})));
+  b.Output("old", Sum(t));
+  EXPECT_EQ(PlanOf(b).memory.peak_bytes, kMatrixBytes);
+}
+
 TEST(InPlace, ACacheIsNeverCopiedInsideALoopAndABranch) {
   Builder b;
   const Tensor cache = b.Variable("cache", Array::Zeros(kMatrix));
@@ -262,6 +271,21 @@ TEST(Ordering, AnEdgeSurvivesViewsDeadOpsAndCalls) {
   EXPECT_FALSE(HappensBefore(plan.run, "Call#3/Sin#0", "Call#3/Cos#1"));
 }
 
+TEST(Ordering, WideConcatsWithManyReadersNeedALinearNumberOfEdges) {
+  constexpr int kWidth = 100;
+  Builder b;
+  std::vector<Tensor> pieces(kWidth, b.Input("x", {kF32, {1}}));
+  for (int layer = 0; layer < 3; ++layer) {
+    const Tensor whole = Concat(pieces);
+    for (Tensor& piece : pieces) piece = Max(whole, 0, {.keep_dims = true});
+  }
+  b.Output("y", Concat(pieces));
+  const Plan plan = PlanOf(b);
+  size_t edges = 0;
+  for (const Step& step : plan.run.steps) edges += step.after.size();
+  EXPECT_LT(edges, 10 * plan.run.steps.size());
+}
+
 // Four products, and then the sum of each.
 Builder ProductsThenSums(SequenceMode mode) {
   Builder b;
@@ -313,7 +337,7 @@ TEST(Memory, ABudgetBelowTheMinimumIsRefusedWithTheLeastThatWouldDo) {
   const absl::Status status =
       TryLower(b, {.memory_budget = kMatrixBytes - 1}).status();
   EXPECT_EQ(status.code(), absl::StatusCode::kResourceExhausted);
-  EXPECT_THAT(status.message(), HasSubstr("at least 16384 bytes"));
+  EXPECT_THAT(status.message(), HasSubstr("needs 16384 bytes"));
 }
 
 }  // namespace
