@@ -18,12 +18,15 @@ namespace sluice {
 namespace {
 
 constexpr int kMaxFaultsShown = 20;
+// Few ops can still bring many values, operands and edges with them.
+constexpr int64_t kMaxInlinedParts = 16 * kMaxInlinedOps;
 
 // What a caller needs to know of a graph that has been checked.
 struct Summary {
   bool sound = false;
   int depth = 0;
   int64_t inlined_ops = 0;
+  int64_t inlined_parts = 0;
 };
 
 class GraphVerifier {
@@ -40,6 +43,7 @@ class GraphVerifier {
 
   Summary Run() {
     summary_.sound = true;
+    summary_.inlined_parts = std::ssize(values_) + std::ssize(graph_.edges);
     for (int i = 0; i < values_.size(); ++i) {
       Report(graph_.values[i].Validate(), "value %", i);
     }
@@ -179,6 +183,7 @@ class GraphVerifier {
 
   absl::Status CheckCallees(const Op& op) {
     ++summary_.inlined_ops;
+    summary_.inlined_parts += std::ssize(op.operands);
     for (GraphId callee : op.primitive.callees()) {
       if (!callee.valid() || callee.index() >= program_.graphs.size()) {
         return InvalidArgument("graph ", callee, " does not exist");
@@ -195,6 +200,7 @@ class GraphVerifier {
       }
       summary_.depth = std::max(summary_.depth, summary.depth + 1);
       summary_.inlined_ops += summary.inlined_ops;
+      summary_.inlined_parts += summary.inlined_parts;
     }
     return absl::OkStatus();
   }
@@ -269,6 +275,12 @@ class GraphVerifier {
       return InvalidArgument("it has ", summary_.inlined_ops,
                              " ops after inlining, above the limit of ",
                              kMaxInlinedOps);
+    }
+    if (summary_.inlined_parts > kMaxInlinedParts) {
+      return InvalidArgument(
+          "it has ", summary_.inlined_parts,
+          " values, operands and edges after inlining, above ", "the limit of ",
+          kMaxInlinedParts);
     }
     return absl::OkStatus();
   }

@@ -165,6 +165,15 @@ TEST(VerifierTest, LimitsNestingAndInlinedSize) {
               HasSubstr("nested deeper than the limit of 64"));
   EXPECT_EQ(Verify(Tower(22, 2)), absl::OkStatus());
   EXPECT_THAT(Verify(Tower(64, 2)).message(), HasSubstr("ops after inlining"));
+
+  Program heavy = Tower(20, 2);
+  Graph& leaf = heavy.graphs[1];
+  for (int i = 0; i < 1000; ++i) {
+    leaf.constants.push_back(
+        {"", ValueId(std::ssize(leaf.values)), Array::Scalar(i)});
+    leaf.values.push_back({kI32, {}});
+  }
+  EXPECT_THAT(Verify(heavy).message(), HasSubstr("values, operands and edges"));
 }
 
 TEST(AnalysisTest, FollowsTheVersionsOfATensor) {
