@@ -66,7 +66,8 @@ void SyncFolder(const fs::path& folder) {
 }
 
 absl::Status Replace(const fs::path& path,
-                     absl::Span<const std::string_view> pieces) {
+                     absl::Span<const std::string_view> pieces,
+                     const fs::path& like) {
   struct stat old = {};
   const bool exists = stat(path.c_str(), &old) == 0;
   if (exists) {
@@ -88,7 +89,8 @@ absl::Status Replace(const fs::path& path,
   };
   // A draft that has contents but no lock has been abandoned.
   flock(file, LOCK_EX);
-  if (exists && fchmod(file, old.st_mode & 0777) != 0 && errno != EPERM) {
+  const bool has_model = exists || stat(like.c_str(), &old) == 0;
+  if (has_model && fchmod(file, old.st_mode & 0777) != 0 && errno != EPERM) {
     return Failed("keep its permissions");
   }
   SLUICE_RETURN_IF_ERROR(WriteAll(file, pieces));
@@ -136,8 +138,9 @@ std::shared_ptr<const std::byte> MappedFile::Share(int64_t offset) const {
 }
 
 absl::Status WriteFile(std::string_view path,
-                       absl::Span<const std::string_view> pieces) {
-  return Annotate(Replace(FollowLink(path), pieces), Quoted(path));
+                       absl::Span<const std::string_view> pieces,
+                       std::string_view like) {
+  return Annotate(Replace(FollowLink(path), pieces, like), Quoted(path));
 }
 
 void RemoveAbandonedDrafts(std::string_view folder) {

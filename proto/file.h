@@ -50,9 +50,11 @@ class MappedFile {
 
 // Makes `pieces`, end to end, the contents of the file. On success they are on
 // the disk; after a failure or a kill, the file is as it was. A file that is
-// replaced keeps its permissions, and a symbolic link is followed.
+// replaced keeps its permissions, and a symbolic link is followed. A new one
+// gets those of the file `like`, if that exists.
 absl::Status WriteFile(std::string_view path,
-                       absl::Span<const std::string_view> pieces);
+                       absl::Span<const std::string_view> pieces,
+                       std::string_view like = "");
 
 // Removes the hidden files that killed writes have left in a folder.
 void RemoveAbandonedDrafts(std::string_view folder);

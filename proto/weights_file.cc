@@ -84,7 +84,8 @@ bool MayMention(const fs::path& path, std::string_view name) {
 }  // namespace
 
 WeightsFolder::WeightsFolder(std::string_view program_path)
-    : folder_(FolderOf(program_path)),
+    : program_path_(program_path),
+      folder_(FolderOf(program_path)),
       lock_(open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)) {
   // If the folder cannot be opened, the first write will say why.
   while (lock_ >= 0 && flock(lock_, LOCK_EX) != 0 && errno == EINTR) {
@@ -108,7 +109,8 @@ absl::StatusOr<std::string> WeightsFolder::Store(
     std::string name = NameFor(hash);
     std::error_code error;
     if (!fs::exists(folder_ / name, error)) {
-      SLUICE_RETURN_IF_ERROR(WriteFile((folder_ / name).string(), pieces));
+      SLUICE_RETURN_IF_ERROR(
+          WriteFile((folder_ / name).string(), pieces, program_path_));
       return written_ = name;
     }
     if (Holds(folder_ / name, pieces)) return name;

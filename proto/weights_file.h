@@ -39,6 +39,7 @@ class WeightsFolder {
   void Undo() const { RemoveIfUnused(written_); }
 
  private:
+  std::string program_path_;
   std::filesystem::path folder_;
   int lock_;
   std::string written_;

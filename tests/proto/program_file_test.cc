@@ -345,7 +345,9 @@ TEST_F(ProgramFile, KeepsALinkAndThePermissionsOfWhatItReplaces) {
   EXPECT_EQ(Loaded(Saved(Weighty(2), "link.sluice")), Weighty(2));
   EXPECT_EQ(Loaded(real), Weighty(2));
   EXPECT_THAT(Files("real"), SizeIs(2));
-  EXPECT_EQ(fs::status(real).permissions(), owner);
+  for (const fs::directory_entry& file : fs::directory_iterator(Path("real"))) {
+    EXPECT_EQ(file.status().permissions(), owner) << file;
+  }
 }
 
 // Saves with room for only `bytes` in any file, and then exits with 1 for an
