@@ -142,6 +142,11 @@ Descriptor Describe(const ConvStep& step, const Attributes& attributes) {
       step.epilogue.bias ? RowMajor({step.output.shape[1]}) : nullptr;
   if (!input || !weights || !output) return nullptr;
   const prim::Sliding& sliding = step.sliding;
+  // oneDNN accepts steps so long that its kernels' 32-bit offsets overflow.
+  constexpr int64_t kLongestStep = 1 << 10;
+  for (const auto* steps : {&sliding.strides, &sliding.dilations}) {
+    if (std::ranges::max(*steps) > kLongestStep) return nullptr;
+  }
   std::vector<int64_t> gaps = sliding.dilations;
   for (int64_t& gap : gaps) --gap;
   dnnl_primitive_desc_t descriptor = nullptr;

@@ -120,6 +120,8 @@ TEST(Products, ConvolutionsMatchTheInterpreter) {
                   {.strides = {2, 1}, .dilations = {1, 2}, .groups = 2}));
     e.Output(Conv(x, e.Constant({t, {6, 1, 3, 3}}), {.groups = 6}));
     e.Output(Conv(e.Input({t, {1, 3, 20}}), e.Constant({t, {17, 3, 1}})));
+    e.Output(Conv(e.Input({t, {1, 16, 8}}), e.Constant({t, {16, 16, 3}}),
+                  {.strides = {1 << 25}}));
     e.ExpectExactResults();
   }
 }
