@@ -72,6 +72,19 @@ std::vector<scheduler::Lifetime> LifetimesOf(const Graph& graph,
   return lifetimes;
 }
 
+absl::StatusOr<Program> BuildShape(Tensor (*shape)(const Tensor&, int32_t),
+                                   int32_t ops) {
+  Builder builder;
+  builder.Output("y", shape(builder.Input("x", {kF32, {64}}), ops));
+  return std::move(builder).Build();
+}
+
+void PrintResidentMemory() {
+  rusage usage = {};
+  getrusage(RUSAGE_SELF, &usage);
+  absl::PrintF("most resident memory: %d MiB\n", usage.ru_maxrss / 1024);
+}
+
 // Returns the seconds taken.
 absl::StatusOr<double> PrintRow(std::string_view name,
                                 Tensor (*shape)(const Tensor&, int32_t),
@@ -80,9 +93,7 @@ absl::StatusOr<double> PrintRow(std::string_view name,
   const auto elapsed = [&] {
     return absl::ToDoubleSeconds(absl::Now() - start);
   };
-  Builder builder;
-  builder.Output("y", shape(builder.Input("x", {kF32, {64}}), ops));
-  SLUICE_ASSIGN_OR_RETURN(const Program program, std::move(builder).Build());
+  SLUICE_ASSIGN_OR_RETURN(const Program program, BuildShape(shape, ops));
   const double built = elapsed();
   SLUICE_ASSIGN_OR_RETURN(const Schedule schedule, ScheduleGraph(program));
   const double ordered = elapsed();
@@ -144,18 +155,28 @@ absl::Status PrintSchedulerScale(int32_t ops) {
   absl::PrintF("%-10s %9s %8s %8s %8s %8s %11s %7s\n", "shape", "ops",
                "build s", "order s", "pack s", "total s", "arena/peak",
                "growth");
-  for (const auto& [name, shape] :
-       {std::pair("chain", Chain), std::pair("fan-out", FanOut),
-        std::pair("layers", Layers), std::pair("one scope", OneScope)}) {
+  const auto shapes = {std::pair("chain", Chain), std::pair("fan-out", FanOut),
+                       std::pair("layers", Layers),
+                       std::pair("one scope", OneScope)};
+  for (const auto& [name, shape] : shapes) {
     SLUICE_ASSIGN_OR_RETURN(const double tenth,
                             PrintRow(name, shape, ops / 10));
     absl::PrintF("\n");
     SLUICE_ASSIGN_OR_RETURN(const double whole, PrintRow(name, shape, ops));
     absl::PrintF(" %7.1f\n", whole / tenth);
   }
-  rusage usage = {};
-  getrusage(RUSAGE_SELF, &usage);
-  absl::PrintF("most resident memory: %d MiB\n", usage.ru_maxrss / 1024);
+  PrintResidentMemory();
+
+  absl::PrintF(
+      "\nplanned for a CPU session: inlined, fused, ordered, packed\n");
+  for (const auto& [name, shape] : shapes) {
+    SLUICE_ASSIGN_OR_RETURN(const Program program, BuildShape(shape, ops));
+    const absl::Time start = absl::Now();
+    SLUICE_RETURN_IF_ERROR(Session::PlanMemory(program).status());
+    absl::PrintF("%-10s %8.2f s; ", name,
+                 absl::ToDoubleSeconds(absl::Now() - start));
+    PrintResidentMemory();
+  }
   return absl::OkStatus();
 }
 
