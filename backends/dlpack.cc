@@ -113,7 +113,9 @@ absl::StatusOr<BufferView> FromDLPack(const DLManagedTensorVersioned& tensor) {
 DLManagedTensorVersioned* ToDLPack(const BufferView& view) {
   const TensorType& type = view.type();
   const bool on_cpu = view.device() == Device::Cpu();
-  auto* owned = new Description{type.shape, ContiguousStrides(type.shape)};
+  auto* owned = new Description;
+  owned->shape = type.shape;
+  owned->strides = ContiguousStrides(type.shape);
   owned->tensor = {
       .version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
       .manager_ctx = owned,

@@ -31,7 +31,9 @@ absl::Status SharedLibrary::status() const {
 
 std::string SharedLibrary::path() const {
   const link_map* map = nullptr;
-  return dlinfo(handle_, RTLD_DI_LINKMAP, &map) == 0 ? map->l_name : "";
+  return dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&map)) == 0
+             ? map->l_name
+             : "";
 }
 
 void* SharedLibrary::Find(const char* symbol) {

@@ -178,13 +178,17 @@ SLUICE_DEVICE T AtomicAdd(T& target, std::type_identity_t<T> value) {
 // NaN wins, as in the ops Min and Max.
 template <AtomicElement T>
 SLUICE_DEVICE T AtomicMin(T& target, std::type_identity_t<T> value) {
-  return AtomicUpdate(
-      target, [=](T old) { return old <= value || old != old ? old : value; });
+  return AtomicUpdate(target, [=](T old) {
+    // NOLINTNEXTLINE(misc-redundant-expression): true of a NaN alone.
+    return old <= value || old != old ? old : value;
+  });
 }
 template <AtomicElement T>
 SLUICE_DEVICE T AtomicMax(T& target, std::type_identity_t<T> value) {
-  return AtomicUpdate(
-      target, [=](T old) { return old >= value || old != old ? old : value; });
+  return AtomicUpdate(target, [=](T old) {
+    // NOLINTNEXTLINE(misc-redundant-expression): true of a NaN alone.
+    return old >= value || old != old ? old : value;
+  });
 }
 
 }  // namespace sluice

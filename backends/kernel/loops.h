@@ -21,8 +21,8 @@ struct BodyParameter {
   static constexpr int kRank = 0;
 
   SLUICE_DEVICE static T From(const int64_t* words) {
-    return *reinterpret_cast<const T*>(
-        words[0]);  // NOLINT(performance-no-int-to-ptr)
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    return *reinterpret_cast<const T*>(words[0]);
   }
 };
 
@@ -32,8 +32,8 @@ struct BodyParameter<ArrayView<T, kAxes>> {
   static constexpr int kRank = kAxes;
 
   SLUICE_DEVICE static ArrayView<T, kAxes> From(const int64_t* words) {
-    return {reinterpret_cast<T*>(words[0]),
-            words + 1};  // NOLINT(performance-no-int-to-ptr)
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    return {reinterpret_cast<T*>(words[0]), words + 1};
   }
 };
 

@@ -257,8 +257,8 @@ Fusion Fuse(const FlatGraph& graph, const Target& target) {
 
 AxisMap OwnAxes(const Shape& shape) {
   AxisMap axes;
-  for (int8_t axis = 0; axis < shape.size(); ++axis) {
-    axes.push_back(shape[axis] == 1 ? kNoAxis : axis);
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    axes.push_back(shape[axis] == 1 ? kNoAxis : static_cast<int8_t>(axis));
   }
   return axes;
 }

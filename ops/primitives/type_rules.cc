@@ -190,7 +190,7 @@ Inferred Assign::Infer(const TensorType& target,
 }
 
 Inferred Iota::Infer() const {
-  const TensorType result = {dtype, shape};
+  TensorType result = {dtype, shape};
   SLUICE_RETURN_IF_ERROR(CheckAxes({axis}, result.rank()));
   return result;
 }
@@ -201,7 +201,7 @@ Inferred Broadcast::Infer(const TensorType& x) const {
 }
 
 Inferred Reshape::Infer(const TensorType& x) const {
-  const TensorType result = {x.dtype, shape};
+  TensorType result = {x.dtype, shape};
   SLUICE_RETURN_IF_ERROR(result.Validate());
   if (result.element_count() != x.element_count()) {
     return InvalidArgument("shape ", ShapeToString(shape), " has ",

@@ -37,9 +37,7 @@ inline Session SessionOf(const Builder& builder,
   return Session::Create(builder.Build().value(), options).value();
 }
 
-inline const absl::Status& StatusOf(const absl::Status& status) {
-  return status;
-}
+inline absl::Status StatusOf(const absl::Status& status) { return status; }
 template <typename T>
 const absl::Status& StatusOf(const absl::StatusOr<T>& result) {
   return result.status();

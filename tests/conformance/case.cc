@@ -23,6 +23,7 @@ class SessionMachine final : public Machine {
       const std::vector<Array>& inputs) override {
     // The session gets copies, to show that it leaves them as they were.
     std::vector<NamedArray> named;
+    named.reserve(inputs.size());
     for (int i = 0; i < inputs.size(); ++i) {
       named.push_back({session_.inputs()[i].name,
                        *Array::FromBytes(inputs[i].type(), inputs[i].bytes())});

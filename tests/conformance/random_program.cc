@@ -221,6 +221,7 @@ class Generator {
         callee.results.push_back(outputs.back()->type());
       }
       std::vector<Tensor> tensors;
+      tensors.reserve(outputs.size());
       for (const Value* output : outputs) tensors.push_back(output->tensor);
       return tensors;
     });

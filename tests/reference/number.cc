@@ -55,7 +55,7 @@ Integer ApplyToIntegers(ScalarFunction function, int bits, Integer a,
     case kNot:  return ~a;
     case kAdd:  return a + b;
     case kSub:  return a - b;
-    case kMul:  return static_cast<Integer>(uint64_t(a) * uint64_t(b));
+    case kMul:  return static_cast<Integer>(static_cast<__uint128_t>(a) * b);
     case kDiv:  return b == 0 ? 0 : a / b;
     case kRem:  return b == 0 ? a : a % b;
     case kAnd:  return a & b;

@@ -165,6 +165,7 @@ class StepRun {
 
   void Do(const lowering::FusedStep& step) {
     std::vector<Dense> values;
+    values.reserve(step.code.size());
     for (const Instruction& instruction : step.code) {
       values.push_back(Compute(step, instruction, values));
     }

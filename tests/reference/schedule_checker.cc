@@ -45,6 +45,7 @@ struct Life {
 
 absl::Status CheckOrder(const Graph& graph, const std::vector<OpId>& order) {
   std::vector<OpId> all;
+  all.reserve(graph.ops.size());
   for (int i = 0; i < graph.ops.size(); ++i) all.emplace_back(i);
   if (!std::ranges::is_permutation(order, all)) {
     return FailedPrecondition("the order does not list each op once");

@@ -158,6 +158,7 @@ Loop LoopOf(ScalarFunction function) {
 
 Loop VisitRegisterType(DType dtype, auto visitor) {
   switch (dtype) {
+    // NOLINTNEXTLINE(bugprone-branch-clone): the types differ.
     case kBool: return visitor(Bool());
     case kI32:  return visitor(int32_t());
     case kI64:  return visitor(int64_t());

@@ -110,7 +110,7 @@ void Product(State& state, DType dtype, int64_t m, int64_t k, int64_t n) {
 }
 
 void RegisterAll() {
-  const auto add = [](const char* name, auto... arguments) {
+  const auto add = [](const char* name, const auto&... arguments) {
     benchmark::RegisterBenchmark(name, arguments...)
         ->DenseRange(1, 2)
         ->UseRealTime()

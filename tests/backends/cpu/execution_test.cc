@@ -36,6 +36,7 @@ struct Example {
 
   void ExpectExactResults() const {
     std::vector<Array> arrays;
+    arrays.reserve(inputs.size());
     for (const NamedArray& input : inputs) arrays.push_back(input.array);
     const std::vector<Array> expected =
         reference::Interpreter(b.Build().value()).Run(arrays).value();
@@ -215,6 +216,7 @@ TEST(Execution, OrderedStepsNeverOverlap) {
 size_t LargestAllocation(const Example& e, int threads) {
   Session session = SessionOf(e.b, {.threads = threads});
   std::vector<BufferView> inputs;
+  inputs.reserve(e.inputs.size());
   for (const NamedArray& x : e.inputs) {
     inputs.push_back(BufferView::Reading(x.array));
   }

@@ -88,6 +88,7 @@ class Sample {
     const int64_t shift = step_.store_offset == Instruction::kNone ? 0 : 3;
     for (int64_t row = 0; row < step_.row_count(); ++row) {
       std::vector<std::vector<double>> values;
+      values.reserve(step_.code.size());
       for (const Instruction& instruction : step_.code) {
         values.push_back(Evaluate(instruction, values, row * length, length));
       }

@@ -66,6 +66,7 @@ TEST_P(LaunchTest, Big6_AZeroExtentDoesNothingAndANegativeOneIsRefused) {
 TEST_P(LaunchTest, EachCoordinateRunsOnceWhateverTheGrid) {
   const Shape shape = {3, 5, 2, 9};
   std::vector<int32_t> stamps;
+  stamps.reserve(270);
   for (int i = 0; i < 270; ++i) {
     stamps.push_back(i / 90 * 1000 + i / 18 % 5 * 100 + i / 9 % 2 * 10 + i % 9);
   }
@@ -177,6 +178,7 @@ TEST_P(LaunchTest, ObeysOrderingScopes) {
   Trace trace;
   ASSERT_THAT(SessionOf(b).Run({}, &trace), Succeeds());
   std::vector<std::string> names;
+  names.reserve(trace.events.size());
   for (const Trace::Event& event : trace.events) names.push_back(event.name);
   EXPECT_THAT(names, ElementsAre("Launch#1", "Launch#2", "Launch#0"));
 }

@@ -23,7 +23,7 @@ using ::testing::ElementsAre;
 using ::testing::Field;
 using ::testing::HasSubstr;
 
-const TensorType kMatrix = {kF32, {64, 64}};
+TensorType Matrix() { return {kF32, {64, 64}}; }
 constexpr int64_t kMatrixBytes = int64_t{64} * 64 * 4;
 
 // Takes every product, and packs stable weights.
@@ -88,13 +88,13 @@ bool HappensBefore(const Block& block, const std::string& before,
   return false;
 }
 
-Tensor Weights(Builder& b, const TensorType& type = kMatrix) {
+Tensor Weights(Builder& b, const TensorType& type = Matrix()) {
   return b.Constant(Array::Zeros(type));
 }
 
 TEST(Fusion, ElementwiseOpsAndAxisMovesAreOneStepWithNoTemporary) {
   Builder b;
-  const Tensor x = b.Input("x", kMatrix);
+  const Tensor x = b.Input("x", Matrix());
   b.Output("y", Tanh(Transpose(Exp(x) * 2, {1, 0}) + Slice(x, {{0, 1}})));
   const Plan plan = PlanOf(b);
   EXPECT_EQ(Outline(plan.run), "fused");
@@ -119,13 +119,13 @@ TEST(Fusion, SoftmaxAndLayerNormAreOneStepEach) {
 
 TEST(Fusion, ABroadcastOperandIsComputedOnceAndNotForEachElement) {
   Builder b;
-  b.Output("y", b.Input("x", kMatrix) * Exp(b.Input("row", {kF32, {64}})));
+  b.Output("y", b.Input("x", Matrix()) * Exp(b.Input("row", {kF32, {64}})));
   EXPECT_EQ(Outline(PlanOf(b).run), "fused fused");
 }
 
 TEST(Fusion, ALongSumDoesNotKeepAllOfItsTermsWaiting) {
   Builder b;
-  const Tensor x = b.Input("x", kMatrix);
+  const Tensor x = b.Input("x", Matrix());
   Tensor sum = x;
   for (int i = 0; i < 20; ++i) sum = sum + Tanh(MatMul(x, x));
   b.Output("sum", sum);
@@ -134,7 +134,7 @@ TEST(Fusion, ALongSumDoesNotKeepAllOfItsTermsWaiting) {
 
 TEST(Fusion, PiecesAreComputedStraightIntoAConcat) {
   Builder b;
-  const Tensor x = b.Input("x", kMatrix);
+  const Tensor x = b.Input("x", Matrix());
   b.Output("y", Concat({Exp(x), Sin(x)}, 1));
   const Plan plan = PlanOf(b);
   EXPECT_EQ(Outline(plan.run), "fused fused");
@@ -165,7 +165,7 @@ TEST(Products, ConvolutionsKeepTheirLayoutBetweenThem) {
 TEST(Products, WeightsAreComputedAndPackedOnceAheadOfTheRun) {
   Builder b;
   const Tensor w = Cast(Weights(b, {kF16, {64, 64}}), kF32);
-  b.Output("y", MatMul(MatMul(b.Input("x", kMatrix), w), w));
+  b.Output("y", MatMul(MatMul(b.Input("x", Matrix()), w), w));
   const Plan plan = PlanOf(b);
   EXPECT_EQ(Outline(plan.setup), "fused pack");
   EXPECT_EQ(Outline(plan.run), "matmul matmul");
@@ -175,8 +175,8 @@ TEST(Products, WeightsAreComputedAndPackedOnceAheadOfTheRun) {
 
 TEST(Products, AVariableIsPackedOnLoadUnlessTheRunChangesIt) {
   Builder b;
-  const Tensor w = b.Variable("w", Array::Zeros(kMatrix));
-  b.Output("y", MatMul(b.Input("x", kMatrix), w));
+  const Tensor w = b.Variable("w", Array::Zeros(Matrix()));
+  b.Output("y", MatMul(b.Input("x", Matrix()), w));
   EXPECT_THAT(Outline(PlanOf(b).load), HasSubstr("pack"));
   w += 1;
   EXPECT_EQ(Outline(PlanOf(b).load), "");
@@ -184,7 +184,7 @@ TEST(Products, AVariableIsPackedOnLoadUnlessTheRunChangesIt) {
 
 TEST(InPlace, AVariableIsUpdatedWhereItLiesAfterItsReaders) {
   Builder b;
-  const Tensor v = b.Variable("v", Array::Zeros(kMatrix));
+  const Tensor v = b.Variable("v", Array::Zeros(Matrix()));
   const Tensor before = Exp(v);
   v += 1;
   b.Output("y", before * v);
@@ -196,7 +196,7 @@ TEST(InPlace, AVariableIsUpdatedWhereItLiesAfterItsReaders) {
 
 TEST(InPlace, OnlyTheSliceThatOutlivesAnUpdateIsCopied) {
   Builder b;
-  const Tensor v = b.Variable("v", Array::Zeros(kMatrix));
+  const Tensor v = b.Variable("v", Array::Zeros(Matrix()));
   const Tensor row = Slice(v, {{0, 1}});
   v += 1;
   b.Output("y", v * row);
@@ -205,7 +205,7 @@ TEST(InPlace, OnlyTheSliceThatOutlivesAnUpdateIsCopied) {
 
 TEST(InPlace, AnUpdateWaitsForReadersThatWereCreatedAfterIt) {
   Builder b;
-  const Tensor t = CumSum(b.Input("x", kMatrix), 0);
+  const Tensor t = CumSum(b.Input("x", Matrix()), 0);
   b.Output("new",
            Sum(DynamicUpdate(t, b.Input("row", {kF32, {1, 64}}), {0}, {3})));
   b.Output("old", Sum(t));
@@ -214,7 +214,7 @@ TEST(InPlace, AnUpdateWaitsForReadersThatWereCreatedAfterIt) {
 
 TEST(InPlace, ACacheIsNeverCopiedInsideALoopAndABranch) {
   Builder b;
-  const Tensor cache = b.Variable("cache", Array::Zeros(kMatrix));
+  const Tensor cache = b.Variable("cache", Array::Zeros(Matrix()));
   const Tensor start = b.Input("start", {kI32, {}});
   const Subgraph write = b.Subgraph(
       "write",
@@ -239,7 +239,7 @@ TEST(InPlace, ACacheIsNeverCopiedInsideALoopAndABranch) {
 
 TEST(ControlFlow, BranchesShareTheirBytes) {
   Builder b;
-  const Tensor x = b.Input("x", kMatrix);
+  const Tensor x = b.Input("x", Matrix());
   const Subgraph cube = b.Subgraph(
       "cube", [](const Tensor& t) { return MatMul(MatMul(t, t), t); }, x);
   b.Output("y",
@@ -252,7 +252,7 @@ TEST(ControlFlow, BranchesShareTheirBytes) {
 
 TEST(Ordering, AnEdgeSurvivesViewsDeadOpsAndCalls) {
   Builder b;
-  const Tensor x = b.Input("x", kMatrix);
+  const Tensor x = b.Input("x", Matrix());
   const Subgraph both = b.Subgraph(
       "both", [](const Tensor& t) { return std::vector{Sin(t), Cos(t)}; }, x);
   const InSequence in_order;
@@ -289,7 +289,7 @@ TEST(Ordering, WideConcatsWithManyReadersNeedALinearNumberOfEdges) {
 // Four products, and then the sum of each.
 Builder ProductsThenSums(SequenceMode mode) {
   Builder b;
-  const Tensor x = b.Input("x", kMatrix);
+  const Tensor x = b.Input("x", Matrix());
   const InSequence scope(mode);
   std::vector<Tensor> products;
   products.reserve(4);

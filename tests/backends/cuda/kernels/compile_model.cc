@@ -62,7 +62,7 @@ absl::Status CompileModel(const fs::path& file, const OnnxOptions& options,
 }  // namespace
 }  // namespace sluice::cuda
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   CLI::App app("Compiles every kernel of a model for sm_80 and sm_90.");
   std::string file;
   std::string dump;

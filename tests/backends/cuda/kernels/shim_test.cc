@@ -41,7 +41,7 @@ absl::StatusOr<int> RunBody(const char* body, bool reverse = false) {
   std::iota(numbers.begin(), numbers.end(), 1);
   int* pointer = numbers.data();
   void* parameter = static_cast<void*>(&pointer);
-  const absl::Status status =
+  absl::Status status =
       OnHost(DefineKernel("test", 64, "i32* x", body))
           .Run({.threads = 64,
                 .parameters = &parameter,
@@ -176,6 +176,7 @@ class WideIndices : public testing::Test {
     const KernelLaunch launch = GenerateLaunches(work, {}, {}).value().back();
     EXPECT_TRUE(launch.kernel.name.starts_with(shape)) << launch.kernel.name;
     std::vector<void*> parameters;
+    parameters.reserve(launch.arguments.size());
     for (const lowering::Address& address : launch.arguments) {
       parameters.push_back(
           static_cast<void*>(&buffers_[address.buffer.index()]));

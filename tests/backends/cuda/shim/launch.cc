@@ -156,7 +156,7 @@ class Scheduler {
       void** frame = StackTop(stacks_in_use_++) - 8;
       std::fill_n(frame, 8, nullptr);
       frame[6] = reinterpret_cast<void*>(&Start);
-      fiber.stack_pointer = frame;
+      fiber.stack_pointer = static_cast<void*>(frame);
     }
     SluiceSwitchStack(&stack_pointer_, fiber.stack_pointer);
     if (fresh && fiber.state == State::kDone) --stacks_in_use_;
