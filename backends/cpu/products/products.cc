@@ -60,9 +60,12 @@ KernelPtr Convert(const View& from, const View& to, int threads) {
 
 // oneDNN has no f64 and takes a microsecond to start, and packed panels are a
 // little faster than its packed layouts. It is better at large products whose
-// weights change, and at those with too few columns to fill a panel.
+// weights change, at those with too few columns to fill a panel, and at those
+// with too few rows to keep the multipliers busy.
 bool UsesPanels(const Product& product, int threads) {
+  constexpr int64_t kFewRows = 4;
   constexpr int64_t kFewColumns = 16;
+  constexpr int64_t kFewWeights = int64_t{1} << 14;
   constexpr int64_t kFewInputElements = int64_t{1} << 12;
   constexpr int64_t kFewMultiplyAdds = int64_t{1} << 20;
   const auto* step = std::get_if<lowering::MatMulStep>(&product);
@@ -70,10 +73,14 @@ bool UsesPanels(const Product& product, int threads) {
   if (step->output.dtype != kF32) return step->output.dtype == kF64;
   const int64_t columns = step->output.shape.back();
   const int64_t input_elements = ElementCount(step->input.shape);
-  const bool suits = columns < kFewColumns
-                         ? input_elements <= kFewInputElements
-                         : step->stable_weights ||
-                               input_elements <= kFewMultiplyAdds / columns;
+  const int64_t rows = step->output.shape[step->output.rank() - 2];
+  bool suits =
+      step->stable_weights || input_elements <= kFewMultiplyAdds / columns;
+  if (columns < kFewColumns) {
+    suits = input_elements <= kFewInputElements;
+  } else if (rows < kFewRows) {
+    suits &= step->input.shape.back() * columns <= kFewWeights;
+  }
   return suits || !onednn::Query(product, threads).has_value();
 }
 
