@@ -13,6 +13,7 @@ dependencies:
   # Libraries
   - cli11=2.6
   - dlpack=1.3
+  - graphviz=14.1.2
   - libabseil=20260107.1
   - libhwy=1.4.0
   - libprotobuf=6.33.5
@@ -32,8 +33,10 @@ dependencies:
   - buildifier=8.5.1
   - clang-22=22.1.0
   - clang-tools=22.1.0
+  - cmake=4.4
   - gmock=1.17.0
   - gtest=1.17.0
   - mypy=2.3.0
+  - pkg-config=0.29.2
   - python=3.11
   - ruff=0.16.9
