@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <filesystem>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -10,6 +11,7 @@
 #include <vector>
 
 #include "sluice/backends/arguments.h"
+#include "sluice/backends/checkpoint.h"
 #include "sluice/backends/executable.h"
 #include "sluice/backends/kernel/binding.h"
 #include "sluice/backends/lowering/lower.h"
@@ -237,6 +239,22 @@ absl::Status Session::WriteVariable(std::string_view name, const Array& value) {
       arguments::CheckType("variable", variables()[index], value.type()));
   const std::scoped_lock lock(state_->mutex);
   return state_->Write(index, value);
+}
+
+absl::Status Session::SaveCheckpoint(const std::filesystem::path& path) {
+  const std::scoped_lock lock(state_->mutex);
+  return checkpoint::Save(
+      variables(), [&](int index) { return state_->Read(index); }, path);
+}
+
+absl::Status Session::LoadCheckpoint(const std::filesystem::path& path) {
+  SLUICE_ASSIGN_OR_RETURN(const std::vector<Array> values,
+                          checkpoint::Open(variables(), path));
+  const std::scoped_lock lock(state_->mutex);
+  for (int index = 0; index < values.size(); ++index) {
+    SLUICE_RETURN_IF_ERROR(state_->Write(index, values[index]));
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Session> Session::Fork(const std::optional<BufferView>& arena) {

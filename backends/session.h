@@ -7,6 +7,7 @@
 #ifndef SLUICE_BACKENDS_SESSION_H_
 #define SLUICE_BACKENDS_SESSION_H_
 
+#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
@@ -97,6 +98,12 @@ class Session {
 
   absl::StatusOr<Array> ReadVariable(std::string_view name);
   absl::Status WriteVariable(std::string_view name, const Array& value);
+
+  // Every variable, as a safetensors file. Saving replaces the file atomically,
+  // and copies one variable at a time. Loading refuses a file with other names
+  // or types, and then changes nothing.
+  absl::Status SaveCheckpoint(const std::filesystem::path& path);
+  absl::Status LoadCheckpoint(const std::filesystem::path& path);
 
   // A session that shares this one's weights and compiled code, and
   // may outlive it. It has its own arena (`arena`, as in SessionOptions, or a

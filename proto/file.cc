@@ -46,15 +46,13 @@ absl::Status ExpectRegular(const struct stat& info) {
                                                : "is not a regular file");
 }
 
-absl::Status WriteAll(int file, absl::Span<const std::string_view> pieces) {
-  for (std::string_view piece : pieces) {
-    while (!piece.empty()) {
-      const ssize_t written = write(file, piece.data(), piece.size());
-      if (written < 0 && errno != EINTR) return Failed("write");
-      if (written > 0) piece.remove_prefix(written);
-    }
+absl::Status WriteAll(int file, std::string_view piece) {
+  while (!piece.empty()) {
+    const ssize_t written = write(file, piece.data(), piece.size());
+    if (written < 0 && errno != EINTR) return Failed("write");
+    if (written > 0) piece.remove_prefix(written);
   }
-  return fsync(file) == 0 ? absl::OkStatus() : Failed("write");
+  return absl::OkStatus();
 }
 
 // Makes a rename durable. Not every file system can, and the rename stands.
@@ -66,7 +64,7 @@ void SyncFolder(const fs::path& folder) {
 }
 
 absl::Status Replace(const fs::path& path,
-                     absl::Span<const std::string_view> pieces,
+                     absl::FunctionRef<absl::Status(AppendToFile)> produce,
                      const fs::path& like) {
   struct stat old = {};
   const bool exists = stat(path.c_str(), &old) == 0;
@@ -93,7 +91,9 @@ absl::Status Replace(const fs::path& path,
   if (has_model && fchmod(file, old.st_mode & 0777) != 0 && errno != EPERM) {
     return Failed("keep its permissions");
   }
-  SLUICE_RETURN_IF_ERROR(WriteAll(file, pieces));
+  SLUICE_RETURN_IF_ERROR(
+      produce([&](std::string_view piece) { return WriteAll(file, piece); }));
+  if (fsync(file) != 0) return Failed("write");
   if (std::rename(draft.c_str(), path.c_str()) != 0) return Failed("create");
   SyncFolder(folder);
   return absl::OkStatus();
@@ -140,7 +140,17 @@ std::shared_ptr<const std::byte> MappedFile::Share(int64_t offset) const {
 absl::Status WriteFile(std::string_view path,
                        absl::Span<const std::string_view> pieces,
                        std::string_view like) {
-  return Annotate(Replace(FollowLink(path), pieces, like), Quoted(path));
+  auto produce = [&](AppendToFile append) {
+    for (std::string_view piece : pieces) SLUICE_RETURN_IF_ERROR(append(piece));
+    return absl::OkStatus();
+  };
+  return StreamFile(path, produce, like);
+}
+
+absl::Status StreamFile(std::string_view path,
+                        absl::FunctionRef<absl::Status(AppendToFile)> produce,
+                        std::string_view like) {
+  return Annotate(Replace(FollowLink(path), produce, like), Quoted(path));
 }
 
 void RemoveAbandonedDrafts(std::string_view folder) {

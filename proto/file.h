@@ -14,6 +14,7 @@
 #include <string_view>
 #include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
@@ -55,6 +56,13 @@ class MappedFile {
 absl::Status WriteFile(std::string_view path,
                        absl::Span<const std::string_view> pieces,
                        std::string_view like = "");
+
+// The same for contents that are never in memory all at once: `produce` hands
+// each piece to its argument. If it fails, the file is as it was.
+using AppendToFile = absl::FunctionRef<absl::Status(std::string_view)>;
+absl::Status StreamFile(std::string_view path,
+                        absl::FunctionRef<absl::Status(AppendToFile)> produce,
+                        std::string_view like = "");
 
 // Removes the hidden files that killed writes have left in a folder.
 void RemoveAbandonedDrafts(std::string_view folder);

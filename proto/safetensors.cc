@@ -158,6 +158,48 @@ absl::StatusOr<std::map<std::string, Array>> Parse(const MappedFile& file) {
   return arrays;
 }
 
+struct FilePlan {
+  std::string header;              // With its length in front.
+  std::vector<std::string> names;  // In file order.
+};
+
+absl::StatusOr<FilePlan> PlanFile(
+    const std::map<std::string, TensorType>& types) {
+  // The format allows no padding, so the roundest sizes go first.
+  std::multimap<int, const std::pair<const std::string, TensorType>*>
+      by_roundness;
+  for (const auto& named : types) {
+    const uint64_t size = named.second.byte_size();
+    by_roundness.emplace(-std::countr_zero(size | Array::kAlignment), &named);
+  }
+
+  FilePlan plan;
+  Json header = Json::object();
+  int64_t offset = 0;
+  for (const auto& [roundness, named] : by_roundness) {
+    const auto& [name, type] = *named;
+    if (name == kSafetensorsMetadata ||
+        !utf8_range::IsStructurallyValid(name)) {
+      return InvalidArgument("safetensors cannot hold the name ", Quoted(name));
+    }
+    const int64_t end = offset + type.byte_size();
+    Json& entry = header[name];
+    entry["dtype"] = absl::AsciiStrToUpper(NameOf(type.dtype));
+    entry["shape"] = type.shape;
+    entry["data_offsets"] = std::vector{offset, end};
+    plan.names.push_back(name);
+    offset = end;
+  }
+
+  std::string text = header.dump();
+  text.append(-(sizeof(uint64_t) + text.size()) % Array::kAlignment, ' ');
+  const uint64_t length = text.size();
+  SLUICE_RETURN_IF_ERROR(CheckHeaderLength(length));
+  plan.header.assign(reinterpret_cast<const char*>(&length), sizeof(length));
+  plan.header += text;
+  return plan;
+}
+
 }  // namespace
 
 std::vector<std::string_view> SafetensorsImage::Pieces() const {
@@ -168,38 +210,30 @@ std::vector<std::string_view> SafetensorsImage::Pieces() const {
 
 absl::StatusOr<SafetensorsImage> LayOutSafetensors(
     const std::map<std::string, Array>& arrays) {
-  // The format allows no padding, so the roundest sizes go first.
-  std::multimap<int, const std::pair<const std::string, Array>*> by_roundness;
-  for (const auto& named : arrays) {
-    const uint64_t size = named.second.bytes().size();
-    by_roundness.emplace(-std::countr_zero(size | Array::kAlignment), &named);
+  std::map<std::string, TensorType> types;
+  for (const auto& [name, array] : arrays) types[name] = array.type();
+  SLUICE_ASSIGN_OR_RETURN(FilePlan plan, PlanFile(types));
+  SafetensorsImage image = {std::move(plan.header)};
+  image.arrays.reserve(arrays.size());
+  for (const std::string& name : plan.names) {
+    image.arrays.push_back(arrays.at(name));
   }
-
-  SafetensorsImage image;
-  Json header = Json::object();
-  int64_t offset = 0;
-  for (const auto& [roundness, named] : by_roundness) {
-    const auto& [name, array] = *named;
-    if (name == kSafetensorsMetadata ||
-        !utf8_range::IsStructurallyValid(name)) {
-      return InvalidArgument("safetensors cannot hold the name ", Quoted(name));
-    }
-    const int64_t end = offset + array.type().byte_size();
-    Json& entry = header[name];
-    entry["dtype"] = absl::AsciiStrToUpper(NameOf(array.dtype()));
-    entry["shape"] = array.shape();
-    entry["data_offsets"] = std::vector{offset, end};
-    image.arrays.push_back(array);
-    offset = end;
-  }
-
-  std::string text = header.dump();
-  text.append(-(sizeof(uint64_t) + text.size()) % Array::kAlignment, ' ');
-  const uint64_t length = text.size();
-  SLUICE_RETURN_IF_ERROR(CheckHeaderLength(length));
-  image.header.assign(reinterpret_cast<const char*>(&length), sizeof(length));
-  image.header += text;
   return image;
+}
+
+absl::Status StreamSafetensors(
+    const std::map<std::string, TensorType>& types,
+    absl::FunctionRef<absl::StatusOr<Array>(const std::string&)> fetch,
+    const std::filesystem::path& path) {
+  SLUICE_ASSIGN_OR_RETURN(const FilePlan plan, PlanFile(types));
+  return StreamFile(path.native(), [&](AppendToFile append) -> absl::Status {
+    SLUICE_RETURN_IF_ERROR(append(plan.header));
+    for (const std::string& name : plan.names) {
+      SLUICE_ASSIGN_OR_RETURN(const Array array, fetch(name));
+      SLUICE_RETURN_IF_ERROR(append(AsChars(array.bytes())));
+    }
+    return absl::OkStatus();
+  });
 }
 
 absl::StatusOr<std::map<std::string, Array>> LoadSafetensors(

@@ -3,11 +3,14 @@
 #ifndef SLUICE_PROTO_SAFETENSORS_H_
 #define SLUICE_PROTO_SAFETENSORS_H_
 
+#include <filesystem>
 #include <map>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "sluice/ir/array.h"
 
@@ -27,6 +30,12 @@ struct SafetensorsImage {
 // Equal arguments give equal bytes, in which every array is aligned.
 absl::StatusOr<SafetensorsImage> LayOutSafetensors(
     const std::map<std::string, Array>& arrays);
+
+// As SaveSafetensors, for arrays that `fetch` makes one at a time.
+absl::Status StreamSafetensors(
+    const std::map<std::string, TensorType>& types,
+    absl::FunctionRef<absl::StatusOr<Array>(const std::string&)> fetch,
+    const std::filesystem::path& path);
 
 }  // namespace sluice
 
