@@ -7,8 +7,8 @@
 #include <string_view>
 
 #include "absl/status/status.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "sluice/ir/printable.h"
 
 namespace sluice {
 
@@ -40,7 +40,7 @@ absl::Status Annotate(const absl::Status& status, const auto&... pieces) {
 
 // A user's text in quotes, with no control character left to reach a terminal.
 inline std::string Quoted(std::string_view text) {
-  return absl::StrCat("\"", absl::Utf8SafeCEscape(text), "\"");
+  return absl::StrCat("\"", internal::Escaped(text), "\"");
 }
 
 }  // namespace sluice

@@ -7,10 +7,10 @@
 #include <vector>
 
 #include "absl/functional/overload.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "sluice/ir/errors.h"
+#include "sluice/ir/printable.h"
 
 namespace sluice {
 namespace {
@@ -24,7 +24,7 @@ std::string AttributeText(const Attribute& attribute) {
       absl::Overload{
           [](int64_t number) { return absl::StrCat(number); },
           [](const std::vector<int64_t>& list) { return ShapeToString(list); },
-          [](const std::string& text) { return absl::Utf8SafeCEscape(text); }},
+          [](const std::string& text) { return internal::Escaped(text); }},
       attribute.value);
 }
 

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "sluice/ir/printable.h"
 
 namespace sluice {
 
@@ -24,7 +24,7 @@ std::string_view NameOf(ExecutionContext context) {
 
 std::string Graph::OpName(OpId id) const {
   const Op& named = op(id);
-  return absl::StrCat(absl::Utf8SafeCEscape(named.scope),
+  return absl::StrCat(internal::Escaped(named.scope),
                       named.scope.empty() ? "" : "/", named.primitive.label(),
                       "#", id);
 }

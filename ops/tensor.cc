@@ -8,10 +8,10 @@
 #include <vector>
 
 #include "absl/base/no_destructor.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "sluice/ir/errors.h"
+#include "sluice/ir/printable.h"
 #include "sluice/ir/signature.h"
 #include "sluice/ops/internal/op_call.h"
 #include "sluice/ops/internal/state.h"
@@ -127,7 +127,7 @@ std::string Tensor::ToString() const {
   if (!ok()) return "inert";
   std::vector<std::string> axes;
   for (const Dim& dim : dims()) {
-    axes.push_back(absl::StrCat(absl::Utf8SafeCEscape(dim.label()), "=",
+    axes.push_back(absl::StrCat(internal::Escaped(dim.label()), "=",
                                 dim.size().value_or(0)));
   }
   for (int64_t extent : shape()) axes.push_back(absl::StrCat(extent));

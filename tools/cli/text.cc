@@ -14,47 +14,21 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "sluice/ir/errors.h"
-#include "utf8_validity.h"
+#include "sluice/ir/printable.h"
 
 namespace sluice::cli {
 namespace {
 
 constexpr std::string_view kUnitPrefixes = "KMGT";
 
-// The bytes of the first character; 0 if it is a control or is not UTF-8.
-size_t PrintableLength(std::string_view text) {
-  const auto lead = static_cast<uint8_t>(text[0]);
-  if (lead < 0x80) return absl::ascii_iscntrl(lead) ? 0 : 1;
-  const size_t length = 2 + (lead >= 0xe0 ? 1 : 0) + (lead >= 0xf0 ? 1 : 0);
-  if (!utf8_range::IsStructurallyValid(text.substr(0, length))) return 0;
-  const bool is_control = lead == 0xc2 && static_cast<uint8_t>(text[1]) < 0xa0;
-  return is_control ? 0 : length;
-}
-
 }  // namespace
-
-std::string Printable(std::string_view text) {
-  std::string result;
-  result.reserve(text.size());
-  while (!text.empty()) {
-    size_t length = text[0] == '\n' ? 1 : PrintableLength(text);
-    if (length > 0) {
-      result += text.substr(0, length);
-    } else {
-      absl::StrAppendFormat(&result, "\\x%02x", static_cast<uint8_t>(text[0]));
-      length = 1;
-    }
-    text.remove_prefix(length);
-  }
-  return result;
-}
 
 std::string OutputFileName(std::string_view name, int position) {
   // File systems allow 255 bytes.
   constexpr size_t kLongest = 230;
   std::string result;
   while (!name.empty() && result.size() < kLongest) {
-    size_t length = PrintableLength(name);
+    size_t length = internal::PrintableLength(name);
     if (length > 0 && !absl::StrContains("%/\\<>\"|?*", name[0]) &&
         !(result.empty() && name[0] == '.')) {
       result += name.substr(0, length);

@@ -8,12 +8,11 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "sluice/ir/printable.h"
 
 namespace sluice::cli {
 
-// Writes control characters, other than newlines, and bytes that are not UTF-8
-// as \xNN.
-std::string Printable(std::string_view text);
+using internal::Printable;
 
 // A file name for the output `name`, which is at `position` among the outputs.
 // Unsafe bytes become %NN. Different outputs get different names.
