@@ -100,7 +100,8 @@ absl::Status Frame::ImportNode(const Node& node) {
   }
   SLUICE_ASSIGN_OR_RETURN(NodeAttributes attributes, Resolve(node.attributes));
 
-  const NameScope label(absl::StripPrefix(LabelOf(node), "/"));
+  const NameScope label(node.modules +
+                        std::string(absl::StripPrefix(LabelOf(node), "/")));
   const auto function = model_.functions.find(node.op);
   SLUICE_ASSIGN_OR_RETURN(
       const Tensors outputs,

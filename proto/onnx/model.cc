@@ -22,6 +22,9 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/proto/file.h"
@@ -191,9 +194,27 @@ class Reader {
           {proto.name(),
            OpName(proto.domain(), proto.op_type(), proto.overload()),
            ToVector(proto.input()), ToVector(proto.output()),
-           *std::move(attributes)});
+           *std::move(attributes), ModulesOf(proto)});
     }
     return nodes;
+  }
+
+  // PyTorch writes "['', 'encoder', 'encoder.layer.0', 'add']", where the last
+  // is the op. That becomes "encoder/layer.0/".
+  static std::string ModulesOf(const wire::NodeProto& proto) {
+    std::string path;
+    for (const auto& entry : proto.metadata_props()) {
+      if (entry.key() != "pkg.torch.onnx.name_scopes") continue;
+      const std::vector<std::string_view> pieces =
+          absl::StrSplit(entry.value(), '\'');
+      std::string outer;
+      for (size_t i = 1; i + 2 < pieces.size(); i += 2) {
+        const std::string_view own = absl::StripPrefix(pieces[i], outer);
+        if (!own.empty()) absl::StrAppend(&path, own, "/");
+        outer = absl::StrCat(pieces[i], ".");
+      }
+    }
+    return path;
   }
 
   absl::StatusOr<NodeAttributes> Read(Repeated<AttributeProto>& protos) {

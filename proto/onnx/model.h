@@ -55,6 +55,8 @@ struct Node {
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
   NodeAttributes attributes;
+  // The modules that it came from, each followed by "/", if the file says.
+  std::string modules;
 };
 
 struct Dimension {
