@@ -161,6 +161,12 @@ absl::StatusOr<Session> SessionFactory::Create(
   return Session(std::move(state));
 }
 
+absl::StatusOr<lowering::Plan> SessionFactory::Plan(
+    const Program& program, const SessionOptions& options, bool explain) {
+  SLUICE_ASSIGN_OR_RETURN(const auto backend, OpenBackend(options));
+  return LowerFor(*backend, program, options, explain);
+}
+
 absl::StatusOr<Session> Session::Create(const Program& program,
                                         const SessionOptions& options) {
   SLUICE_ASSIGN_OR_RETURN(auto backend, OpenBackend(options));
@@ -170,9 +176,8 @@ absl::StatusOr<Session> Session::Create(const Program& program,
 absl::StatusOr<MemoryReport> Session::PlanMemory(const Program& program,
                                                  const SessionOptions& options,
                                                  bool explain) {
-  SLUICE_ASSIGN_OR_RETURN(const auto backend, OpenBackend(options));
   SLUICE_ASSIGN_OR_RETURN(lowering::Plan plan,
-                          LowerFor(*backend, program, options, explain));
+                          SessionFactory::Plan(program, options, explain));
   return std::move(plan.memory);
 }
 

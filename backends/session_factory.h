@@ -17,6 +17,11 @@ struct SessionFactory {
   static absl::StatusOr<Session> Create(const Program& program,
                                         const SessionOptions& options,
                                         std::shared_ptr<Backend> backend);
+
+  // The plan behind Session::PlanMemory.
+  static absl::StatusOr<lowering::Plan> Plan(const Program& program,
+                                             const SessionOptions& options,
+                                             bool explain);
 };
 
 }  // namespace sluice

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <utility>
 #include <variant>
@@ -165,8 +166,43 @@ class Arranger {
         as_created ? *as_created : problem_, creation_order);
     if (options_.explain) {
       SLUICE_ASSIGN_OR_RETURN(footprint.explanation, Explain(ordering));
+      footprint.timelines = {std::make_shared<const Timeline>(
+          Record(ordering.order, creation_order,
+                 as_created ? *as_created : problem_))};
     }
     return footprint;
+  }
+
+  Timeline Record(const std::vector<int32_t>& order,
+                  const std::vector<int32_t>& creation_order,
+                  const scheduler::Problem& as_created) const {
+    Timeline timeline = {.created_live_bytes =
+                             scheduler::LiveBytes(as_created, creation_order)};
+    for (int i = 0; i < temporaries_.size(); ++i) {
+      const auto& temporary = *temporaries_[i];
+      timeline.tenants.push_back(
+          {.offset = buffers_[temporary.buffer].place.offset,
+           .bytes = problem_.buffers[i].bytes,
+           .type = temporary.type,
+           .bodies = temporary.body ? temporary.body->timelines : Timelines()});
+    }
+    const std::vector<int64_t> live = scheduler::LiveBytes(problem_, order);
+    std::vector<int32_t> positions(order.size());
+    for (int32_t i = 0; i < order.size(); ++i) {
+      positions[order[i]] = i;
+      timeline.scheduled.push_back({steps_[order[i]].step.name, live[i]});
+      for (const Touch& touch : steps_[order[i]].touches) {
+        const auto index = indices_.find(touch.buffer);
+        if (index == indices_.end()) continue;
+        Timeline::Tenant& tenant = timeline.tenants[index->second];
+        auto& users = touch.writes ? tenant.writers : tenant.readers;
+        if (users.empty() || users.back() != i) users.push_back(i);
+      }
+    }
+    for (int32_t node : creation_order) {
+      timeline.created.push_back(positions[node]);
+    }
+    return timeline;
   }
 
   absl::StatusOr<PeakExplanation> Explain(
@@ -240,6 +276,8 @@ void Footprint::Share(const Footprint& other) {
   if (other.peak_bytes > peak_bytes || !explanation) {
     explanation = other.explanation;
   }
+  timelines.insert(timelines.end(), other.timelines.begin(),
+                   other.timelines.end());
   for (int64_t Footprint::* figure :
        {&Footprint::arena_bytes, &Footprint::peak_bytes,
         &Footprint::lower_bound_bytes, &Footprint::creation_order_peak_bytes}) {

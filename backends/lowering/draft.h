@@ -30,6 +30,7 @@ struct Footprint {
   int64_t lower_bound_bytes = 0;
   int64_t creation_order_peak_bytes = 0;
   std::optional<PeakExplanation> explanation;
+  Timelines timelines;
 
   // Makes room for another block that uses the same bytes at another time.
   void Share(const Footprint& other);

@@ -47,15 +47,20 @@ class PlanBuilder {
     plan_.setup_arena = buffers_.Add({Buffer::Kind::kSetupArena});
 
     const auto& [load, run, store] = main.regions;
-    SLUICE_ASSIGN_OR_RETURN(plan_.load, LowerContext(load));
-    SLUICE_ASSIGN_OR_RETURN(plan_.store, LowerContext(store));
+    SLUICE_ASSIGN_OR_RETURN(plan_.load,
+                            LowerContext(load, plan_.load_timelines));
+    SLUICE_ASSIGN_OR_RETURN(plan_.store,
+                            LowerContext(store, plan_.store_timelines));
     // Only the run is sure to follow the load-weights block.
     for (BufferId buffer : main.loaded) buffers_[buffer].stage = Stage::kLoad;
-    SLUICE_ASSIGN_OR_RETURN(plan_.run, LowerContext(run));
+    SLUICE_ASSIGN_OR_RETURN(plan_.run, LowerContext(run, plan_.run_timelines));
 
     SLUICE_ASSIGN_OR_RETURN(Arrangement ahead,
                             ArrangeAhead(Stage::kLoad, plan_.arena));
     footprint_.Share(ahead.footprint);
+    for (const auto& timeline : ahead.footprint.timelines) {
+      plan_.load_timelines.push_back(timeline);
+    }
     Append(plan_.load, std::move(ahead.block));
     SLUICE_ASSIGN_OR_RETURN(ahead,
                             ArrangeAhead(Stage::kSetup, plan_.setup_arena));
@@ -69,11 +74,13 @@ class PlanBuilder {
   }
 
  private:
-  absl::StatusOr<Block> LowerContext(const BoundRegion& bound) {
+  absl::StatusOr<Block> LowerContext(const BoundRegion& bound,
+                                     Timelines& timelines) {
     if (bound.region.ops.empty() && bound.destinations.empty()) return Block();
     SLUICE_ASSIGN_OR_RETURN(Arrangement result,
                             LowerRegion(context_, bound, plan_.arena));
     footprint_.Share(result.footprint);
+    timelines = result.footprint.timelines;
     origins_.insert(origins_.end(), result.origins.begin(),
                     result.origins.end());
     return std::move(result.block);

@@ -18,7 +18,7 @@ struct LowerOptions {
   scheduler::Effort effort = scheduler::Effort::kDefault;
   // As SessionOptions::memory_budget.
   std::optional<int64_t> memory_budget;
-  // Also fills in MemoryReport::explanation.
+  // Also fills in MemoryReport::explanation and the plan's timelines.
   bool explain = false;
 };
 

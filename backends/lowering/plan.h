@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "sluice/backends/lowering/fused_step.h"
+#include "sluice/backends/lowering/timeline.h"
 #include "sluice/backends/lowering/view.h"
 #include "sluice/backends/memory_report.h"
 #include "sluice/ir/array.h"
@@ -183,6 +184,10 @@ struct Plan {
   Block store;
 
   MemoryReport memory;
+  // Of `load`, `run` and `store`, if an explanation was asked for.
+  Timelines load_timelines;
+  Timelines run_timelines;
+  Timelines store_timelines;
 };
 
 }  // namespace sluice::lowering
