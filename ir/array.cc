@@ -11,6 +11,7 @@
 
 #include "absl/log/check.h"
 #include "absl/strings/str_cat.h"
+#include "sluice/ir/deferred.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 
@@ -76,7 +77,7 @@ absl::StatusOr<Array> Array::Cast(DType dtype) const {
   if (dtype == this->dtype()) return *this;
   SLUICE_ASSIGN_OR_RETURN(Array result, Zeros({dtype, shape()}));
   const int64_t count = element_count();
-  const void* source = data_.get();
+  const void* source = data();
   void* target = result.mutable_bytes().data();
   VisitDType(this->dtype(), [=]<typename From>(std::type_identity<From>) {
     VisitDType(dtype, [=]<typename To>(std::type_identity<To>) {
@@ -113,7 +114,14 @@ std::string Array::ToString() const {
 bool Array::operator==(const Array& other) const {
   return type_ == other.type_ &&
          (bytes().empty() ||
-          std::memcmp(data_.get(), other.data_.get(), bytes().size()) == 0);
+          std::memcmp(data(), other.data(), bytes().size()) == 0);
+}
+
+const std::byte* Array::data() const {
+  if (data_ != nullptr || deferred_ == nullptr) return data_.get();
+  const absl::StatusOr<const std::byte*> kept = deferred_->Keep(type_);
+  CHECK_OK(kept.status());
+  return *kept;
 }
 
 void Array::CheckDType(DType dtype) const {

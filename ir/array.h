@@ -1,7 +1,8 @@
 // A dense, row-major tensor in host memory.
 //
 // An Array is a value. Copies share their bytes until one is written, so
-// passing weights around costs nothing.
+// passing weights around costs nothing. An array that was loaded from a file
+// may leave its bytes there until they are needed.
 
 #ifndef SLUICE_IR_ARRAY_H_
 #define SLUICE_IR_ARRAY_H_
@@ -19,6 +20,9 @@
 #include "sluice/ir/tensor_type.h"
 
 namespace sluice {
+namespace internal {
+class Deferred;
+}  // namespace internal
 
 class Array {
  public:
@@ -63,7 +67,7 @@ class Array {
   int64_t element_count() const { return type_.element_count(); }
 
   absl::Span<const std::byte> bytes() const {
-    return {data_.get(), static_cast<size_t>(type_.byte_size())};
+    return {data(), static_cast<size_t>(type_.byte_size())};
   }
   // Copies the bytes first if they are shared.
   absl::Span<std::byte> mutable_bytes();
@@ -72,8 +76,7 @@ class Array {
   template <Element T>
   absl::Span<const T> values() const {
     CheckDType(kDTypeOf<T>);
-    return absl::MakeSpan(reinterpret_cast<const T*>(data_.get()),
-                          element_count());
+    return absl::MakeSpan(reinterpret_cast<const T*>(data()), element_count());
   }
   template <Element T>
   absl::Span<T> mutable_values() {
@@ -108,11 +111,15 @@ class Array {
   }
 
  private:
+  friend class internal::Deferred;
+
+  const std::byte* data() const;
   void CheckDType(DType dtype) const;
   void Repeat(const void* element);
 
   TensorType type_ = {kF32, {0}};
   std::shared_ptr<const std::byte> data_;
+  std::shared_ptr<internal::Deferred> deferred_;
   bool owns_data_ = true;
 };
 

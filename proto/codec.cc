@@ -16,6 +16,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
+#include "sluice/ir/deferred.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/ops/primitives/catalog.h"
@@ -116,6 +117,8 @@ class Encoder {
   void Encode(const Graph::Data& data, format::Data& message) {
     message.set_name(Text(data.name));
     Encode(data.value, *message.mutable_value());
+    status_.Update(internal::Deferred::Load(data.array));
+    if (!status_.ok()) return;
     if (data.array.type().byte_size() > kMaxInlineBytes) {
       message.set_weights_key(AddWeight(data));
     } else {

@@ -6,16 +6,19 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
+#include <cstring>
 #include <filesystem>
 #include <memory>
 #include <random>
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/log/check.h"
@@ -24,6 +27,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
+#include "sluice/ir/deferred.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 
@@ -115,15 +119,70 @@ absl::StatusOr<std::string_view> Map(const std::string& path,
 
 }  // namespace
 
+// Holds no descriptor, as a model may have thousands of files.
+struct MappedFile::Mapping {
+  ~Mapping() { munmap(const_cast<char*>(contents.data()), contents.size()); }
+
+  void Evict() const {
+    madvise(const_cast<char*>(contents.data()), contents.size(), MADV_DONTNEED);
+  }
+
+  bool IsOf(const struct stat& file) const {
+    return file.st_dev == info.st_dev && file.st_ino == info.st_ino;
+  }
+
+  // Reading the mapping itself would crash if the file shrank meanwhile.
+  absl::Status Read(int64_t offset, absl::Span<std::byte> target) const {
+    const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (file < 0 && errno != ENOENT && errno != EACCES) return Failed("open");
+    const absl::Cleanup closer = [file] {
+      if (file >= 0) close(file);
+    };
+    struct stat now = {};
+    if (file < 0 || fstat(file, &now) != 0 || !IsOf(now)) {
+      CopyFromMapping(offset, target);
+      return absl::OkStatus();
+    }
+    while (!target.empty()) {
+      const ssize_t count = pread(file, target.data(), target.size(), offset);
+      if (count == 0) break;
+      if (count < 0 && errno != EINTR) return Failed("read");
+      if (count < 0) continue;
+      target.remove_prefix(count);
+      offset += count;
+    }
+    if (target.empty() && fstat(file, &now) == 0 &&
+        now.st_size == info.st_size &&
+        now.st_mtim.tv_sec == info.st_mtim.tv_sec &&
+        now.st_mtim.tv_nsec == info.st_mtim.tv_nsec) {
+      return absl::OkStatus();
+    }
+    return absl::FailedPreconditionError(
+        "the file has been overwritten since it was loaded; load it again");
+  }
+
+  // For a file that has lost its name, and so is safe from writers.
+  void CopyFromMapping(int64_t offset, absl::Span<std::byte> target) const {
+    constexpr size_t kPiece = 4 << 20;
+    for (size_t done = 0; done < target.size(); done += kPiece) {
+      std::memcpy(&target[done], &contents[offset + done],
+                  std::min(kPiece, target.size() - done));
+      Evict();
+    }
+  }
+
+  std::string_view contents;
+  std::string path;  // Absolute.
+  struct stat info;
+};
+
 absl::StatusOr<MappedFile> MappedFile::Open(std::string_view path) {
   struct stat info = {};
   const absl::StatusOr<std::string_view> mapped = Map(std::string(path), info);
   if (!mapped.ok()) return Annotate(mapped.status(), Quoted(path));
-  const size_t size = mapped->size();
-  const auto unmap = [size](const std::byte* data) {
-    munmap(const_cast<std::byte*>(data), size);
-  };
-  MappedFile file({AsBytes(*mapped).data(), unmap}, size, info.st_ino);
+  std::error_code error;
+  MappedFile file(std::shared_ptr<const Mapping>(
+      new Mapping{*mapped, fs::absolute(path, error).string(), info}));
   if (mapped->starts_with(kLfsPointer)) {
     return InvalidArgument(Quoted(path),
                            ": is a Git LFS pointer, not the file that it "
@@ -132,9 +191,32 @@ absl::StatusOr<MappedFile> MappedFile::Open(std::string_view path) {
   return file;
 }
 
+std::string_view MappedFile::contents() const { return mapping_->contents; }
+
 std::shared_ptr<const std::byte> MappedFile::Share(int64_t offset) const {
   CHECK(offset >= 0 && offset <= size());
-  return {data_, data_.get() + offset};
+  return {mapping_, AsBytes(contents()).data() + offset};
+}
+
+absl::StatusOr<Array> MappedFile::ArrayAt(TensorType type,
+                                          int64_t offset) const {
+  SLUICE_RETURN_IF_ERROR(type.Validate());
+  if (type.dtype == kBool || type.byte_size() == 0) {
+    return Array::Share(std::move(type), Share(offset));
+  }
+  const bool is_aligned = offset % ByteSize(type.dtype) == 0;
+  return internal::Deferred::Make(
+      std::move(type),
+      [mapping = mapping_, offset](absl::Span<std::byte> target) {
+        return Annotate(mapping->Read(offset, target), Quoted(mapping->path));
+      },
+      is_aligned ? Share(offset) : nullptr);
+}
+
+void MappedFile::Evict() const { mapping_->Evict(); }
+
+bool MappedFile::IsSameFile(const MappedFile& other) const {
+  return mapping_->IsOf(other.mapping_->info);
 }
 
 absl::Status WriteFile(std::string_view path,

@@ -18,6 +18,8 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "sluice/ir/array.h"
+#include "sluice/ir/tensor_type.h"
 
 namespace sluice {
 
@@ -27,26 +29,29 @@ class MappedFile {
   // Refuses what is missing, no regular file, empty, or a Git LFS pointer.
   static absl::StatusOr<MappedFile> Open(std::string_view path);
 
-  std::string_view contents() const {
-    return {reinterpret_cast<const char*>(data_.get()), size_};
-  }
-  int64_t size() const { return static_cast<int64_t>(size_); }
+  std::string_view contents() const;
+  int64_t size() const { return std::ssize(contents()); }
 
   // The bytes from `offset` on, for Array::Share. They keep the mapping alive.
   std::shared_ptr<const std::byte> Share(int64_t offset) const;
 
+  // The deferred array at `offset`, where the file must hold all of `type`.
+  // Reading it fails if the file has been written in place since it was opened.
+  absl::StatusOr<Array> ArrayAt(TensorType type, int64_t offset) const;
+
+  // Takes the pages that have been looked at out of the resident memory.
+  void Evict() const;
+
   // For two mappings of one path: whether the file was not replaced in between.
-  bool IsSameFile(const MappedFile& other) const {
-    return inode_ == other.inode_;
-  }
+  bool IsSameFile(const MappedFile& other) const;
 
  private:
-  MappedFile(std::shared_ptr<const std::byte> data, size_t size, uint64_t inode)
-      : data_(std::move(data)), size_(size), inode_(inode) {}
+  struct Mapping;
 
-  std::shared_ptr<const std::byte> data_;
-  size_t size_;
-  uint64_t inode_;
+  explicit MappedFile(std::shared_ptr<const Mapping> mapping)
+      : mapping_(std::move(mapping)) {}
+
+  std::shared_ptr<const Mapping> mapping_;
 };
 
 // Makes `pieces`, end to end, the contents of the file. On success they are on

@@ -22,6 +22,7 @@
 #include "absl/strings/ascii.h"
 #include "nlohmann/json.hpp"
 #include "sluice/ir/array.h"
+#include "sluice/ir/deferred.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/proto/file.h"
@@ -153,7 +154,7 @@ absl::StatusOr<std::map<std::string, Array>> Parse(const MappedFile& file) {
   for (const Entry& entry : entries) {
     SLUICE_ASSIGN_OR_RETURN(
         arrays[entry.name],
-        Array::Share(entry.type, file.Share(start + entry.begin)));
+        file.ArrayAt(entry.type, start + entry.begin));
   }
   return arrays;
 }
@@ -216,6 +217,7 @@ absl::StatusOr<SafetensorsImage> LayOutSafetensors(
   SafetensorsImage image = {std::move(plan.header)};
   image.arrays.reserve(arrays.size());
   for (const std::string& name : plan.names) {
+    SLUICE_RETURN_IF_ERROR(internal::Deferred::Load(arrays.at(name)));
     image.arrays.push_back(arrays.at(name));
   }
   return image;

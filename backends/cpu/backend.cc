@@ -13,14 +13,17 @@
 #include "sluice/backends/cpu/compile.h"
 #include "sluice/backends/cpu/host_memory.h"
 #include "sluice/backends/cpu/kernel.h"
+#include "sluice/backends/cpu/setup.h"
 #include "sluice/backends/cpu/tracer.h"
 #include "sluice/backends/cpu/workers.h"
+#include "sluice/ir/deferred.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 
 namespace sluice::cpu {
 namespace {
 
+using internal::Deferred;
 using lowering::Buffer;
 using lowering::Port;
 using enum Buffer::Kind;
@@ -143,11 +146,11 @@ class CpuExecutable final : public Executable {
     return Create(code_, arena);
   }
 
- private:
   std::byte*& AddressOf(const Port& port) {
     return runner_.addresses()[port.buffer.index()];
   }
 
+ private:
   void Bind(const std::vector<Port>& ports,
             absl::Span<const BufferView> views) {
     for (int i = 0; i < ports.size(); ++i) {
@@ -170,7 +173,7 @@ absl::Status RunSetup(const lowering::Plan& plan,
                                        "preparing the weights", addresses));
   Compilation compilation = {.threads = threads};
   SLUICE_ASSIGN_OR_RETURN(const KernelPtr setup,
-                          CompileBlock(plan.setup, compilation));
+                          CompileSetup(plan, compilation));
   Runner runner(std::move(addresses));
   SLUICE_RETURN_IF_ERROR(runner.Prepare(compilation));
   return runner.Run(*setup);
@@ -208,9 +211,12 @@ class CpuBackend final : public Backend, public lowering::Target {
     SLUICE_ASSIGN_OR_RETURN(code->store, CompileBlock(plan.store, compilation));
 
     std::vector<std::byte*>& addresses = code->weight_addresses;
-    for (const Buffer& buffer : plan.buffers) {
+    for (Buffer& buffer : plan.buffers) {
+      // A session depends on no file, which someone could overwrite.
+      const bool in_file = Deferred::Is(buffer.data);
+      if (in_file && buffer.kind == kConstant) buffer.kind = kPrepared;
       const bool given =
-          buffer.kind == kConstant || buffer.kind == kSetupSource;
+          !in_file && (buffer.kind == kConstant || buffer.kind == kSetupSource);
       addresses.push_back(
           given ? const_cast<std::byte*>(buffer.data.bytes().data()) : nullptr);
       code->buffers.push_back({buffer.kind, buffer.bytes});
@@ -221,11 +227,13 @@ class CpuBackend final : public Backend, public lowering::Target {
                                          "the prepared weights", addresses));
     SLUICE_RETURN_IF_ERROR(RunSetup(plan, addresses, threads_));
 
-    SLUICE_ASSIGN_OR_RETURN(std::unique_ptr<Executable> executable,
+    SLUICE_ASSIGN_OR_RETURN(std::unique_ptr<CpuExecutable> executable,
                             CpuExecutable::Create(std::move(code), arena));
-    for (int i = 0; i < plan.variables.size(); ++i) {
-      const Array& start = plan.buffers[plan.variables[i].buffer.index()].data;
-      SLUICE_RETURN_IF_ERROR(executable->WriteVariable(i, start.bytes()));
+    for (const Port& variable : plan.variables) {
+      const Buffer& start = plan.buffers[variable.buffer.index()];
+      SLUICE_RETURN_IF_ERROR(Deferred::Read(
+          start.data,
+          absl::MakeSpan(executable->AddressOf(variable), start.bytes)));
     }
     return executable;
   }

@@ -38,9 +38,15 @@ absl::StatusOr<HostMemory> AllocateHost(int64_t bytes,
     return ResourceExhausted("out of memory: ", bytes, " bytes are needed for ",
                              purpose);
   }
+  if (!huge) return HostMemory(static_cast<std::byte*>(block), std::free);
   // Weights and temporaries are too many pages for the TLB. Only a hint.
-  if (huge) madvise(block, bytes - bytes % kHugePageBytes, MADV_HUGEPAGE);
-  return HostMemory(static_cast<std::byte*>(block), std::free);
+  const int64_t whole_pages = bytes - bytes % kHugePageBytes;
+  madvise(block, whole_pages, MADV_HUGEPAGE);
+  return HostMemory(static_cast<std::byte*>(block), [=](std::byte* memory) {
+    // The allocator may keep what it gets back, which would stay resident.
+    madvise(memory, whole_pages, MADV_DONTNEED);
+    std::free(memory);
+  });
 }
 
 }  // namespace sluice::cpu

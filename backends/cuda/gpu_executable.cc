@@ -27,6 +27,7 @@
 #include "sluice/backends/executable.h"
 #include "sluice/backends/lowering/plan.h"
 #include "sluice/backends/trace.h"
+#include "sluice/ir/deferred.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 
@@ -86,8 +87,13 @@ absl::Status UploadData(const Plan& plan, Pool pool, const Bases& bases,
                         Queue& queue) {
   for (int i = 0; i < plan.buffers.size(); ++i) {
     if (PoolOf(plan.buffers[i]) != pool) continue;
-    SLUICE_RETURN_IF_ERROR(
-        queue.Upload(plan.buffers[i].data.bytes(), bases[i]));
+    Array data = plan.buffers[i].data;
+    if (internal::Deferred::Is(data)) {  // The host then keeps none of it.
+      SLUICE_ASSIGN_OR_RETURN(data, Array::Zeros(data.type()));
+      SLUICE_RETURN_IF_ERROR(
+          internal::Deferred::Read(plan.buffers[i].data, data.mutable_bytes()));
+    }
+    SLUICE_RETURN_IF_ERROR(queue.Upload(data.bytes(), bases[i]));
   }
   return absl::OkStatus();
 }

@@ -4,7 +4,6 @@
 #ifndef SLUICE_BACKENDS_LOWERING_BUFFER_TABLE_H_
 #define SLUICE_BACKENDS_LOWERING_BUFFER_TABLE_H_
 
-#include <cstddef>
 #include <cstdint>
 #include <utility>
 #include <vector>
@@ -13,6 +12,7 @@
 #include "sluice/backends/lowering/plan.h"
 #include "sluice/backends/lowering/view.h"
 #include "sluice/ir/array.h"
+#include "sluice/ir/deferred.h"
 
 namespace sluice::lowering {
 
@@ -38,11 +38,11 @@ class BufferTable {
   // Arrays that share their bytes share a buffer. `array` must outlive the
   // table.
   BufferId AddConstant(const Array& array) {
-    const auto bytes = array.bytes();
-    BufferId& id = constants_[{bytes.data(), bytes.size()}];
+    const int64_t bytes = array.type().byte_size();
+    BufferId& id = constants_[{internal::Deferred::Identity(array), bytes}];
     if (!id.valid()) {
       id = Add(
-          {Buffer::Kind::kConstant, std::ssize(bytes), Stage::kSetup, &array});
+          {Buffer::Kind::kConstant, bytes, Stage::kSetup, &array});
     }
     return id;
   }
@@ -62,7 +62,7 @@ class BufferTable {
 
  private:
   std::vector<Entry> entries_;
-  absl::flat_hash_map<std::pair<const std::byte*, size_t>, BufferId> constants_;
+  absl::flat_hash_map<std::pair<const void*, int64_t>, BufferId> constants_;
 };
 
 }  // namespace sluice::lowering

@@ -110,7 +110,7 @@ View WriteProduct(StepWriter& writer, const ProductOperands& operands,
         make_step(copy_input ? input.Dense(unplaced) : input.source,
                   copy_weights ? weights.Dense(unplaced) : weights.source);
     if (with_epilogue) step.epilogue = epilogue.value_or(Epilogue());
-    step.stable_weights = writer.StageOf(weights.source) != Stage::kRun;
+    step.stable_weights = writer.MayPack(weights.source);
     const std::optional<Needs> needs = writer.context().target.Query(step);
     if (!needs) continue;
 

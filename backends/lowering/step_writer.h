@@ -14,6 +14,7 @@
 #include "sluice/backends/lowering/flatten.h"
 #include "sluice/backends/lowering/lower.h"
 #include "sluice/backends/lowering/target.h"
+#include "sluice/backends/lowering/unpacked.h"
 
 namespace sluice::lowering {
 
@@ -28,6 +29,7 @@ struct Context {
   Draft ahead[2];
   // Its results, by a description of the weights and their form.
   absl::flat_hash_map<std::string, Address> prepared;
+  UnpackedConstants unpacked{*program.program};
 };
 
 // A step's position in its draft, to wait for. kReady needs no waiting.
@@ -50,6 +52,12 @@ class StepWriter {
   Context& context() const { return context_; }
   Stage StageOf(const View& view) const {
     return context_.buffers[view.address.buffer].stage;
+  }
+  // Whether a product may have these weights packed ahead of the run.
+  bool MayPack(const View& weights) const {
+    return StageOf(weights) != Stage::kRun &&
+           !context_.unpacked.Contains(
+               context_.buffers[weights.address.buffer].data);
   }
   // A writer for the same task in the block of `stage`. What it allocates
   // outlasts that block.

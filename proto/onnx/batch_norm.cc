@@ -1,6 +1,7 @@
 #include "sluice/proto/onnx/batch_norm.h"
 
 #include <cmath>
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -10,6 +11,8 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/types/span.h"
+#include "sluice/ir/deferred.h"
+#include "sluice/ir/status_macros.h"
 
 namespace sluice::onnx {
 namespace {
@@ -27,6 +30,23 @@ std::optional<float> EpsilonOf(const Node& norm) {
     }
   }
   return epsilon;
+}
+
+// One factor for each entry of the first axis. Nothing is read yet.
+Array Scaled(const Array& weights, std::vector<double> factors) {
+  using internal::Deferred;
+  return Deferred::Make(weights.type(), [weights, factors = std::move(factors)](
+                                            absl::Span<std::byte> target) {
+    SLUICE_RETURN_IF_ERROR(Deferred::Read(weights, target));
+    auto* weight = reinterpret_cast<float*>(target.data());
+    for (const double factor : factors) {
+      const float* end = weight + weights.element_count() / std::ssize(factors);
+      for (; weight < end; ++weight) {
+        *weight = static_cast<float>(*weight * factor);
+      }
+    }
+    return absl::OkStatus();
+  });
 }
 
 class Folder {
@@ -47,7 +67,7 @@ class Folder {
     }
   }
 
-  // Overwrites the weights, and makes the norm's shift the convolution's bias.
+  // Scales the weights, and makes the norm's shift the convolution's bias.
   bool Fold(Node& conv, const Node& norm) {
     const std::optional<float> epsilon = EpsilonOf(norm);
     if (!epsilon || conv.inputs.size() < 2 || conv.inputs.size() > 3) {
@@ -72,21 +92,18 @@ class Folder {
       parameters.push_back(*array);
     }
 
-    const absl::Span<float> all = weights->mutable_values<float>();
+    std::vector<double> factors(channels);
     const absl::Span<float> bias =
         arrays_[names[kShift]]->mutable_values<float>();
     for (int64_t c = 0; c < channels; ++c) {
       auto at = [&](int i) -> double {
         return parameters[i].values<float>()[c];
       };
-      const double factor = at(kScale) / std::sqrt(at(kVariance) + *epsilon);
-      const size_t size = all.size() / channels;
-      for (float& weight : all.subspan(c * size, size)) {
-        weight = static_cast<float>(weight * factor);
-      }
+      factors[c] = at(kScale) / std::sqrt(at(kVariance) + *epsilon);
       bias[c] = static_cast<float>(
-          ((has_bias ? at(kBias) : 0) - at(kMean)) * factor + at(kShift));
+          ((has_bias ? at(kBias) : 0) - at(kMean)) * factors[c] + at(kShift));
     }
+    *weights = Scaled(*weights, std::move(factors));
     conv.inputs = {conv.inputs[0], conv.inputs[1], names[kShift]};
     conv.outputs = norm.outputs;
     return true;

@@ -1,5 +1,4 @@
-// Weights are in memory once: the file is parsed as a stream, each Array takes
-// over the string that the parser filled, and external data is mapped.
+// Large tensors stay in their files, as deferred arrays.
 //
 // The walk recurses over nested graphs, whose depth the parser limits.
 
@@ -9,9 +8,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
-#include <fstream>
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -29,6 +28,7 @@
 #include "sluice/ir/status_macros.h"
 #include "sluice/proto/file.h"
 #include "sluice/proto/onnx/onnx.pb.h"
+#include "sluice/proto/onnx/skeleton.h"
 
 namespace sluice::onnx {
 namespace {
@@ -36,16 +36,6 @@ namespace {
 namespace fs = std::filesystem;
 using wire::AttributeProto;
 using wire::TensorProto;
-
-absl::Status Parse(const fs::path& path, std::string_view what,
-                   google::protobuf::MessageLite& message) {
-  // Says why a file cannot be read, and touches only its first page.
-  SLUICE_RETURN_IF_ERROR(MappedFile::Open(path.native()).status());
-  std::ifstream stream(path, std::ios::binary);
-  if (message.ParseFromIstream(&stream)) return absl::OkStatus();
-  return InvalidArgument(Quoted(path.native()), ": not an ONNX ", what,
-                         ", or one that is truncated or nested too deeply");
-}
 
 bool IsStandard(std::string_view domain) {
   return domain.empty() || domain == "ai.onnx";
@@ -104,7 +94,8 @@ InputInfo ReadInput(const wire::ValueInfoProto& proto) {
 
 class Reader {
  public:
-  explicit Reader(fs::path path) : path_(std::move(path)) {}
+  Reader(fs::path path, MappedFile file)
+ : path_(std::move(path)), own_file_(std::move(file)) {}
 
   absl::StatusOr<Model> Read(wire::ModelProto& proto) {
     if (!proto.has_graph()) return InvalidArgument("the model has no graph");
@@ -262,10 +253,12 @@ class Reader {
   absl::StatusOr<Array> ReadExternal(TensorType type,
                                      const TensorProto& proto) {
     std::string location;
+    bool in_own_file = false;
     int64_t offset = 0;
     int64_t length = type.byte_size();
     for (const wire::StringStringEntryProto& entry : proto.external_data()) {
       if (entry.key() == "location") location = entry.value();
+      in_own_file |= entry.key() == kInOwnFile;
       if (entry.key() != "offset" && entry.key() != "length") continue;
       int64_t& number = entry.key() == "offset" ? offset : length;
       if (!absl::SimpleAtoi(entry.value(), &number) || number < 0) {
@@ -275,20 +268,20 @@ class Reader {
     }
     if (length != type.byte_size()) {
       return InvalidArgument(type, " needs ", type.byte_size(),
-                             " bytes, but its external data has ", length);
+                             " bytes, but its ", in_own_file ? "" : "external ", "data has ", length);
     }
     if (length == 0) return Array::Zeros(std::move(type));
-    if (!files_.contains(location)) {
+    if (!in_own_file && !files_.contains(location)) {
       SLUICE_ASSIGN_OR_RETURN(MappedFile file, OpenExternal(location));
       files_.emplace(location, std::move(file));
     }
-    const MappedFile& file = files_.at(location);
+    const MappedFile& file = in_own_file ? own_file_ : files_.at(location);
     if (offset > file.size() - length) {
       return InvalidArgument(Quoted(location), " has ", file.size(),
                              " bytes, too few for ", length, " at offset ",
                              offset);
     }
-    return Array::Share(std::move(type), file.Share(offset));
+    return file.ArrayAt(std::move(type), offset);
   }
 
   // A model may not name other files of its user's, by path or through a link.
@@ -319,14 +312,24 @@ class Reader {
   }
 
   fs::path path_;
+  MappedFile own_file_;
   std::map<std::string, MappedFile> files_;
 };
 
 template <typename Result, typename Message>
-absl::StatusOr<Result> ReadFile(const fs::path& path, std::string_view what) {
+absl::StatusOr<Result> ReadFile(const fs::path& path, std::string_view what,
+                                auto encoding_of) {
+  SLUICE_ASSIGN_OR_RETURN(const MappedFile file,
+                          MappedFile::Open(path.native()));
   Message message;
-  SLUICE_RETURN_IF_ERROR(Parse(path, what, message));
-  absl::StatusOr<Result> result = Reader(path).Read(message);
+  const auto encoding = encoding_of(file.contents());
+  if (!encoding || encoding->size() > INT32_MAX ||
+      !message.ParseFromString(*encoding)) {
+    return InvalidArgument(Quoted(path.native()), ": not an ONNX ", what,
+                           ", or one that is truncated or nested too deeply");
+  }
+  file.Evict();
+  absl::StatusOr<Result> result = Reader(path, file).Read(message);
   SLUICE_RETURN_IF_ERROR(Annotate(result.status(), Quoted(path.native())));
   return result;
 }
@@ -334,11 +337,12 @@ absl::StatusOr<Result> ReadFile(const fs::path& path, std::string_view what) {
 }  // namespace
 
 absl::StatusOr<Model> ReadModel(const fs::path& path) {
-  return ReadFile<Model, wire::ModelProto>(path, "model");
+  return ReadFile<Model, wire::ModelProto>(path, "model", SkeletonOf);
 }
 
 absl::StatusOr<Array> ReadTensor(const fs::path& path) {
-  return ReadFile<Array, TensorProto>(path, "tensor");
+  return ReadFile<Array, TensorProto>(
+      path, "tensor", [](std::string_view all) { return std::optional(all); });
 }
 
 std::set<std::string> OuterNames(const NodeGraph& graph) {

@@ -8,8 +8,9 @@ dependencies:
   - python=3.13
   - pytorch-cpu=2.14.1
   - pip:
-      # The build that ONNX Runtime's makers publish.
+      # The builds that their makers publish.
       - onnxruntime==1.32.0
+      - openvino==2026.5.1
       - onnx==1.24.0
       - onnxscript==0.7.2
       - transformers==5.27.1
