@@ -24,7 +24,8 @@ namespace sluice::internal {
 
 class Deferred {
  public:
-  // Writes all of an array's bytes. Any thread may call it, any number of times.
+  // Writes all of an array's bytes. Any thread may call it, any number of
+  // times.
   using Reader = std::function<absl::Status(absl::Span<std::byte>)>;
 
   // `type` must be valid. `mapped`, if given, shows the same bytes, aligned, so

@@ -152,9 +152,8 @@ absl::StatusOr<std::map<std::string, Array>> Parse(const MappedFile& file) {
   const int64_t start = file.size() - std::ssize(rest);
   std::map<std::string, Array> arrays;
   for (const Entry& entry : entries) {
-    SLUICE_ASSIGN_OR_RETURN(
-        arrays[entry.name],
-        file.ArrayAt(entry.type, start + entry.begin));
+    SLUICE_ASSIGN_OR_RETURN(arrays[entry.name],
+                            file.ArrayAt(entry.type, start + entry.begin));
   }
   return arrays;
 }

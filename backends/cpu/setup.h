@@ -1,8 +1,8 @@
 // Prepares a session's weights with one copy of them in memory.
 //
 // A source that is still in its file is read just before the first step that
-// needs it, and let go after the last. The largest go first, while the memory of
-// the other weights is still untouched.
+// needs it, and let go after the last. The largest go first, while the memory
+// of the other weights is still untouched.
 
 #ifndef SLUICE_BACKENDS_CPU_SETUP_H_
 #define SLUICE_BACKENDS_CPU_SETUP_H_

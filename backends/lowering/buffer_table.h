@@ -41,8 +41,7 @@ class BufferTable {
     const int64_t bytes = array.type().byte_size();
     BufferId& id = constants_[{internal::Deferred::Identity(array), bytes}];
     if (!id.valid()) {
-      id = Add(
-          {Buffer::Kind::kConstant, bytes, Stage::kSetup, &array});
+      id = Add({Buffer::Kind::kConstant, bytes, Stage::kSetup, &array});
     }
     return id;
   }

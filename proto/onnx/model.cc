@@ -95,7 +95,7 @@ InputInfo ReadInput(const wire::ValueInfoProto& proto) {
 class Reader {
  public:
   Reader(fs::path path, MappedFile file)
- : path_(std::move(path)), own_file_(std::move(file)) {}
+      : path_(std::move(path)), own_file_(std::move(file)) {}
 
   absl::StatusOr<Model> Read(wire::ModelProto& proto) {
     if (!proto.has_graph()) return InvalidArgument("the model has no graph");
@@ -268,7 +268,8 @@ class Reader {
     }
     if (length != type.byte_size()) {
       return InvalidArgument(type, " needs ", type.byte_size(),
-                             " bytes, but its ", in_own_file ? "" : "external ", "data has ", length);
+                             " bytes, but its ", in_own_file ? "" : "external ",
+                             "data has ", length);
     }
     if (length == 0) return Array::Zeros(std::move(type));
     if (!in_own_file && !files_.contains(location)) {

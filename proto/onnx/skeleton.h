@@ -1,5 +1,5 @@
-// Takes the large tensors' data out of an encoded ONNX model, so that parsing it
-// copies no weights.
+// Takes the large tensors' data out of an encoded ONNX model, so that parsing
+// it copies no weights.
 
 #ifndef SLUICE_PROTO_ONNX_SKELETON_H_
 #define SLUICE_PROTO_ONNX_SKELETON_H_
@@ -13,8 +13,8 @@ namespace sluice::onnx {
 // The key that marks external data as lying in the model's own file.
 inline constexpr std::string_view kInOwnFile = "sluice.in_own_file";
 
-// The same ModelProto, in which each large tensor has external data at the place
-// in `model` where its elements are. Nothing, if the encoding is broken.
+// The same ModelProto, in which each large tensor has external data at the
+// place in `model` where its elements are. Nothing, if the encoding is broken.
 std::optional<std::string> SkeletonOf(std::string_view model);
 
 }  // namespace sluice::onnx

@@ -25,6 +25,7 @@
 #include "sluice/tests/proto/samples.h"
 #include "sluice/tests/proto/scratch.h"
 #include "sluice/tools/cli/command_line.h"
+#include "sluice/tools/cli/steps.h"
 #include "sluice/tools/cli/text.h"
 
 namespace sluice::cli {
@@ -287,6 +288,31 @@ TEST_F(Tool, ScheduleAndBenchAgreeOnTheArena) {
 
   EXPECT_THAT(Sluice({"schedule", kProgram, "--memory-budget", "1"}, 1),
               HasSubstr(schedule["arena_bytes"].dump()));
+}
+
+TEST_F(Tool, BenchListsTheSlowestSteps) {
+  const Json bench = JsonOf({"bench", kProgram, "--runs=2", "--steps=3"});
+  ASSERT_EQ(bench["steps"].size(), 3);
+  EXPECT_GE(bench["steps"][0]["ms"], bench["steps"][2]["ms"]);
+  EXPECT_GT(bench["peak_resident_bytes"], 1 << 20);
+  EXPECT_THAT(Sluice({"bench", kProgram, "--runs=1", "--steps=1"}),
+              HasSubstr("shows them all"));
+}
+
+TEST(StepTable, ALoopGetsOnlyTheTimeOutsideItsBody) {
+  const Trace trace = {{{"loop", 0, 7'000'000},
+                        {"body", 1'000'000, 3'000'000},
+                        {"beside", 1'500'000, 2'500'000, 1},
+                        {"body", 3'000'000, 6'000'000}}};
+  StepTable table;
+  table.Add(trace);
+  table.Add(trace);
+  EXPECT_EQ(table.ToText(2), R"(
+        ms  share   calls  step
+    5.0000  62.5%       2  "body"
+    2.0000  25.0%       1  "loop"
+--steps 3 shows them all.
+)");
 }
 
 TEST_F(Tool, TheRuntimeFlagsReachTheRuntime) {

@@ -270,7 +270,9 @@ void AddCommands(CLI::App& app, Flags& flags, Command*& chosen) {
   AddCount(bench, "--runs", flags.runs, 1, 100'000'000,
            "The runs to time (default: a second's worth, and at least 5)");
   AddCount(bench, "--warmup", flags.warmup, 0, 100'000'000,
-           "The runs before those (default: 3)");
+           "The runs between the first and those (default: 3)");
+  AddCount(bench, "--steps", flags.steps, 0, 100'000'000,
+           "List this many of the slowest steps (default: 10)");
 
   CLI::App& devices =
       add("devices", DevicesCommand,

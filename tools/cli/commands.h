@@ -34,6 +34,7 @@ struct Flags {
   std::string trace;
   std::optional<int> runs;
   int warmup = 3;
+  int steps = 10;
 };
 
 using Command = absl::StatusOr<std::string>(const Flags& flags);

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <fstream>
 #include <random>
 #include <string>
 #include <system_error>
@@ -26,6 +27,7 @@
 #include "sluice/tools/cli/commands.h"
 #include "sluice/tools/cli/json.h"
 #include "sluice/tools/cli/model.h"
+#include "sluice/tools/cli/steps.h"
 #include "sluice/tools/cli/text.h"
 
 namespace sluice::cli {
@@ -56,25 +58,6 @@ absl::StatusOr<std::vector<std::string>> WriteOutputs(
     SLUICE_RETURN_IF_ERROR(SaveNpy(array, paths.back()));
   }
   return paths;
-}
-
-// In the Trace Event Format, whose times are microseconds.
-absl::Status WriteTrace(const Trace& trace, const std::string& path) {
-  std::string events;
-  for (const Trace::Event& event : trace.events) {
-    absl::StrAppend(
-        &events, events.empty() ? "" : ",",
-        Dump({{"name", event.name},
-              {"ph", "X"},
-              {"pid", 0},
-              {"tid", event.thread},
-              {"ts", static_cast<double>(event.start_ns) / 1e3},
-              {"dur",
-               static_cast<double>(event.end_ns - event.start_ns) / 1e3}}));
-  }
-  return WriteFile(path, {R"({"traceEvents":[)", "\n", events,
-                          R"(],"otherData":{"dropped_events":)",
-                          absl::StrCat(trace.dropped_events), "}}\n"});
 }
 
 // Floats are seeded and lie in (0, 1]. Everything else is 1, which is a valid
@@ -137,6 +120,36 @@ absl::StatusOr<std::vector<double>> TimeRuns(
   return times;
 }
 
+// Traces runs for a moment, and writes the first where the flags say.
+absl::StatusOr<StepTable> TraceRuns(Session& session,
+                                    const std::vector<NamedArray>& inputs,
+                                    const Flags& flags) {
+  StepTable table;
+  if (flags.steps == 0 && flags.trace.empty()) return table;
+  const Clock::time_point start = Clock::now();
+  do {
+    Trace trace;
+    SLUICE_RETURN_IF_ERROR(session.Run(inputs, &trace).status());
+    if (table.runs() == 0 && !flags.trace.empty()) {
+      SLUICE_RETURN_IF_ERROR(WriteTrace(trace, flags.trace));
+    }
+    table.Add(trace);
+  } while (table.runs() < flags.runs.value_or(100) &&
+           MillisecondsSince(start) < 300);
+  return table;
+}
+
+// getrusage would count the process that started this one.
+int64_t PeakResidentBytes() {
+  std::ifstream status("/proc/self/status");
+  std::string word;
+  while (status >> word && word != "VmHWM:") {
+  }
+  int64_t kibibytes = 0;
+  status >> kibibytes;
+  return kibibytes * 1024;
+}
+
 }  // namespace
 
 absl::StatusOr<std::string> RunCommand(const Flags& flags) {
@@ -179,19 +192,22 @@ absl::StatusOr<std::string> BenchCommand(const Flags& flags) {
 
   SLUICE_ASSIGN_OR_RETURN(const std::vector<NamedArray> inputs,
                           WithMadeUpInputs(session.inputs(), model.inputs));
-  // Runs may update variables, so only the first has the outputs of `run`.
-  if (!flags.output_dir.empty()) {
-    SLUICE_RETURN_IF_ERROR(MakeOutputFolder(flags.output_dir));
+  double first_run_ms = 0;
+  {
+    const Clock::time_point first = Clock::now();
     SLUICE_ASSIGN_OR_RETURN(const Outputs outputs, session.Run(inputs));
-    SLUICE_RETURN_IF_ERROR(WriteOutputs(outputs, flags.output_dir).status());
+    first_run_ms = MillisecondsSince(first);
+    // Runs may update variables, so only the first has the outputs of `run`.
+    if (!flags.output_dir.empty()) {
+      SLUICE_RETURN_IF_ERROR(MakeOutputFolder(flags.output_dir));
+      SLUICE_RETURN_IF_ERROR(WriteOutputs(outputs, flags.output_dir).status());
+    }
   }
   SLUICE_ASSIGN_OR_RETURN(const std::vector<double> times,
                           TimeRuns(session, inputs, flags));
-  if (!flags.trace.empty()) {
-    Trace trace;
-    SLUICE_RETURN_IF_ERROR(session.Run(inputs, &trace).status());
-    SLUICE_RETURN_IF_ERROR(WriteTrace(trace, flags.trace));
-  }
+  const int64_t peak_resident_bytes = PeakResidentBytes();
+  SLUICE_ASSIGN_OR_RETURN(const StepTable steps,
+                          TraceRuns(session, inputs, flags));
 
   const size_t runs = times.size();
   const double median_ms = (times[(runs - 1) / 2] + times[runs / 2]) / 2;
@@ -204,7 +220,11 @@ absl::StatusOr<std::string> BenchCommand(const Flags& flags) {
                  {"runs", runs},
                  {"load_ms", load_ms},
                  {"compile_ms", compile_ms},
+                 {"first_run_ms", first_run_ms},
                  {"arena_bytes", arena_bytes},
+                 {"weight_bytes", session.memory().weight_bytes},
+                 {"peak_resident_bytes", peak_resident_bytes},
+                 {"steps", steps.ToJson(flags.steps)},
                  {"made_up_inputs", made_up},
                  {"device", session.device().ToString()}});
   }
@@ -214,8 +234,12 @@ absl::StatusOr<std::string> BenchCommand(const Flags& flags) {
                              session.device(), times.front(), times.back())) +
          Row("load", absl::StrFormat("%.1f ms", load_ms)) +
          Row("compile", absl::StrFormat("%.1f ms", compile_ms)) +
+         Row("first run", absl::StrFormat("%.4g ms", first_run_ms)) +
          Row("arena", FormatBytes(arena_bytes)) +
-         (made_up > 0 ? Row("made up", Counted(made_up, "input")) : "");
+         Row("weights", FormatBytes(session.memory().weight_bytes)) +
+         Row("peak resident", FormatBytes(peak_resident_bytes)) +
+         (made_up > 0 ? Row("made up", Counted(made_up, "input")) : "") +
+         steps.ToText(flags.steps);
 }
 
 }  // namespace sluice::cli

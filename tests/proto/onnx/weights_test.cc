@@ -41,9 +41,10 @@ class OnnxWeights : public ModelTest {
     const std::vector<float> values = Counting(kSide * kSide);
     const std::string_view bytes(reinterpret_cast<const char*>(values.data()),
                                  values.size() * sizeof(float));
-    return absl::StrCat("name: 'w' data_type: 1 dims: [96, 96] ",
-                        raw ? "raw_data: '" + absl::CEscape(bytes) + "'"
-                            : "float_data: [" + absl::StrJoin(values, ",") + "]");
+    return absl::StrCat(
+        "name: 'w' data_type: 1 dims: [96, 96] ",
+        raw ? "raw_data: '" + absl::CEscape(bytes) + "'"
+            : "float_data: [" + absl::StrJoin(values, ",") + "]");
   }
 
   static std::string Product(std::string_view weights) {
@@ -141,7 +142,8 @@ TEST(DeferredWeights, EachSessionReadsEachOnceAndTheLargestFirst) {
 }
 
 TEST(DeferredWeights, NeitherATiedTableNorALoneGiantIsInMemoryTwice) {
-  for (const auto& [rows, tied] : {std::pair(1 << 13, true), {1 << 15, false}}) {
+  for (const auto& [rows, tied] :
+       {std::pair(1 << 13, true), {1 << 15, false}}) {
     std::vector<int64_t> reads;
     Builder b;
     const Array weights = Watched({rows, 512}, reads);
