@@ -65,7 +65,12 @@ bool Context::Has(int input) {
   return inputs_[input].ok();
 }
 
-Tensor Context::Input(int input) {
+Tensor Context::Plain(const Tensor& value) {
+  Check(scope().ExpectTensor(value));
+  return value;
+}
+
+Tensor Context::Any(int input) {
   return Has(input) ? inputs_[input] : Invalid("input ", input, " is missing");
 }
 

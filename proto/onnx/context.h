@@ -52,6 +52,7 @@ class Context {
 
   absl::StatusOr<Tensors> Run(Results (*import)(Context&)) &&;
 
+  const Node& node() const { return node_; }
   Frame& frame() const { return frame_; }
   Scope& scope() const { return frame_.scope(); }
   Builder& builder() const { return scope().builder(); }
@@ -67,6 +68,9 @@ class Context {
   }
   // The model is valid, but beyond Sluice.
   Tensor Refuse(const auto&... pieces) { return Fail(Unsupported(pieces...)); }
+  void Check(const absl::Status& status) {
+    if (!status.ok()) Fail(status);
+  }
   template <typename T>
   T Unwrap(absl::StatusOr<T> result) {
     if (result.ok()) return *std::move(result);
@@ -77,11 +81,16 @@ class Context {
   // Inputs and outputs.
 
   bool Has(int input);
-  Tensor Input(int input);
+  // A tensor, or what stands for a sequence.
+  Tensor Any(int input);
+  // Refuses a sequence.
+  Tensor Plain(const Tensor& value);
+  Tensor Input(int input) { return Plain(Any(input)); }
   // Also checks the rank.
   Tensor Input(int input, int lowest_rank, int highest_rank);
   // All from `first` on.
   Tensors Inputs(int first = 0);
+  int input_count() const { return static_cast<int>(inputs_.size()); }
   int output_count() const { return static_cast<int>(node_.outputs.size()); }
   bool Wants(int output) const;
 

@@ -65,7 +65,11 @@ absl::StatusOr<Tensors> Frame::ImportBody(const NodeGraph& body, Scope& scope,
     frame.names_[name] =
         &scope == &scope_ || !outer.ok() ? outer : scope.Capture(outer);
   }
-  return frame.Import(body, arguments);
+  SLUICE_ASSIGN_OR_RETURN(Tensors outputs, frame.Import(body, arguments));
+  for (const Tensor& output : outputs) {
+    if (&scope != &scope_) SLUICE_RETURN_IF_ERROR(scope.ExpectTensor(output));
+  }
+  return outputs;
 }
 
 absl::StatusOr<Tensor> Frame::Find(std::string_view name) const {
@@ -93,6 +97,7 @@ absl::StatusOr<NodeAttributes> Frame::Resolve(
 }
 
 absl::Status Frame::ImportNode(const Node& node) {
+  SLUICE_RETURN_IF_ERROR(scope_.loop_forms().SpendOnNode());
   Tensors inputs(node.inputs.size());
   for (int i = 0; i < inputs.size(); ++i) {
     if (node.inputs[i].empty()) continue;

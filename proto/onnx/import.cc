@@ -17,6 +17,7 @@
 #include "sluice/ir/status_macros.h"
 #include "sluice/proto/onnx/batch_norm.h"
 #include "sluice/proto/onnx/frame.h"
+#include "sluice/proto/onnx/loop_forms.h"
 #include "sluice/proto/onnx/model.h"
 #include "sluice/proto/onnx/scope.h"
 #include "sluice/proto/onnx/survey.h"
@@ -144,6 +145,23 @@ absl::StatusOr<Tensors> DeclareInputs(const NodeGraph& graph,
   return tensors;
 }
 
+absl::StatusOr<Program> BuildProgram(const Model& model,
+                                     const OnnxOptions& options,
+                                     LoopForms& loop_forms) {
+  const NodeGraph& graph = model.graph;
+  Scope scope(options.inputs, loop_forms);
+  SLUICE_ASSIGN_OR_RETURN(const Tensors inputs,
+                          DeclareInputs(graph, options, scope.builder()));
+  SLUICE_ASSIGN_OR_RETURN(const Tensors outputs,
+                          Frame(model, scope).Import(graph, inputs));
+  for (int i = 0; i < outputs.size(); ++i) {
+    SLUICE_RETURN_IF_ERROR(Annotate(scope.ExpectTensor(outputs[i]), "output ",
+                                    Quoted(graph.outputs[i])));
+    scope.builder().Output(graph.outputs[i], outputs[i]);
+  }
+  return std::move(scope).Finish();
+}
+
 absl::StatusOr<Program> Import(Model model, const OnnxOptions& options) {
   NodeGraph& graph = model.graph;
   SLUICE_RETURN_IF_ERROR(Survey(model));
@@ -153,15 +171,12 @@ absl::StatusOr<Program> Import(Model model, const OnnxOptions& options) {
   });
   FoldBatchNorms(graph);
 
-  Scope scope(options.inputs);
-  SLUICE_ASSIGN_OR_RETURN(const Tensors inputs,
-                          DeclareInputs(graph, options, scope.builder()));
-  SLUICE_ASSIGN_OR_RETURN(const Tensors outputs,
-                          Frame(model, scope).Import(graph, inputs));
-  for (int i = 0; i < outputs.size(); ++i) {
-    scope.builder().Output(graph.outputs[i], outputs[i]);
-  }
-  return std::move(scope).Finish();
+  LoopForms loop_forms;
+  absl::StatusOr<Program> program;
+  do {
+    program = BuildProgram(model, options, loop_forms);
+  } while (absl::IsUnimplemented(program.status()) && loop_forms.Advance());
+  return program;
 }
 
 }  // namespace

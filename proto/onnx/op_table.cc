@@ -20,6 +20,7 @@ std::vector<std::pair<std::string_view, OpRows>> OpsByKind() {
           {"Recurrent", RecurrentOps()},
           {"Sampling", SamplingOps()},
           {"Quantisation", QuantizationOps()},
+          {"Sequences", SequenceOps()},
           {"Control flow", ControlOps()}};
 }
 

@@ -36,6 +36,7 @@ OpRows QuantizationOps();
 OpRows RecurrentOps();
 OpRows ReductionOps();
 OpRows SamplingOps();
+OpRows SequenceOps();
 OpRows ShapeOps();
 OpRows SourceOps();
 OpRows WindowOps();

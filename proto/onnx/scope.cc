@@ -13,12 +13,14 @@
 
 namespace sluice::onnx {
 
-Scope::Scope(const std::map<std::string, Array>& examples)
-    : examples_(examples) {}
+Scope::Scope(const std::map<std::string, Array>& examples,
+             LoopForms& loop_forms)
+    : examples_(examples), loop_forms_(loop_forms) {}
 
 Scope::Scope(Scope* parent)
     : builder_(parent->builder_),
       examples_(parent->examples_),
+      loop_forms_(parent->loop_forms_),
       parent_(parent),
       subgraph_(&builder_.current_graph()) {}
 
@@ -58,6 +60,34 @@ absl::StatusOr<Array> Scope::DemandInput(int place) {
   return parent_->Demand(arguments_[place].tensor);
 }
 
+std::optional<int64_t> Scope::Distance(const Tensor& from, const Tensor& to) {
+  if (!from.ok() || !to.ok() || !builder_.status().ok()) return std::nullopt;
+  return known_.Distance(graph(), from.value(), to.value());
+}
+
+absl::StatusOr<Tensor> Scope::Sequence(Tensors elements) {
+  // Copying a handle is far less work than importing a node.
+  SLUICE_RETURN_IF_ERROR(loop_forms_.Spend(std::ssize(elements) / 16));
+  return StandIn(std::move(elements));
+}
+
+Tensor Scope::StandIn(Tensors elements) {
+  Tensor sequence = builder_.Constant(Array());
+  if (sequence.ok()) sequences_[sequence.value()] = std::move(elements);
+  return sequence;
+}
+
+const Tensors* Scope::ElementsOf(const Tensor& value) const {
+  if (!value.ok()) return nullptr;
+  const auto found = sequences_.find(value.value());
+  return found == sequences_.end() ? nullptr : &found->second;
+}
+
+absl::Status Scope::ExpectTensor(const Tensor& value) const {
+  if (ElementsOf(value) == nullptr) return absl::OkStatus();
+  return Unsupported("a sequence is not supported here, only a tensor");
+}
+
 Scope::Nested Scope::Nest(std::string name,
                           absl::FunctionRef<Tensors(Scope&)> body) {
   std::vector<Argument> arguments;
@@ -84,6 +114,11 @@ Tensor Scope::Carry(const Tensor& outer) {
 }
 
 Tensor Scope::Capture(const Tensor& outer) {
+  if (const Tensors* elements = parent_->ElementsOf(outer)) {
+    Tensors captured = *elements;
+    for (Tensor& element : captured) element = Capture(element);
+    return StandIn(std::move(captured));
+  }
   if (std::optional<Array> array = parent_->Known(outer)) {
     return builder_.Constant(*std::move(array));
   }

@@ -12,6 +12,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "sluice/ir/array.h"
@@ -20,6 +21,7 @@
 #include "sluice/ops/control_flow.h"
 #include "sluice/ops/tensor.h"
 #include "sluice/proto/onnx/fold.h"
+#include "sluice/proto/onnx/loop_forms.h"
 
 namespace sluice::onnx {
 
@@ -27,15 +29,26 @@ using Tensors = std::vector<Tensor>;
 
 class Scope {
  public:
-  // The main graph of a new program. `examples` must outlive the scope.
-  explicit Scope(const std::map<std::string, Array>& examples);
+  // The main graph of a new program. The arguments must outlive the scope.
+  Scope(const std::map<std::string, Array>& examples, LoopForms& loop_forms);
 
   Builder& builder() { return builder_; }
+  LoopForms& loop_forms() { return loop_forms_; }
 
   // The tensor's value, if it is the same in every run.
   std::optional<Array> Known(const Tensor& tensor);
   // The same, fixing the inputs behind it to their examples if need be.
   absl::StatusOr<Array> Demand(const Tensor& tensor);
+
+  // `to` minus `from`, if both are one integer and that is the same in every
+  // run.
+  std::optional<int64_t> Distance(const Tensor& from, const Tensor& to);
+
+  // A tensor of no use but to stand for a sequence.
+  absl::StatusOr<Tensor> Sequence(Tensors elements);
+  // Null, unless `value` stands for one.
+  const Tensors* ElementsOf(const Tensor& value) const;
+  absl::Status ExpectTensor(const Tensor& value) const;
 
   struct Nested {
     Invocation invocation;
@@ -66,14 +79,17 @@ class Scope {
   explicit Scope(Scope* parent);
 
   const Graph& graph() const;
+  Tensor StandIn(Tensors elements);
   absl::StatusOr<Array> DemandInput(int place);
 
   Builder builder_;
   const std::map<std::string, Array>& examples_;
+  LoopForms& loop_forms_;
   Scope* parent_ = nullptr;
   const Graph* subgraph_ = nullptr;
   std::vector<Argument> arguments_;  // By input of the subgraph.
   KnownValues known_;
+  absl::flat_hash_map<ValueId, Tensors> sequences_;
 };
 
 }  // namespace sluice::onnx

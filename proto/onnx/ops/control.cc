@@ -11,6 +11,7 @@
 #include "sluice/proto/onnx/op_table.h"
 #include "sluice/proto/onnx/ops/axes.h"
 #include "sluice/proto/onnx/ops/sweep.h"
+#include "sluice/proto/onnx/ops/unroll.h"
 
 namespace sluice::onnx {
 namespace {
@@ -184,7 +185,7 @@ Results ImportScan(Context& n) {
 
 constexpr OpRow kControlRows[] = {
     {"If", ImportIf},
-    {"Loop", ImportLoop},
+    {"Loop", [](Context& n) { return LoopOrUnroll(n, ImportLoop); }},
     {"Scan", ImportScan, 9},
 };
 

@@ -203,7 +203,7 @@ constexpr OpRow kElementwiseRows[] = {
     {"GreaterOrEqual", Binary<GreaterEqual>},
     {"HardSigmoid", Activation<HardSigmoid>},
     {"HardSwish", Activation<HardSwish>},
-    {"Identity", [](Context& n) -> Results { return n.Input(0); }},
+    {"Identity", [](Context& n) -> Results { return n.Any(0); }},
     {"IsInf", ImportIsInf},
     {"IsNaN", Unary<IsNan>},
     {"LeakyRelu", Activation<LeakyRelu>},

@@ -1,0 +1,107 @@
+// What has no fixed shape in the model, but gets one at import: sequences,
+// loops that must be unrolled, and windows that move.
+
+#include <string>
+#include <string_view>
+
+#include "absl/strings/str_cat.h"
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "sluice/tests/proto/onnx/model_text.h"
+
+namespace sluice::onnx::text {
+namespace {
+
+using testing::Contains;
+using testing::ElementsAre;
+
+class OnnxUnroll : public ModelTest {
+ protected:
+  // A loop of `count` passes from "first" to "y", whose body makes "next" of
+  // "v".
+  static std::string Loop(std::string_view count, std::string_view body) {
+    return Op("y", "Loop", absl::StrCat(count, " _ first"),
+              GraphAttr("body", absl::StrCat(In("i"), In("go"), In("v"), body,
+                                             Out("go"), Out("next"))));
+  }
+
+  const std::string values_ = In("x", "5") + Longs("one", "1", "1") +
+                              Longs("two", "1", "2") + Longs("three", "", "3") +
+                              Longs("last", "", "-1");
+  const std::string axis_ = IntAttr("axis", 0);
+  // Adds up x[2 i : 2 (i + 1)].
+  const std::string add_pair_ =
+      Op("start", "Mul", "i two") + Op("j", "Add", "one i") +
+      Op("end", "Mul", "two j") + Op("pair", "Slice", "x start end") +
+      Op("sum", "ReduceSum", "pair") + Op("next", "Add", "v sum");
+  const Array x_ = F32({5}, {1, 2, 4, 8, 16});
+};
+
+TEST_F(OnnxUnroll, SequencesAreListsAtImport) {
+  const std::string graph =
+      values_ + Longs("size", "", "2") + Op("a", "SplitToSequence", "x size") +
+      Op("tail", "SequenceAt", "a last") + Op("b", "SequenceErase", "a one") +
+      Op("c", "SequenceInsert", "b x last") + Op("d", "Identity", "c") +
+      Op("n", "SequenceLength", "d") +
+      Op("y", "ConcatFromSequence", "d", axis_);
+  EXPECT_THAT(
+      Run(Import(graph + Out("tail") + Out("n") + Out("y")), {{"x", x_}}),
+      ElementsAre(F32({1}, {16}), I64({}, {3}),
+                  F32({8}, {1, 2, 1, 2, 4, 8, 16, 16})));
+  EXPECT_THAT(Import(graph + Out("d")).status(),
+              FailsWith(R"(output "d": a sequence is not supported here)"));
+  EXPECT_THAT(Import(graph + Op("z", "Neg", "d")).status(),
+              FailsWith("a sequence is not supported here"));
+  EXPECT_THAT(Import(graph + Op("z", "SequenceAt", "a three")).status(),
+              FailsWith("position 3 is outside a sequence of 3"));
+}
+
+TEST_F(OnnxUnroll, ALoopFillsOneSequenceFromAnother) {
+  const std::string graph =
+      values_ + Op("all", "SplitToSequence", "x", IntAttr("keepdims", 0)) +
+      Op("first", "SequenceEmpty", "") +
+      Loop("three", Op("e", "SequenceAt", "all i") + Op("m", "Neg", "e") +
+                        Op("next", "SequenceInsert", "v m")) +
+      Op("z", "ConcatFromSequence", "y", axis_ + IntAttr("new_axis", 1));
+  EXPECT_THAT(Run(Import(graph + Out("z")), {{"x", x_}}),
+              ElementsAre(F32({3}, {-1, -2, -4})));
+}
+
+TEST_F(OnnxUnroll, ACarriedValueMayGrowInAKnownNumberOfPasses) {
+  const std::string start =
+      values_ + In("n", "", kInt64) + Out("y") + Floats("first", "1", "7");
+  const std::string body = Op("next", "Concat", "v first", axis_);
+  EXPECT_THAT(Run(Import(start + Loop("three", body)),
+                  {{"x", x_}, {"n", I64({}, {0})}}),
+              ElementsAre(F32({4}, {7, 7, 7, 7})));
+  EXPECT_THAT(Import(start + Loop("n", body)).status(),
+              FailsWith("differs between passes: f32[1] and f32[2]"));
+}
+
+TEST_F(OnnxUnroll, AWindowIsCutShortIfItsPlaceIsKnown) {
+  const std::string graph =
+      values_ + Floats("first", "1", "0") + Loop("three", add_pair_) + Out("y");
+  EXPECT_THAT(Run(Import(graph), {{"x", x_}}), ElementsAre(F32({1}, {31})));
+}
+
+TEST_F(OnnxUnroll, AWindowOfKnownWidthMayMoveAtRunTime) {
+  const std::string start = values_ + In("n", "", kInt64) + Out("y");
+  const absl::StatusOr<Program> program =
+      Import(start + Floats("first", "1", "0") + Loop("n", add_pair_));
+  EXPECT_THAT(Labels(program.value().main()), Contains("While"));
+  EXPECT_THAT(Run(program, {{"x", x_}, {"n", I64({}, {2})}}),
+              ElementsAre(F32({1}, {15})));
+
+  const std::string from = start + Op("from", "Sub", "n two");
+  EXPECT_THAT(Run(Import(from + Op("to", "Reshape", "n one") +
+                         Op("y", "Slice", "x from to")),
+                  {{"x", x_}, {"n", I64({}, {-1})}}),
+              ElementsAre(F32({2}, {4, 8})));
+  EXPECT_THAT(
+      Import(from + Op("to", "Mul", "n two") + Op("y", "Slice", "x from to"))
+          .status(),
+      FailsWith("shapes cannot depend on data"));
+}
+
+}  // namespace
+}  // namespace sluice::onnx::text
