@@ -1,7 +1,7 @@
 """The benchmark's models: where each comes from, and what it is fed.
 
-`python model_zoo.py NAME FOLDER` writes FOLDER/NAME.onnx. That runs in a process
-of its own, and only there is PyTorch imported, so its threads disturb no timing.
+`python model_zoo.py NAME EXPORTER PATH` writes a model. That runs in a process of
+its own, and only there is PyTorch imported, so its threads disturb no timing.
 """
 
 import shutil
@@ -14,19 +14,38 @@ from typing import Any
 import numpy
 
 Inputs = dict[str, Any]
+MakeInputs = Callable[[int, int], Inputs]  # For a batch size and a length.
+Write = Callable[[Path, Inputs, str], None]  # With one of the exporters.
+
+EXPORTERS = ("dynamo", "torchscript")
 
 
 @dataclass(frozen=True)
 class Model:
-    write: Callable[[Path, Inputs], None]
-    inputs: Callable[[int], Inputs]  # For a batch size.
+    write: Write
+    inputs: MakeInputs
+    published: bool = False
 
 
-def tokens(*names: str) -> Callable[[int], Inputs]:
-    def make(batch: int) -> Inputs:
-        shape = (batch, 128)
+def axis_names(value: Any) -> list[str]:
+    """The symbolic axes of an input. Images have a fixed size."""
+    return ["batch"] if value.ndim == 4 else ["batch", "length"]
+
+
+def dimensions(inputs: Inputs) -> dict[str, int]:
+    """The sizes of those axes, also under the names that Optimum gives them."""
+    value = next(iter(inputs.values()))
+    sizes = dict(zip(axis_names(value), value.shape, strict=False))
+    aliases = {"batch": "batch_size", "length": "sequence_length"}
+    return sizes | {aliases[name]: size for name, size in sizes.items()}
+
+
+def tokens(*names: str) -> MakeInputs:
+    def make(batch: int, length: int) -> Inputs:
+        shape = (batch, length)
         mask = numpy.ones(shape, numpy.int64)
-        mask[:, -8:] = 0
+        for row in range(batch):
+            mask[row, max(1, length - (row + 1) * length // 16) :] = 0
         inputs = {
             "input_ids": numpy.random.default_rng(0).integers(1000, 30000, shape),
             "attention_mask": mask,
@@ -37,29 +56,27 @@ def tokens(*names: str) -> Callable[[int], Inputs]:
     return make
 
 
-def noise(name: str, *shape: int) -> Callable[[int], Inputs]:
-    def make(batch: int) -> Inputs:
-        generator = numpy.random.default_rng(0)
-        return {name: generator.standard_normal((batch, *shape), "float32")}
-
-    return make
+def noise(*shape: int) -> Any:
+    return numpy.random.default_rng(0).standard_normal(shape, "float32")
 
 
-def published(repository: str, file: str) -> Callable[[Path, Inputs], None]:
-    def write(path: Path, _: Inputs) -> None:
+def images(name: str, side: int) -> MakeInputs:
+    return lambda batch, _: {name: noise(batch, 3, side, side)}
+
+
+def published(repository: str, file: str, inputs: MakeInputs) -> Model:
+    def write(path: Path, _inputs: Inputs, _exporter: str) -> None:
         from huggingface_hub import hf_hub_download
 
         shutil.copyfile(hf_hub_download(repository, file), path)
 
-    return write
+    return Model(write, inputs, published=True)
 
 
-def exported(
-    make: Callable[[], Any], forward: Callable[..., Any]
-) -> Callable[[Path, Inputs], None]:
-    """Exports `forward(make(), **inputs)` with a symbolic batch size."""
+def exported(make: Callable[[], Any], forward: Callable[..., Any]) -> Write:
+    """Exports `forward(make(), **inputs)` with symbolic axes."""
 
-    def write(path: Path, inputs: Inputs) -> None:
+    def write(path: Path, inputs: Inputs, exporter: str) -> None:
         import torch
 
         torch.manual_seed(0)
@@ -68,16 +85,20 @@ def exported(
         wrapper.forward = lambda values: forward(
             wrapper.model, **dict(zip(inputs, values, strict=True))
         )
-        batch = torch.export.Dim("batch")
+        axes = {name: dict(enumerate(axis_names(x))) for name, x in inputs.items()}
+        options: dict[str, Any] = (
+            {"dynamic_shapes": (list(axes.values()),), "external_data": False}
+            if exporter == "dynamo"
+            else {"dynamic_axes": axes, "dynamo": False}
+        )
         torch.onnx.export(
             wrapper.eval(),
             ([torch.from_numpy(value) for value in inputs.values()],),
             path,
             input_names=list(inputs),
             output_names=["output"],
-            dynamic_shapes=([{0: batch} for _ in inputs],),
-            external_data=False,
             verbose=False,
+            **options,
         )
 
     return write
@@ -87,7 +108,7 @@ def first_output(model: Any, **inputs: Any) -> Any:
     return model(**inputs)[0]
 
 
-def pretrained(kind: str, repository: str) -> Callable[[Path, Inputs], None]:
+def pretrained(kind: str, repository: str) -> Write:
     def make() -> Any:
         import transformers
 
@@ -150,12 +171,13 @@ def make_lstm() -> Any:
     return nn.LSTM(128, 256, num_layers=2, batch_first=True)
 
 
-IMAGE = noise("pixel_values", 3, 224, 224)
+IMAGE = images("pixel_values", 224)
 CLASSIFIER = "AutoModelForImageClassification"
 
 MODELS = {
-    "minilm": Model(
-        published("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+    "minilm": published(
+        "Xenova/all-MiniLM-L6-v2",
+        "onnx/model.onnx",
         tokens("attention_mask", "token_type_ids"),
     ),
     "resnet50": Model(pretrained(CLASSIFIER, "microsoft/resnet-50"), IMAGE),
@@ -170,20 +192,20 @@ MODELS = {
     "vit": Model(pretrained(CLASSIFIER, "google/vit-base-patch16-224"), IMAGE),
     # These have random weights.
     "mobilenetv2": Model(exported(make_mobilenet, first_output), IMAGE),
-    "unet": Model(exported(make_unet, run_unet), noise("image", 3, 256, 256)),
+    "unet": Model(exported(make_unet, run_unet), images("image", 256)),
     "lstm": Model(
         exported(make_lstm, lambda model, sequence: model(sequence)[0]),
-        noise("sequence", 100, 128),
+        lambda batch, length: {"sequence": noise(batch, length, 128)},
     ),
 }
 
 
-def main(name: str, folder: str) -> None:
+def main(name: str, exporter: str, path: str) -> None:
     # Renamed last, so that an interrupted export is started afresh.
-    partial = Path(folder, f"{name}.partial.onnx")
+    partial = Path(path).with_suffix(".partial.onnx")
     # The exporter would take a batch of one for a fixed size.
-    MODELS[name].write(partial, MODELS[name].inputs(2))
-    partial.rename(Path(folder, f"{name}.onnx"))
+    MODELS[name].write(partial, MODELS[name].inputs(2, 16), exporter)
+    partial.rename(path)
 
 
 if __name__ == "__main__":

@@ -1,26 +1,35 @@
-"""Compares Sluice with ONNX Runtime on real models: accuracy, then latency.
+"""Compares Sluice with ONNX Runtime and OpenVINO on real models, in Markdown.
 
-The two take turns, so that both meet the same noise. Each latency is the median
-of the rounds' medians. Fails if any result differs by more than 1e-4 (relative L2).
+They take short turns, so that all meet the same noise, and a ratio is the median of
+the rounds' ratios. Fails if a result differs from ONNX Runtime's by more than 1e-4
+(relative L2).
 """
 
 import argparse
 import json
-import statistics
+import signal
 import subprocess
 import sys
 import tempfile
-import time
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from importlib.metadata import version
 from pathlib import Path
+from statistics import geometric_mean, median
 from typing import Any
 
 import numpy
-import onnxruntime
-from model_zoo import MODELS, Inputs
+from model_zoo import EXPORTERS, MODELS, Inputs
 
 HERE = Path(__file__).resolve().parent
+PEERS = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
 TOLERANCE = 1e-4
-PEER_SECONDS_A_ROUND = 1.0
+MS_A_TURN = 200
+ROUNDS_A_PROCESS = 4
+MIB = 2**20
+CHECKED_SIZES = ((1, 128), (2, 7), (3, 45))  # Batch and length.
 
 
 def build_sluice() -> Path:
@@ -29,70 +38,15 @@ def build_sluice() -> Path:
     return root / "bazel-bin/tools/sluice"
 
 
-def fetch(name: str, folder: Path) -> Path:
-    path = folder / f"{name}.onnx"
+def fetch(name: str, exporter: str, folder: Path) -> Path:
+    source = "published" if MODELS[name].published else exporter
+    path = folder / f"{name}.{source}.onnx"
     if not path.exists():
         print(f"Writing {path}. This happens once.", file=sys.stderr)
         folder.mkdir(parents=True, exist_ok=True)
-        command = [sys.executable, "-B", str(HERE / "model_zoo.py"), name, str(folder)]
-        subprocess.run(command, stdout=sys.stderr, check=True)
+        command = [sys.executable, "-B", str(HERE / "model_zoo.py"), name, exporter]
+        subprocess.run([*command, path], stdout=sys.stderr, check=True)
     return path
-
-
-class Sluice:
-    def __init__(
-        self, tool: Path, model: Path, inputs: Inputs, threads: int, scratch: Path
-    ) -> None:
-        self.tool = tool
-        self.scratch = scratch
-        self.flags = [str(model), "--device=cpu", f"--threads={threads}", "--json"]
-        for name, value in inputs.items():
-            numpy.save(scratch / f"{name}.npy", value)
-            self.flags += ["--input", f"{name}={scratch / name}.npy"]
-
-    def call(self, *command: str) -> Any:
-        return json.loads(subprocess.check_output([self.tool, *command, *self.flags]))
-
-    def outputs(self) -> list[Any]:
-        report = self.call("run", f"--output-dir={self.scratch / 'outputs'}")
-        return [numpy.load(output["path"]) for output in report["outputs"]]
-
-    def milliseconds(self) -> float:
-        return float(self.call("bench")["median_ms"])
-
-
-class OnnxRuntime:
-    def __init__(self, model: Path, inputs: Inputs, threads: int) -> None:
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = (
-            onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-        )
-        options.intra_op_num_threads = threads
-        options.add_session_config_entry("session.intra_op.allow_spinning", "1")
-        self.session = onnxruntime.InferenceSession(
-            model, options, providers=["CPUExecutionProvider"]
-        )
-        # Bound buffers spare each run its copies and its allocation of outputs.
-        self.binding = self.session.io_binding()
-        for name, value in inputs.items():
-            self.binding.bind_cpu_input(name, value)
-        for output in self.session.get_outputs():
-            self.binding.bind_output(output.name)
-
-    def outputs(self) -> list[Any]:
-        self.session.run_with_iobinding(self.binding)
-        return list(self.binding.copy_outputs_to_cpu())
-
-    def milliseconds(self) -> float:
-        warm_up = 2
-        seconds: list[float] = []
-        while len(seconds) < warm_up + 5 or sum(seconds) < PEER_SECONDS_A_ROUND:
-            start = time.perf_counter()
-            self.session.run_with_iobinding(self.binding)
-            seconds.append(time.perf_counter() - start)
-        # Its threads spin for a while after a run, which would slow Sluice.
-        time.sleep(0.3)
-        return 1000 * statistics.median(seconds[warm_up:])
 
 
 def relative_l2(actual: Any, expected: Any) -> float:
@@ -102,25 +56,187 @@ def relative_l2(actual: Any, expected: Any) -> float:
     return float(numpy.linalg.norm(actual - exact) / numpy.linalg.norm(exact))
 
 
-def compare(sluice: Sluice, peer: OnnxRuntime, rounds: int) -> tuple[float, str]:
-    """The worst output's error, and the table's cells for latency."""
-    pairs = zip(sluice.outputs(), peer.outputs(), strict=True)
-    # Unlike the built-in max, this keeps a NaN.
-    error = float(numpy.max([relative_l2(*pair) for pair in pairs]))
-    if rounds == 0:
-        return error, " | | "
-    times = [(peer.milliseconds(), sluice.milliseconds()) for _ in range(rounds)]
-    theirs, ours = (statistics.median(column) for column in zip(*times, strict=True))
-    return error, f"{ours:.2f} | {theirs:.2f} | {ours / theirs:.2f}"
+class Trial(ExitStack):
+    """One model on one set of inputs."""
+
+    def __init__(self, tool: Path, model: Path, inputs: Inputs, threads: int) -> None:
+        super().__init__()
+        self.tool, self.model, self.threads = tool, model, threads
+        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
+        numpy.savez(self.folder / "inputs.npz", **inputs)
+        self.flags = [str(model), "--device=cpu", f"--threads={threads}", "--json"]
+        for name, value in inputs.items():
+            numpy.save(self.folder / f"{name}.npy", value)
+            self.flags += ["--input", f"{name}={self.folder / name}.npy"]
+
+    def sluice(self, *command: str) -> Any:
+        return json.loads(subprocess.check_output([self.tool, *command, *self.flags]))
+
+    def error(self) -> float:
+        """Of Sluice's worst output, once ONNX Runtime has run."""
+        report = self.sluice("run", f"--output-dir={self.folder / 'outputs'}")
+        ours = [numpy.load(output["path"]) for output in report["outputs"]]
+        theirs = numpy.load(self.folder / "onnxruntime.npz").values()
+        # Unlike the built-in max, this keeps a NaN.
+        return float(
+            numpy.max([relative_l2(*p) for p in zip(ours, theirs, strict=True)])
+        )
 
 
-def parse_arguments() -> argparse.Namespace:
+class Peer(subprocess.Popen[str]):
+    """Is stopped between its turns, as its threads would spin."""
+
+    def __init__(self, name: str, trial: Trial) -> None:
+        arguments = (HERE / "peer.py", name, trial.model, trial.threads, trial.folder)
+        command = [sys.executable, "-B", *map(str, arguments)]
+        pipe = subprocess.PIPE
+        super().__init__(command, stdin=pipe, stdout=pipe, text=True)
+        self.start = self.answer()
+
+    def answer(self) -> Any:
+        assert self.stdout is not None
+        line = self.stdout.readline()
+        if not line:
+            raise subprocess.CalledProcessError(self.wait(), self.args)
+        self.send_signal(signal.SIGSTOP)
+        return json.loads(line)
+
+    def milliseconds(self, warmup: int, runs: int) -> float:
+        self.send_signal(signal.SIGCONT)
+        print(warmup, runs, file=self.stdin, flush=True)
+        return float(self.answer()["median_ms"])
+
+    def __exit__(self, *details: Any) -> None:
+        self.kill()
+        super().__exit__(*details)
+
+
+Samples = dict[str, list[float]]  # By runtime.
+
+
+@dataclass
+class Figures:
+    model: str
+    threads: int
+    error: float = 0
+    bound_bytes: int = 0
+    latency: Samples = field(default_factory=lambda: defaultdict(list))
+    first_result: Samples = field(default_factory=lambda: defaultdict(list))
+    peak_bytes: Samples = field(default_factory=lambda: defaultdict(list))
+
+    def ratio(self, peer: str) -> float:
+        pairs = zip(self.latency["sluice"], self.latency[peer], strict=True)
+        return median(ours / theirs for ours, theirs in pairs)
+
+
+def add_rounds(trial: Trial, rounds: int, figures: Figures) -> None:
+    """Starts the peers afresh. Sluice starts afresh in every round."""
+    with ExitStack() as stack:
+        peers = {name: stack.enter_context(Peer(name, trial)) for name in PEERS}
+        for name, peer in peers.items():
+            figures.first_result[name].append(peer.start["first_result_ms"])
+            figures.peak_bytes[name].append(peer.start["peak_resident_bytes"])
+        runs = max(2, round(MS_A_TURN / peers["onnxruntime"].milliseconds(0, 1)))
+        warmup = runs // 3
+        for turn in range(rounds):
+            # Sluice's turn is next to both others, and they swap sides.
+            before, after = list(PEERS)[:: 1 if turn % 2 == 0 else -1]
+            figures.latency[before].append(peers[before].milliseconds(warmup, runs))
+            ours = trial.sluice(
+                "bench", f"--warmup={warmup}", f"--runs={runs}", "--steps=0"
+            )
+            figures.latency[after].append(peers[after].milliseconds(warmup, runs))
+            figures.latency["sluice"].append(ours["median_ms"])
+            figures.peak_bytes["sluice"].append(ours["peak_resident_bytes"])
+            figures.bound_bytes = (
+                trial.model.stat().st_size + ours["arena_bytes"] + 64 * MIB
+            )
+            if turn == 0:  # As many samples as the peers have.
+                parts = ("load_ms", "compile_ms", "first_run_ms")
+                figures.first_result["sluice"].append(sum(ours[p] for p in parts))
+
+
+def print_row(cells: Iterable[object]) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def print_header(*titles: str) -> None:
+    print_row(("Model", *titles))
+    print_row(("---", *("--:" for _ in titles)))
+
+
+def benchmark(tool: Path, paths: dict[str, Path], options: Any) -> list[float]:
+    runtimes = {"sluice": "Sluice", **PEERS}
+    versions = (f"{title} {version(name)}" for name, title in PEERS.items())
+    print(", ".join(versions), end="\n\n")
+    print_header(
+        "Threads",
+        "Relative L2",
+        *(f"{title} ms" for title in runtimes.values()),
+        *(f"÷ {title}" for title in PEERS.values()),
+    )
+    rows = []
+    for name, path in paths.items():
+        inputs = MODELS[name].inputs(options.batch, options.length)
+        for threads in options.threads:
+            row = Figures(name, threads)
+            with Trial(tool, path, inputs, threads) as trial:
+                for done in range(0, options.rounds, ROUNDS_A_PROCESS):
+                    add_rounds(trial, min(ROUNDS_A_PROCESS, options.rounds - done), row)
+                row.error = trial.error()
+            times = (f"{median(row.latency[runtime]):.2f}" for runtime in runtimes)
+            ratios = (f"{row.ratio(peer):.2f}" for peer in PEERS)
+            print_row((name, threads, f"{row.error:.1e}", *times, *ratios))
+            rows.append(row)
+    for threads in options.threads:
+        alike = [row for row in rows if row.threads == threads]
+        means = (geometric_mean(row.ratio(peer) for row in alike) for peer in PEERS)
+        print_row(("geometric mean", threads, *[""] * 4, *(f"{m:.2f}" for m in means)))
+
+    print("\nThe time to the first result, and the peak resident memory:\n")
+    print_header(
+        "Threads",
+        *(f"{title} ms" for title in runtimes.values()),
+        "Bound MiB",
+        *(f"{title} MiB" for title in runtimes.values()),
+    )
+    for row in rows:
+        first = [min(row.first_result[runtime]) for runtime in runtimes]
+        peaks = [row.bound_bytes, *(max(row.peak_bytes[name]) for name in runtimes)]
+        cells = map(round, (*first, *(peak / MIB for peak in peaks)))
+        print_row((row.model, row.threads, *cells))
+    return [row.error for row in rows]
+
+
+def check(tool: Path, paths: dict[str, Path], options: Any) -> list[float]:
+    print_header(*(f"Batch {b}, length {n}" for b, n in CHECKED_SIZES))
+    errors = []
+    for name, path in paths.items():
+        for sizes in CHECKED_SIZES:
+            inputs = MODELS[name].inputs(*sizes)
+            with Trial(tool, path, inputs, max(options.threads)) as trial:
+                trial.enter_context(Peer("onnxruntime", trial))
+                errors.append(trial.error())
+        print_row((name, *(f"{e:.1e}" for e in errors[-len(CHECKED_SIZES) :])))
+    return errors
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
+def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("tools/benchmarks/models", description=__doc__)
     add = parser.add_argument
-    add("models", nargs="*", choices=list(MODELS), help="default: minilm resnet50")
-    add("--threads", type=int, nargs="+", default=[1, 2])
-    add("--batch", type=int, default=1)
-    add("--rounds", type=int, default=5, help="0 checks only the results")
+    add("models", nargs="*", choices=list(MODELS), help="default: all")
+    add("--check", action="store_true", help="only compare results, at several sizes")
+    add("--exporter", choices=EXPORTERS, default=EXPORTERS[0])
+    add("--threads", type=positive, nargs="+", default=[1, 2])
+    add("--batch", type=positive, default=1)
+    add("--length", type=positive, default=128, help="of sequences")
+    add("--rounds", type=positive, default=8)
     add("--sluice", type=Path, help="a built tool, in place of //tools:sluice")
     cache = Path(sys.prefix).parent / "models"
     add("--model-dir", type=Path, default=cache, help="default: %(default)s")
@@ -128,27 +244,17 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def main() -> int:
-    arguments = parse_arguments()
-    names = arguments.models or ["minilm", "resnet50"]
-    paths = [fetch(name, arguments.model_dir) for name in names]
-    tool = (arguments.sluice or build_sluice()).resolve()
-
-    peer_name = f"ONNX Runtime {onnxruntime.__version__}"
-    print(f"| Model | Threads | Relative L2 | Sluice ms | {peer_name} ms | Ratio |")
-    print("| --- | --: | --: | --: | --: | --: |")
-    agree = True
-    for name, path in zip(names, paths, strict=True):
-        inputs = MODELS[name].inputs(arguments.batch)
-        for threads in arguments.threads:
-            with tempfile.TemporaryDirectory() as scratch:
-                sluice = Sluice(tool, path, inputs, threads, Path(scratch))
-                peer = OnnxRuntime(path, inputs, threads)
-                error, latency = compare(sluice, peer, arguments.rounds)
-            print(f"| {name} | {threads} | {error:.1e} | {latency} |", flush=True)
-            agree = agree and error <= TOLERANCE
-    if not agree:
-        print(f"Results differ by more than {TOLERANCE}.", file=sys.stderr)
-    return 0 if agree else 1
+    options = parse_options()
+    paths = {
+        name: fetch(name, options.exporter, options.model_dir)
+        for name in options.models or MODELS
+    }
+    tool = (options.sluice or build_sluice()).resolve()
+    errors = (check if options.check else benchmark)(tool, paths, options)
+    if all(error <= TOLERANCE for error in errors):
+        return 0
+    print(f"Results differ by more than {TOLERANCE}.", file=sys.stderr)
+    return 1
 
 
 if __name__ == "__main__":
