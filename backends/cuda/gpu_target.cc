@@ -74,12 +74,12 @@ bool GpuTarget::FusesRows(int64_t row_count, int64_t row_length) const {
 }
 
 std::optional<lowering::Needs> GpuTarget::Query(const lowering::Work& work) {
-  if (const auto* step = std::get_if<MatMulStep>(&work)) {
-    return NeedsOf(AlgorithmFor(*step));
-  }
-  if (const auto* step = std::get_if<ConvStep>(&work)) {
-    return NeedsOf(AlgorithmFor(*step));
-  }
+  const auto ask = [&](const auto& step) {
+    // An epilogue that clamps is left to a fused step.
+    return step.epilogue.clamp ? std::nullopt : NeedsOf(AlgorithmFor(step));
+  };
+  if (const auto* step = std::get_if<MatMulStep>(&work)) return ask(*step);
+  if (const auto* step = std::get_if<ConvStep>(&work)) return ask(*step);
   return lowering::Needs{WorkspaceBytes(work, chip())};
 }
 

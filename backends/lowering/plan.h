@@ -9,6 +9,7 @@
 #define SLUICE_BACKENDS_LOWERING_PLAN_H_
 
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <string>
 #include <variant>
@@ -49,13 +50,22 @@ struct Port {
   BufferId buffer;
 };
 
-// Applied to a product before it is rounded and stored: relu(product + bias +
-// residual). All have the dtype of the output.
+// Applied to a product before it is rounded and stored: clamp(relu(product +
+// bias + residual)). All have the dtype of the output.
 struct Epilogue {
+  // Neither is NaN. The floor is applied first, and a NaN passes both.
+  struct Clamp {
+    double floor = -std::numeric_limits<double>::infinity();
+    double ceiling = std::numeric_limits<double>::infinity();
+
+    bool operator==(const Clamp&) const = default;
+  };
+
   std::optional<Address> bias;  // Adjacent; one for each column or channel.
   // Has the output's shape and strides, and may be at the very same address.
   std::optional<Address> residual;
   bool relu = false;
+  std::optional<Clamp> clamp;
 
   bool operator==(const Epilogue&) const = default;
 };

@@ -205,7 +205,7 @@ class StepRun {
       result = Evaluate(prim::Elementwise{ScalarFunction::kAdd}, {result, term},
                         type);
     };
-    const auto& [bias, residual, relu] = step.epilogue;
+    const auto& [bias, residual, relu, clamp] = step.epilogue;
     if (bias) {
       Strides strides(type.rank());
       strides[bias_axis] = 1;
@@ -218,6 +218,14 @@ class StepRun {
     if (relu) {
       result =
           Evaluate(prim::Elementwise{ScalarFunction::kRelu}, {result}, type);
+    }
+    auto bound = [&](ScalarFunction function, double value) {
+      const Dense limit = Dense::Of(Array::Scalar(value).Cast(dtype).value());
+      result = Evaluate(prim::Elementwise{function}, {result, limit}, type);
+    };
+    if (clamp) {
+      bound(ScalarFunction::kMax, clamp->floor);
+      bound(ScalarFunction::kMin, clamp->ceiling);
     }
     Store(output, Evaluate(prim::Cast{output.dtype}, {result}, output.type()));
   }

@@ -76,7 +76,7 @@ class OperationGraph {
                       int{step.epilogue.relu}) {}
 
   Descriptor Build(cudnnHandle_t handle) && {
-    const auto& [bias, residual, relu] = step_.epilogue;
+    const auto& [bias, residual, relu, clamp] = step_.epilogue;
     Convolve();
     if (residual) Add(Stored(kResidual, step_.output.shape, *residual));
     if (bias) {
