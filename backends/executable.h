@@ -13,10 +13,10 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "sluice/backends/buffer_view.h"
+#include "sluice/backends/host_link.h"
 #include "sluice/backends/kernel/kernel.h"
 #include "sluice/backends/lowering/plan.h"
 #include "sluice/backends/lowering/target.h"
-#include "sluice/backends/trace.h"
 
 namespace sluice {
 
@@ -27,14 +27,16 @@ class Executable {
 
   // Runs Plan::run. The views match Plan::inputs and Plan::outputs, are aligned
   // for their dtypes, and lie on this device or on the host. No output overlaps
-  // another view. `trace` is null or empty, and may be filled in any order.
+  // another view. The trace of `host` is null or empty, and may be filled in
+  // any order. Being stopped is no error here: `host` keeps that.
   virtual absl::Status Run(absl::Span<const BufferView> inputs,
                            absl::Span<const BufferView> outputs,
-                           Trace* trace) = 0;
+                           HostLink& host) = 0;
 
-  // Run Plan::load and Plan::store. The session decides when.
-  virtual absl::Status Load() = 0;
-  virtual absl::Status Store() = 0;
+  // Run Plan::load and Plan::store. The session decides when. Neither is
+  // traced.
+  virtual absl::Status Load(HostLink& host) = 0;
+  virtual absl::Status Store(HostLink& host) = 0;
 
   // Copy the whole of Plan::variables[index], which may be empty, to or from
   // host memory, after all earlier work.

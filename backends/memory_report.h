@@ -32,8 +32,10 @@ struct MemoryReport {
   int64_t arena_bytes = 0;   // Every temporary and library workspace.
   int64_t weight_bytes = 0;  // Constants and packed weights; forks share them.
   int64_t variable_bytes = 0;  // Variables, and results kept between contexts.
-  int64_t staging_bytes = 0;   // On a GPU: a copy of each input and output.
-  int64_t setup_bytes = 0;     // Only while the session is being created.
+  // On a GPU, a copy of each input and output. On the CPU, an item of each
+  // stream.
+  int64_t staging_bytes = 0;
+  int64_t setup_bytes = 0;  // Only while the session is being created.
 
   // The caller's tensors in each run.
   int64_t input_bytes = 0;

@@ -1,18 +1,22 @@
 #include "sluice/backends/session.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <string_view>
+#include <thread>
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "sluice/backends/arguments.h"
 #include "sluice/backends/checkpoint.h"
 #include "sluice/backends/executable.h"
+#include "sluice/backends/host_link.h"
 #include "sluice/backends/kernel/binding.h"
 #include "sluice/backends/lowering/lower.h"
 #include "sluice/backends/lowering/plan.h"
@@ -24,6 +28,15 @@
 namespace sluice {
 namespace {
 
+std::vector<NamedType> NamedTypes(const std::vector<HostStream>& streams,
+                                  bool inputs) {
+  std::vector<NamedType> types;
+  for (const HostStream& stream : streams) {
+    if (stream.is_input == inputs) types.push_back({stream.name, stream.type});
+  }
+  return types;
+}
+
 // What a session and its forks have in common.
 struct Family {
   std::shared_ptr<Backend> backend;
@@ -32,6 +45,9 @@ struct Family {
   std::vector<NamedType> inputs;
   std::vector<NamedType> outputs;
   std::vector<NamedType> variables;
+  std::vector<HostStream> streams;
+  std::vector<NamedType> input_streams = NamedTypes(streams, true);
+  std::vector<NamedType> output_streams = NamedTypes(streams, false);
 };
 
 std::vector<NamedType> NamedTypes(const std::vector<lowering::Port>& ports) {
@@ -66,6 +82,13 @@ absl::StatusOr<lowering::Plan> LowerFor(Backend& backend,
   if (options.device != Device::Cpu()) {
     plan.memory.staging_bytes =
         plan.memory.input_bytes + plan.memory.output_bytes;
+  } else {
+    for (const HostStream& stream : plan.streams) {
+      plan.memory.staging_bytes += stream.type.byte_size();
+      if (plan.memory.staging_bytes > scheduler::kMaxTotalBytes / 4) {
+        return ResourceExhausted("the streams need more than 2^60 bytes");
+      }
+    }
   }
   return plan;
 }
@@ -94,24 +117,49 @@ absl::StatusOr<Array> Outputs::Find(std::string_view name) const {
 }
 
 struct Session::State {
-  absl::Status Run(absl::Span<const BufferView> inputs,
-                   absl::Span<const BufferView> outputs, Trace* trace) {
-    if (trace != nullptr) *trace = {};
-    const std::scoped_lock lock(mutex);
-    if (needs_load) SLUICE_RETURN_IF_ERROR(executable->Load());
-    needs_load = false;
-    needs_store = true;
-    SLUICE_RETURN_IF_ERROR(executable->Run(inputs, outputs, trace));
-    if (trace != nullptr) {
-      std::ranges::stable_sort(trace->events, {}, &Trace::Event::start_ns);
+  // Does `work` once no other call is under way.
+  absl::Status InTurn(absl::FunctionRef<absl::Status()> work) {
+    const std::thread::id self = std::this_thread::get_id();
+    if (holder.load(std::memory_order_relaxed) == self) {
+      return FailedPrecondition(
+          "a stream's callback cannot call the session that is running it");
     }
-    return absl::OkStatus();
+    const std::scoped_lock lock(mutex);
+    holder.store(self, std::memory_order_relaxed);
+    absl::Status status = work();
+    holder.store({}, std::memory_order_relaxed);
+    return status;
   }
 
-  // The rest need `mutex` held.
+  // The rest are for such work.
+
+  absl::Status Run(absl::Span<const BufferView> inputs,
+                   absl::Span<const BufferView> outputs,
+                   const RunOptions& options) {
+    SLUICE_RETURN_IF_ERROR(host.Begin(options));
+    if (options.trace != nullptr) *options.trace = {};
+    absl::Status status;
+    if (needs_load) {
+      status = executable->Load(host);
+      needs_load = !status.ok() || host.state() != VariableState::kWholeRun;
+    }
+    if (!needs_load) {
+      needs_store = true;
+      status = executable->Run(inputs, outputs, host);
+    }
+    variable_state.store(
+        status.ok() && !needs_load ? host.state() : VariableState::kUndefined,
+        std::memory_order_relaxed);
+    status.Update(host.End());
+    if (options.trace != nullptr) {
+      std::ranges::stable_sort(options.trace->events, {},
+                               &Trace::Event::start_ns);
+    }
+    return status;
+  }
 
   absl::Status Store() {
-    if (needs_store) SLUICE_RETURN_IF_ERROR(executable->Store());
+    if (needs_store) SLUICE_RETURN_IF_ERROR(executable->Store(host));
     needs_store = false;
     return absl::OkStatus();
   }
@@ -138,6 +186,9 @@ struct Session::State {
   std::optional<BufferView> callers_arena;
 
   std::mutex mutex;
+  std::atomic<std::thread::id> holder;  // Of the mutex.
+  std::atomic<VariableState> variable_state = VariableState::kWholeRun;
+  HostLink host;
   bool needs_load = true;
   bool needs_store = false;
 };
@@ -151,7 +202,8 @@ absl::StatusOr<Session> SessionFactory::Create(
   auto state = std::make_unique<Session::State>();
   state->family = std::make_shared<Family>(Family{
       std::move(backend), options.device, plan.memory, NamedTypes(plan.inputs),
-      NamedTypes(plan.outputs), NamedTypes(plan.variables)});
+      NamedTypes(plan.outputs), NamedTypes(plan.variables), plan.streams});
+  SLUICE_RETURN_IF_ERROR(state->host.Open(plan.streams));
   state->callers_arena = options.arena;
   SLUICE_ASSIGN_OR_RETURN(void* arena,
                           ArenaAddress(options.arena, *state->family));
@@ -198,9 +250,17 @@ absl::Span<const NamedType> Session::outputs() const {
 absl::Span<const NamedType> Session::variables() const {
   return state_->family->variables;
 }
+absl::Span<const NamedType> Session::input_streams() const {
+  return state_->family->input_streams;
+}
+absl::Span<const NamedType> Session::output_streams() const {
+  return state_->family->output_streams;
+}
+
+VariableState Session::variable_state() const { return state_->variable_state; }
 
 absl::StatusOr<Outputs> Session::Run(absl::Span<const NamedArray> inputs,
-                                     Trace* trace) {
+                                     const RunOptions& options) {
   SLUICE_ASSIGN_OR_RETURN(const std::vector<BufferView> input_views,
                           arguments::InputsByName(this->inputs(), inputs));
   std::vector<NamedArray> results;
@@ -213,13 +273,13 @@ absl::StatusOr<Outputs> Session::Run(absl::Span<const NamedArray> inputs,
     output_views.push_back(BufferView::Writing(*array));
     results.push_back({port.name, *std::move(array)});
   }
-  SLUICE_RETURN_IF_ERROR(RunInto(input_views, output_views, trace));
+  SLUICE_RETURN_IF_ERROR(RunInto(input_views, output_views, options));
   return Outputs(std::move(results));
 }
 
 absl::Status Session::RunInto(absl::Span<const BufferView> inputs,
                               absl::Span<const BufferView> outputs,
-                              Trace* trace) {
+                              const RunOptions& options) {
   const Family& family = *state_->family;
   SLUICE_RETURN_IF_ERROR(
       arguments::CheckBuffers("input", family.inputs, inputs, family.device));
@@ -227,14 +287,16 @@ absl::Status Session::RunInto(absl::Span<const BufferView> inputs,
                                                  outputs, family.device));
   SLUICE_RETURN_IF_ERROR(arguments::CheckDisjoint(
       family.inputs, inputs, family.outputs, outputs, state_->callers_arena));
-  return state_->Run(inputs, outputs, trace);
+  return state_->InTurn([&] { return state_->Run(inputs, outputs, options); });
 }
 
 absl::StatusOr<Array> Session::ReadVariable(std::string_view name) {
   SLUICE_ASSIGN_OR_RETURN(const int index,
                           arguments::IndexOf("variable", variables(), name));
-  const std::scoped_lock lock(state_->mutex);
-  return state_->Read(index);
+  absl::StatusOr<Array> value;
+  SLUICE_RETURN_IF_ERROR(
+      state_->InTurn([&] { return (value = state_->Read(index)).status(); }));
+  return value;
 }
 
 absl::Status Session::WriteVariable(std::string_view name, const Array& value) {
@@ -242,24 +304,25 @@ absl::Status Session::WriteVariable(std::string_view name, const Array& value) {
                           arguments::IndexOf("variable", variables(), name));
   SLUICE_RETURN_IF_ERROR(
       arguments::CheckType("variable", variables()[index], value.type()));
-  const std::scoped_lock lock(state_->mutex);
-  return state_->Write(index, value);
+  return state_->InTurn([&] { return state_->Write(index, value); });
 }
 
 absl::Status Session::SaveCheckpoint(const std::filesystem::path& path) {
-  const std::scoped_lock lock(state_->mutex);
-  return checkpoint::Save(
-      variables(), [&](int index) { return state_->Read(index); }, path);
+  return state_->InTurn([&] {
+    return checkpoint::Save(
+        variables(), [&](int index) { return state_->Read(index); }, path);
+  });
 }
 
 absl::Status Session::LoadCheckpoint(const std::filesystem::path& path) {
   SLUICE_ASSIGN_OR_RETURN(const std::vector<Array> values,
                           checkpoint::Open(variables(), path));
-  const std::scoped_lock lock(state_->mutex);
-  for (int index = 0; index < values.size(); ++index) {
-    SLUICE_RETURN_IF_ERROR(state_->Write(index, values[index]));
-  }
-  return absl::OkStatus();
+  return state_->InTurn([&] {
+    for (int index = 0; index < values.size(); ++index) {
+      SLUICE_RETURN_IF_ERROR(state_->Write(index, values[index]));
+    }
+    return absl::OkStatus();
+  });
 }
 
 absl::StatusOr<Session> Session::Fork(const std::optional<BufferView>& arena) {
@@ -267,12 +330,18 @@ absl::StatusOr<Session> Session::Fork(const std::optional<BufferView>& arena) {
   auto fork = std::make_unique<State>();
   fork->family = state_->family;
   fork->callers_arena = arena;
-  const std::scoped_lock lock(state_->mutex);
-  SLUICE_ASSIGN_OR_RETURN(fork->executable, state_->executable->Fork(address));
-  for (int index = 0; index < variables().size(); ++index) {
-    SLUICE_ASSIGN_OR_RETURN(const Array value, state_->Read(index));
-    SLUICE_RETURN_IF_ERROR(fork->Write(index, value));
-  }
+  SLUICE_RETURN_IF_ERROR(fork->host.Open(fork->family->streams));
+  const auto copy = [&]() -> absl::Status {
+    SLUICE_ASSIGN_OR_RETURN(fork->executable,
+                            state_->executable->Fork(address));
+    for (int index = 0; index < variables().size(); ++index) {
+      SLUICE_ASSIGN_OR_RETURN(const Array value, state_->Read(index));
+      SLUICE_RETURN_IF_ERROR(fork->Write(index, value));
+    }
+    fork->variable_state = variable_state();
+    return absl::OkStatus();
+  };
+  SLUICE_RETURN_IF_ERROR(state_->InTurn(copy));
   return Session(std::move(fork));
 }
 

@@ -2,7 +2,8 @@
 // memory allocated.
 //
 // Any thread may call any method. Calls on one session take turns; to run side
-// by side, give each thread a Fork().
+// by side, give each thread a Fork(). A stream's callback that would have to
+// wait for its own session gets an error instead.
 
 #ifndef SLUICE_BACKENDS_SESSION_H_
 #define SLUICE_BACKENDS_SESSION_H_
@@ -20,6 +21,7 @@
 #include "sluice/backends/buffer_view.h"      // IWYU pragma: export
 #include "sluice/backends/device.h"           // IWYU pragma: export
 #include "sluice/backends/memory_report.h"    // IWYU pragma: export
+#include "sluice/backends/run_options.h"      // IWYU pragma: export
 #include "sluice/backends/session_options.h"  // IWYU pragma: export
 #include "sluice/backends/trace.h"            // IWYU pragma: export
 #include "sluice/ir/array.h"
@@ -82,11 +84,13 @@ class Session {
   absl::Span<const NamedType> inputs() const;
   absl::Span<const NamedType> outputs() const;
   absl::Span<const NamedType> variables() const;
+  absl::Span<const NamedType> input_streams() const;
+  absl::Span<const NamedType> output_streams() const;
 
   // session.Run({{"x", x}, {"y", y}}), with every input once, in any order.
-  // Allocates the results and no other tensor. Replaces `*trace`, if given.
+  // Allocates the results and no other tensor.
   absl::StatusOr<Outputs> Run(absl::Span<const NamedArray> inputs,
-                              Trace* trace = nullptr);
+                              const RunOptions& options = {});
 
   // Runs on the caller's buffers, in the order of inputs() and outputs(), and
   // allocates no tensor. Each lies on the session's device or on the host. An
@@ -94,7 +98,11 @@ class Session {
   // nothing.
   absl::Status RunInto(absl::Span<const BufferView> inputs,
                        absl::Span<const BufferView> outputs,
-                       Trace* trace = nullptr);
+                       const RunOptions& options = {});
+
+  // Of the latest run that began, which matters if it returned an error. The
+  // outputs of RunInto are in the same state. The session is usable in any.
+  VariableState variable_state() const;
 
   absl::StatusOr<Array> ReadVariable(std::string_view name);
   absl::Status WriteVariable(std::string_view name, const Array& value);

@@ -85,7 +85,8 @@ std::vector<ValueId> LastVersions(const Graph& graph) {
   return last;
 }
 
-std::vector<OrderingEdge> Dependencies(const Graph& graph) {
+std::vector<OrderingEdge> Dependencies(const Graph& graph,
+                                       const Effects& effects) {
   const std::vector<OpId> producers = Producers(graph);
   std::vector<OpId> updaters(graph.values.size());
   for (int i = 0; i < graph.ops.size(); ++i) {
@@ -94,8 +95,13 @@ std::vector<OrderingEdge> Dependencies(const Graph& graph) {
     }
   }
   std::vector<OrderingEdge> edges = graph.edges;
+  OpId last_effect;
   for (int i = 0; i < graph.ops.size(); ++i) {
     const OpId reader(i);
+    if (effects.Has(graph.ops[i])) {
+      if (last_effect.valid()) edges.push_back({last_effect, reader});
+      last_effect = reader;
+    }
     for (ValueId operand : graph.ops[i].operands) {
       const OpId producer = producers[operand.index()];
       const OpId updater = updaters[operand.index()];
@@ -109,8 +115,9 @@ std::vector<OrderingEdge> Dependencies(const Graph& graph) {
 }
 
 absl::StatusOr<std::vector<OpId>> TopologicalOrder(
-    const Graph& graph, const std::vector<int64_t>& priority) {
-  std::vector<OrderingEdge> edges = Dependencies(graph);
+    const Graph& graph, const std::vector<int64_t>& priority,
+    const Effects& effects) {
+  std::vector<OrderingEdge> edges = Dependencies(graph, effects);
   std::ranges::sort(edges);
   std::vector<int32_t> waiting(graph.ops.size());
   for (const auto& [before, after] : edges) {

@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "sluice/ir/id.h"
 #include "sluice/ir/program.h"
+#include "sluice/ir/streams.h"
 
 namespace sluice {
 
@@ -23,15 +24,18 @@ std::vector<ValueId> FirstVersions(const Graph& graph);
 std::vector<ValueId> LastVersions(const Graph& graph);
 
 // Everything that must happen in order, possibly with duplicates: producers
-// before readers, readers of a value before its update, and the ordering edges.
-std::vector<OrderingEdge> Dependencies(const Graph& graph);
+// before readers, readers of a value before its update, each effect before the
+// next, and the ordering edges.
+std::vector<OrderingEdge> Dependencies(const Graph& graph,
+                                       const Effects& effects = {});
 
 // The order nearest to creation order that honours the dependencies and runs
 // each execution context before the next. With `priority` (by op), ready ops go
 // lowest first. Where there is no such order, a kFailedPrecondition error names
 // the ops of a cycle.
 absl::StatusOr<std::vector<OpId>> TopologicalOrder(
-    const Graph& graph, const std::vector<int64_t>& priority = {});
+    const Graph& graph, const std::vector<int64_t>& priority = {},
+    const Effects& effects = {});
 
 }  // namespace sluice
 

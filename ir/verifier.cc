@@ -13,6 +13,7 @@
 #include "sluice/ir/limits.h"
 #include "sluice/ir/signature.h"
 #include "sluice/ir/status_macros.h"
+#include "sluice/ir/streams.h"
 
 namespace sluice {
 namespace {
@@ -295,6 +296,22 @@ class GraphVerifier {
   Summary summary_;
 };
 
+// The host serves streams only during a run.
+absl::Status CheckStreams(const Program& program) {
+  const Effects effects(program);
+  if (!effects.Has(kMainGraph)) return absl::OkStatus();
+  const Graph& main = program.main();
+  for (int i = 0; i < main.ops.size(); ++i) {
+    const Op& op = main.ops[i];
+    if (op.context == ExecutionContext::kNormal || !effects.Has(op)) continue;
+    return InvalidArgument("graph ", Quoted(main.name), ", ",
+                           main.OpName(OpId(i)),
+                           ": streams exist only during a run, so the ",
+                           NameOf(op.context), " context cannot use one");
+  }
+  return StreamsOf(program).status();
+}
+
 }  // namespace
 
 absl::Status Verify(const Program& program) {
@@ -308,7 +325,7 @@ absl::Status Verify(const Program& program) {
     const GraphId id(static_cast<int64_t>(i % summaries.size()));
     summaries[id.index()] = GraphVerifier(program, id, summaries, faults).Run();
   }
-  if (faults.empty()) return absl::OkStatus();
+  if (faults.empty()) return CheckStreams(program);
   if (faults.size() > kMaxFaultsShown) {
     const size_t hidden = faults.size() - kMaxFaultsShown;
     faults.resize(kMaxFaultsShown);

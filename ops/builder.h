@@ -97,6 +97,13 @@ class Builder {
   // The tensor as it is now: later updates do not reach the output.
   void Output(std::string name, const Operand& tensor);
 
+  // The next item of an input stream, and one for an output stream, which the
+  // host serves during the run. Any graph may have these. They happen in the
+  // order in which they are written, and a stream has one type and direction.
+  Tensor Receive(std::string stream, const TensorType& type,
+                 Location where = Location::current());
+  Operation Send(std::string stream, const Operand& tensor);
+
   // These are ops, so they hold no memory in the program and can be updated.
   Tensor Full(const TensorType& type, const Operand& value);
   Tensor Zeros(const TensorType& type, Location where = Location::current());

@@ -89,11 +89,11 @@ void AddTensors(const Graph& graph, Problem& problem) {
   }
 }
 
-Problem ProblemOf(const Graph& graph) {
+Problem ProblemOf(const Graph& graph, const Effects& effects) {
   Problem problem;
   problem.num_nodes = static_cast<int32_t>(graph.ops.size());
   problem.output_bytes.resize(graph.ops.size());
-  for (const auto& [before, after] : Dependencies(graph)) {
+  for (const auto& [before, after] : Dependencies(graph, effects)) {
     problem.edges.push_back({before.index(), after.index()});
   }
   AddContextFences(graph, problem);
@@ -102,13 +102,13 @@ Problem ProblemOf(const Graph& graph) {
 }
 
 // `schedules` already has those of the graph's callees.
-absl::StatusOr<Schedule> ScheduleOne(const Graph& graph,
+absl::StatusOr<Schedule> ScheduleOne(const Graph& graph, const Effects& effects,
                                      const std::vector<Schedule>& schedules,
                                      Effort effort) {
-  Problem problem = ProblemOf(graph);
+  Problem problem = ProblemOf(graph, effects);
   const auto created = scheduler::CreationOrder(problem);
   if (absl::IsFailedPrecondition(created.status())) {
-    return TopologicalOrder(graph).status();  // It knows the ops' names.
+    return TopologicalOrder(graph, {}, effects).status();  // It names ops.
   }
   SLUICE_RETURN_IF_ERROR(created.status());
 
@@ -167,13 +167,15 @@ absl::StatusOr<Schedule> ScheduleGraph(const Program& program, GraphId graph,
   for (int32_t i = count - 1; i > 0; --i) {
     if (needed[i]) need_callees(GraphId(i));
   }
+  const Effects effects(program);
   std::vector<Schedule> schedules(count);
   for (int32_t i = 1; i < count; ++i) {
     if (!needed[i]) continue;
-    SLUICE_ASSIGN_OR_RETURN(schedules[i],
-                            ScheduleOne(program.graphs[i], schedules, effort));
+    SLUICE_ASSIGN_OR_RETURN(
+        schedules[i],
+        ScheduleOne(program.graphs[i], effects, schedules, effort));
   }
-  return ScheduleOne(program.graph(graph), schedules, effort);
+  return ScheduleOne(program.graph(graph), effects, schedules, effort);
 }
 
 absl::StatusOr<Schedule> ScheduleGraph(const Program& program, Effort effort) {

@@ -16,6 +16,7 @@
 #include "sluice/backends/cpu/setup.h"
 #include "sluice/backends/cpu/tracer.h"
 #include "sluice/backends/cpu/workers.h"
+#include "sluice/backends/host_link.h"
 #include "sluice/ir/deferred.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
@@ -64,7 +65,9 @@ class Runner {
     return absl::OkStatus();
   }
 
-  absl::Status Run(const Kernel& block, Trace* trace = nullptr) {
+  absl::Status Run(const Kernel& block, HostLink& host,
+                   Trace* trace = nullptr) {
+    context_.host = &host;
     const bool on_workers = workers_.has_value() && block.cost().threads > 1;
     std::optional<Tracer> tracer;
     if (trace != nullptr) context_.tracer = &tracer.emplace(*trace, on_workers);
@@ -124,13 +127,17 @@ class CpuExecutable final : public Executable {
 
   absl::Status Run(absl::Span<const BufferView> inputs,
                    absl::Span<const BufferView> outputs,
-                   Trace* trace) override {
+                   HostLink& host) override {
     Bind(code_->inputs, inputs);
     Bind(code_->outputs, outputs);
-    return runner_.Run(*code_->run, trace);
+    return runner_.Run(*code_->run, host, host.trace());
   }
-  absl::Status Load() override { return runner_.Run(*code_->load); }
-  absl::Status Store() override { return runner_.Run(*code_->store); }
+  absl::Status Load(HostLink& host) override {
+    return runner_.Run(*code_->load, host);
+  }
+  absl::Status Store(HostLink& host) override {
+    return runner_.Run(*code_->store, host);
+  }
 
   absl::Status ReadVariable(int index, absl::Span<std::byte> bytes) override {
     std::copy_n(AddressOf(code_->variables[index]), bytes.size(), bytes.data());
@@ -176,7 +183,8 @@ absl::Status RunSetup(const lowering::Plan& plan,
                           CompileSetup(plan, compilation));
   Runner runner(std::move(addresses));
   SLUICE_RETURN_IF_ERROR(runner.Prepare(compilation));
-  return runner.Run(*setup);
+  HostLink host;
+  return runner.Run(*setup, host);
 }
 
 class CpuBackend final : public Backend, public lowering::Target {

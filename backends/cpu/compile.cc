@@ -10,11 +10,12 @@
 #include <vector>
 
 #include "absl/functional/overload.h"
-#include "sluice/backends/cpu/block_runner.h"
 #include "sluice/backends/cpu/fused/fused_kernel.h"
 #include "sluice/backends/cpu/launch.h"
 #include "sluice/backends/cpu/products/products.h"
 #include "sluice/backends/cpu/sequential_steps.h"
+#include "sluice/backends/cpu/transfers.h"
+#include "sluice/backends/host_link.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 
@@ -50,9 +51,11 @@ class IfKernel final : public Kernel {
 
 class LoopKernel final : public Kernel {
  public:
-  LoopKernel(const lowering::LoopStep& step, KernelPtr body)
+  LoopKernel(const lowering::LoopStep& step, LoopLevel level, KernelPtr body)
       : condition_(step.condition),
         max_trips_(step.max_trips.value_or(INT64_MAX)),
+        level_(level),
+        feeds_(step.feeds),
         body_(std::move(body)) {
     constexpr int64_t kGuessedTrips = 100;
     constexpr double kLongestNs = 1e15;  // Keeps nested loops' costs finite.
@@ -63,8 +66,14 @@ class LoopKernel final : public Kernel {
   }
 
   void Run(Context& context) const override {
+    HostLink& host = *context.host;
     for (int64_t trip = 0; trip < max_trips_; ++trip) {
       if (condition_ && !Holds(context, *condition_)) return;
+      if (!host.AllowsPass(level_)) return;
+      for (const lowering::TransferStep& feed : feeds_) {
+        if (!host.Feed(feed.stream, context.At(feed.item.address), level_))
+          return;
+      }
       body_->Run(context);
     }
   }
@@ -72,6 +81,8 @@ class LoopKernel final : public Kernel {
  private:
   std::optional<Address> condition_;
   int64_t max_trips_;
+  LoopLevel level_;
+  std::vector<lowering::TransferStep> feeds_;
   KernelPtr body_;
 };
 
@@ -98,18 +109,21 @@ struct StepCompiler {
   Compiled operator()(const lowering::LaunchStep& step) const {
     return CompileLaunch(step, compilation);
   }
+  Compiled operator()(const lowering::TransferStep& step) const {
+    return CompileTransfer(step);
+  }
   Compiled operator()(const lowering::IfStep& step) const {
     SLUICE_ASSIGN_OR_RETURN(KernelPtr then_block,
-                            CompileBlock(step.then_block, compilation));
+                            CompileBlock(step.then_block, compilation, level));
     SLUICE_ASSIGN_OR_RETURN(KernelPtr else_block,
-                            CompileBlock(step.else_block, compilation));
+                            CompileBlock(step.else_block, compilation, level));
     return std::make_unique<IfKernel>(step.condition, std::move(then_block),
                                       std::move(else_block));
   }
   Compiled operator()(const lowering::LoopStep& step) const {
-    SLUICE_ASSIGN_OR_RETURN(KernelPtr body,
-                            CompileBlock(step.body, compilation));
-    return std::make_unique<LoopKernel>(step, std::move(body));
+    SLUICE_ASSIGN_OR_RETURN(KernelPtr body, CompileBlock(step.body, compilation,
+                                                         LoopLevel::kInner));
+    return std::make_unique<LoopKernel>(step, level, std::move(body));
   }
   Compiled operator()(const lowering::BarrierStep& /*step*/) const {
     return nullptr;
@@ -117,6 +131,7 @@ struct StepCompiler {
 
   Address workspace;
   Compilation& compilation;
+  LoopLevel level;
 };
 
 }  // namespace
@@ -139,16 +154,17 @@ std::optional<lowering::Needs> QueryStep(const lowering::Work& work,
       work);
 }
 
-Compiled CompileBlock(const lowering::Block& block, Compilation& compilation) {
+Compiled CompileBlock(const lowering::Block& block, Compilation& compilation,
+                      LoopLevel level) {
   std::vector<KernelPtr> kernels;
   kernels.reserve(block.steps.size());
   for (const lowering::Step& step : block.steps) {
     Compiled kernel =
-        std::visit(StepCompiler{step.workspace, compilation}, step.work);
+        std::visit(StepCompiler{step.workspace, compilation, level}, step.work);
     if (!kernel.ok()) return Annotate(kernel.status(), Quoted(step.name));
     kernels.push_back(*std::move(kernel));
   }
-  return std::make_unique<BlockRunner>(block, std::move(kernels), compilation);
+  return RunnerOf(block, std::move(kernels), compilation);
 }
 
 }  // namespace sluice::cpu

@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "sluice/backends/cpu/kernel.h"
+#include "sluice/backends/host_link.h"
 #include "sluice/backends/lowering/plan.h"
 #include "sluice/backends/lowering/target.h"
 
@@ -16,8 +17,10 @@ namespace sluice::cpu {
 std::optional<lowering::Needs> QueryStep(const lowering::Work& work,
                                          int threads);
 
+// `level` is that of the block's own loops.
 absl::StatusOr<KernelPtr> CompileBlock(const lowering::Block& block,
-                                       Compilation& compilation);
+                                       Compilation& compilation,
+                                       LoopLevel level = LoopLevel::kOuter);
 
 }  // namespace sluice::cpu
 

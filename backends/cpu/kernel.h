@@ -19,6 +19,10 @@
 #include "sluice/backends/kernel/kernel.h"
 #include "sluice/backends/lowering/view.h"
 
+namespace sluice {
+class HostLink;
+}  // namespace sluice
+
 namespace sluice::cpu {
 
 class Tracer;
@@ -58,6 +62,7 @@ struct Context {
 
   std::vector<std::byte*> buffers;  // By BufferId.
   std::vector<std::unique_ptr<KernelState>> states;
+  HostLink* host = nullptr;
   Tracer* tracer = nullptr;
   std::mutex failure_mutex;
   absl::Status failure;

@@ -2,6 +2,8 @@
 
 #include <cuda.h>
 
+#include <algorithm>
+#include <cstdint>
 #include <filesystem>
 #include <fstream>
 #include <map>
@@ -59,6 +61,7 @@ class Translator {
         options_(options) {}
 
   absl::StatusOr<Code> Run(const lowering::Plan& plan) && {
+    code_.mailbox.buffer = lowering::BufferId(std::ssize(plan.buffers));
     SLUICE_ASSIGN_OR_RETURN(code_.setup, RoutineOf(plan.setup));
     SLUICE_ASSIGN_OR_RETURN(code_.load, RoutineOf(plan.load));
     SLUICE_ASSIGN_OR_RETURN(code_.run, RoutineOf(plan.run));
@@ -140,9 +143,54 @@ class Translator {
   absl::StatusOr<Action> ActionOf(const lowering::LoopStep& work,
                                   const Step& step) {
     has_control_flow_ = true;
-    Loop loop = {work.condition, work.max_trips, step.workspace};
+    Loop loop = {work.condition, work.max_trips, step.workspace, level_,
+                 TransferOf(Request::Kind::kFeed, work.feeds)};
+    level_ = LoopLevel::kInner;
     SLUICE_ASSIGN_OR_RETURN(loop.body, RoutineOf(work.body));
+    level_ = loop.level;
     return loop;
+  }
+
+  absl::StatusOr<Action> ActionOf(const lowering::TransferStep& work,
+                                  const Step& /*step*/) {
+    has_control_flow_ = true;
+    return TransferOf(
+        work.receives ? Request::Kind::kReceive : Request::Kind::kSend,
+        {&work, 1});
+  }
+
+  // Makes room in the mailbox for its words and for the items of `steps`.
+  Transfer TransferOf(Request::Kind kind,
+                      absl::Span<const lowering::TransferStep> steps) {
+    constexpr int64_t kMostBlocks = 1024;
+    MailboxLayout& mailbox = code_.mailbox;
+    Request request = {kind, level_};
+    Transfer transfer;
+    int64_t end = mail::kWordCount * sizeof(uint32_t);
+    for (const lowering::TransferStep& step : steps) {
+      const lowering::Address slot = {
+          mailbox.buffer,
+          (end + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment};
+      const int64_t bytes = step.item.type().byte_size();
+      end = slot.offset + bytes;
+      request.items.push_back({step.stream, slot.offset});
+      if (bytes == 0) continue;
+      const int64_t blocks =
+          std::min((bytes - 1) / kCopyWidth / kCopyThreads + 1, kMostBlocks);
+      const lowering::Address item = step.item.address;
+      (step.receives ? transfer.after : transfer.before)
+          .push_back({Require(CopyKernel()),
+                      static_cast<uint32_t>(blocks),
+                      kCopyThreads,
+                      {{step.receives ? item : slot},
+                       {step.receives ? slot : item},
+                       {static_cast<uint64_t>(bytes)}}});
+    }
+    mailbox.bytes = std::max(mailbox.bytes, end);
+    if (steps.empty()) return transfer;
+    mailbox.requests.push_back(std::move(request));
+    transfer.request = mailbox.requests.size();
+    return transfer;
   }
 
   absl::StatusOr<Action> Generated(const Step& step) {
@@ -227,7 +275,8 @@ class Translator {
   absl::StatusOr<ControlKernels> LoadControlKernels() {
     const ControlKernels kernels = {
         Require(BranchKernel()), Require(EnterLoopKernel()),
-        Require(ContinueLoopKernel()), Require(NoOpKernel())};
+        Require(ContinueLoopKernel()), Require(AskKernel()),
+        Require(NoOpKernel())};
     SLUICE_RETURN_IF_ERROR(CompileAndLoad());
     return kernels;
   }
@@ -240,6 +289,7 @@ class Translator {
   std::vector<Kernel> uncompiled_;
   std::map<const void*, CUmodule> users_modules_;  // By image.
   bool has_control_flow_ = false;
+  LoopLevel level_ = LoopLevel::kOuter;  // Of the block that is translated.
 };
 
 }  // namespace

@@ -16,6 +16,7 @@
 #include "sluice/backends/cuda/gpu.h"
 #include "sluice/backends/cuda/gpu_target.h"
 #include "sluice/backends/cuda/kernels/nvrtc.h"
+#include "sluice/backends/cuda/mailbox.h"
 #include "sluice/backends/cuda_options.h"
 #include "sluice/backends/kernel/kernel.h"
 #include "sluice/backends/lowering/plan.h"
@@ -27,6 +28,7 @@ struct ControlKernels {
   const CUfunction* branch = nullptr;
   const CUfunction* enter_loop = nullptr;
   const CUfunction* continue_loop = nullptr;
+  const CUfunction* ask = nullptr;
   const CUfunction* no_op = nullptr;
 };
 
@@ -35,9 +37,10 @@ struct Code {
   std::vector<Owned<CUmodule>> modules;
   // By the name of a generated or a user's kernel. Calls point at the entries.
   std::map<std::string, CUfunction> functions;
-  // Only graphs with a branch or a loop need these, so a driver that will not
-  // load them can still run the program on a stream.
+  // Only graphs with a branch, a loop or a stream need these, so a driver that
+  // will not load them can still run the program on a stream.
   absl::StatusOr<ControlKernels> control;
+  MailboxLayout mailbox;
 
   Routine setup;
   Routine load;

@@ -17,6 +17,7 @@
 #include "absl/status/status.h"
 #include "sluice/backends/cuda/libraries/library.h"
 #include "sluice/backends/cuda/memory.h"
+#include "sluice/backends/host_link.h"
 #include "sluice/backends/lowering/plan.h"
 #include "sluice/backends/lowering/view.h"
 
@@ -62,6 +63,13 @@ struct LibraryCall {
   absl::Status Enqueue(const Bases& bases, CUstream stream) const;
 };
 
+// A request to the host, with the copies into the mailbox or out of it.
+struct Transfer {
+  uint32_t request = 0;
+  KernelCalls before;
+  KernelCalls after;
+};
+
 struct Command;
 
 // In an order in which they can run one after another.
@@ -77,11 +85,13 @@ struct Loop {
   std::optional<lowering::Address> condition;
   std::optional<int64_t> max_trips;
   lowering::Address counter;  // With max_trips.
+  LoopLevel level = LoopLevel::kOuter;
+  Transfer feed;  // Opens each pass, unless its request is 0.
   Routine body;
 };
 
 struct Command {
-  std::variant<KernelCalls, LibraryCall, Branch, Loop> action;
+  std::variant<KernelCalls, LibraryCall, Transfer, Branch, Loop> action;
   std::vector<int32_t> after;  // As lowering::Step::after.
   std::string name;            // It holds users' text.
 

@@ -79,6 +79,13 @@ absl::StatusOr<Driver> Driver::Start(PFN_cuGetProcAddress_v12000 find) {
   return driver;
 }
 
+absl::StatusOr<bool> Driver::IsIdle(CUstream stream) const {
+  const CUresult result = table_.StreamQuery(stream);
+  if (result == CUDA_ERROR_NOT_READY) return false;
+  SLUICE_RETURN_IF_ERROR(Check("cuStreamQuery", result));
+  return true;
+}
+
 absl::Status Driver::Check(const char* function, CUresult result) const {
   if (result == CUDA_SUCCESS) return absl::OkStatus();
   // Both give null for a code that they do not know.

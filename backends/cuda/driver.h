@@ -31,6 +31,7 @@
   X(MemAlloc, 3020)                      \
   X(MemFree, 3020)                       \
   X(MemHostAlloc, 2020)                  \
+  X(MemHostGetDevicePointer, 3020)       \
   X(MemFreeHost, 2000)                   \
   X(MemcpyHtoDAsync, 3020)               \
   X(MemcpyDtoHAsync, 3020)               \
@@ -38,6 +39,7 @@
   X(PointerGetAttributes, 7000)          \
   X(StreamCreate, 2000)                  \
   X(StreamDestroy, 4000)                 \
+  X(StreamQuery, 2000)                   \
   X(StreamSynchronize, 2000)             \
   X(StreamBeginCapture, 10010)           \
   X(StreamEndCapture, 10000)             \
@@ -81,6 +83,9 @@ class Driver {
   }
   SLUICE_DRIVER_FUNCTIONS(SLUICE_METHOD)
 #undef SLUICE_METHOD
+
+  // cuStreamQuery, for which unfinished work is no error.
+  absl::StatusOr<bool> IsIdle(CUstream stream) const;
 
  private:
   struct Table {

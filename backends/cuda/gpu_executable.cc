@@ -20,13 +20,14 @@
 #include "sluice/backends/cuda/gpu.h"
 #include "sluice/backends/cuda/kernels/kernel.h"
 #include "sluice/backends/cuda/launcher.h"
+#include "sluice/backends/cuda/mailbox.h"
 #include "sluice/backends/cuda/memory.h"
 #include "sluice/backends/cuda/queue.h"
 #include "sluice/backends/cuda_options.h"
 #include "sluice/backends/device.h"
 #include "sluice/backends/executable.h"
+#include "sluice/backends/host_link.h"
 #include "sluice/backends/lowering/plan.h"
-#include "sluice/backends/trace.h"
 #include "sluice/ir/deferred.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
@@ -120,7 +121,7 @@ struct Shared {
 absl::Status SetUpWeights(Shared& shared) {
   const Gpu& gpu = shared.gpu;
   const Plan& plan = shared.plan;
-  shared.bases.resize(plan.buffers.size());
+  shared.bases.resize(plan.buffers.size() + 1);  // And the mailbox.
   SLUICE_ASSIGN_OR_RETURN(
       shared.weights, AllocatePool(gpu, plan, Pool::kWeights, shared.bases));
   Bases bases = shared.bases;
@@ -135,7 +136,9 @@ absl::Status SetUpWeights(Shared& shared) {
   SLUICE_RETURN_IF_ERROR(UploadData(plan, Pool::kSetup, bases, *queue));
   SLUICE_RETURN_IF_ERROR(
       setup.Prepare(bases, DotPath(shared.options, "setup")));
-  SLUICE_RETURN_IF_ERROR(setup.Launch(bases, *queue));
+  Mailbox mailbox;  // Setting up has no loops and no streams.
+  HostLink host;
+  SLUICE_RETURN_IF_ERROR(setup.Launch(bases, *queue, mailbox, host));
   return queue->Wait();
 }
 
@@ -162,6 +165,9 @@ class GpuExecutable final : public Executable {
     }
     SLUICE_ASSIGN_OR_RETURN(
         state_, AllocatePool(gpu_, plan_, Pool::kState, own_bases_));
+    const MailboxLayout& layout = shared_->code.mailbox;
+    SLUICE_RETURN_IF_ERROR(mailbox_.Open(gpu_, layout));
+    own_bases_[layout.buffer.index()] = mailbox_.device_address();
     const CudaOptions& options = shared_->options;
     SLUICE_ASSIGN_OR_RETURN(
         queue_, Queue::Create(gpu_, static_cast<CUstream>(options.stream),
@@ -181,24 +187,26 @@ class GpuExecutable final : public Executable {
 
   absl::Status Run(absl::Span<const BufferView> inputs,
                    absl::Span<const BufferView> outputs,
-                   Trace* trace) override {
+                   HostLink& host) override {
     return gpu_.Enter([&] {
       run_bases_ = own_bases_;
       SLUICE_RETURN_IF_ERROR(Bind("input", plan_.inputs, inputs));
       SLUICE_RETURN_IF_ERROR(Bind("output", plan_.outputs, outputs));
-      const absl::Status status = RunBound(inputs, outputs, trace);
+      const absl::Status status = RunBound(inputs, outputs, host);
       // The caller may free its tensors now.
       if (!status.ok()) queue_->Abandon();
       return status;
     });
   }
 
-  absl::Status Load() override {
-    return gpu_.Enter([&] { return load_.Launch(own_bases_, *queue_); });
+  absl::Status Load(HostLink& host) override {
+    return gpu_.Enter(
+        [&] { return load_.Launch(own_bases_, *queue_, mailbox_, host); });
   }
 
-  absl::Status Store() override {
-    return gpu_.Enter([&] { return store_.Launch(own_bases_, *queue_); });
+  absl::Status Store(HostLink& host) override {
+    return gpu_.Enter(
+        [&] { return store_.Launch(own_bases_, *queue_, mailbox_, host); });
   }
 
   absl::Status ReadVariable(int index, absl::Span<std::byte> bytes) override {
@@ -260,7 +268,7 @@ class GpuExecutable final : public Executable {
   }
 
   absl::Status RunBound(absl::Span<const BufferView> inputs,
-                        absl::Span<const BufferView> outputs, Trace* trace) {
+                        absl::Span<const BufferView> outputs, HostLink& host) {
     for (int i = 0; i < inputs.size(); ++i) {
       const CUdeviceptr bound = run_bases_[plan_.inputs[i].buffer.index()];
       const auto* data = static_cast<const std::byte*>(inputs[i].data());
@@ -270,7 +278,8 @@ class GpuExecutable final : public Executable {
               ? CopyOnDevice(ToDevicePointer(data), bound, bytes)
               : queue_->Upload({data, bytes}, bound));
     }
-    SLUICE_RETURN_IF_ERROR(run_.Launch(run_bases_, *queue_, trace));
+    SLUICE_RETURN_IF_ERROR(
+        run_.Launch(run_bases_, *queue_, mailbox_, host, host.trace()));
     for (int i = 0; i < outputs.size(); ++i) {
       const CUdeviceptr bound = run_bases_[plan_.outputs[i].buffer.index()];
       auto* data = static_cast<std::byte*>(outputs[i].mutable_data());
@@ -292,6 +301,7 @@ class GpuExecutable final : public Executable {
   const Plan& plan_;
   DeviceMemory arena_;
   DeviceMemory state_;
+  Mailbox mailbox_;
   Bases own_bases_;
   Bases run_bases_;  // The same, but for the caller's tensors used in place.
   Launcher load_;

@@ -53,16 +53,21 @@ bool DoesNothing(const Routine& routine) {
 // Each Add returns the last of the nodes that it makes.
 class Recorder {
  public:
-  Recorder(const Gpu& gpu, const absl::StatusOr<ControlKernels>& control,
-           const Bases& bases)
-      : gpu_(gpu), driver_(gpu.driver()), control_(control), bases_(bases) {}
+  Recorder(const Gpu& gpu, const Code& code, const Bases& bases)
+      : gpu_(gpu),
+        driver_(gpu.driver()),
+        control_(code.control),
+        mailbox_{code.mailbox.buffer},
+        bases_(bases) {}
 
-  // Returns the nodes that no other depends on.
-  absl::StatusOr<Nodes> Fill(CUgraph graph, const Routine& routine) {
+  // All of it follows `start`. Returns the nodes that no other depends on.
+  absl::StatusOr<Nodes> Fill(CUgraph graph, const Routine& routine,
+                             const Nodes& start = {}) {
+    if (routine.empty()) return start;
     Nodes last;
     std::vector<bool> followed(routine.size());
     for (const Command& command : routine) {
-      Place place = {graph};
+      Place place = {graph, command.after.empty() ? start : Nodes()};
       for (const int32_t earlier : command.after) {
         place.nodes.push_back(last[earlier]);
         followed[earlier] = true;
@@ -163,6 +168,15 @@ class Recorder {
     return absl::OkStatus();
   }
 
+  Node Add(const Transfer& transfer, const Place& place) {
+    SLUICE_RETURN_IF_ERROR(control_.status());
+    KernelCalls calls = transfer.before;
+    calls.push_back({.function = control_->ask,
+                     .parameters = {{mailbox_}, {uint64_t{transfer.request}}}});
+    calls.insert(calls.end(), transfer.after.begin(), transfer.after.end());
+    return Add(calls, place);
+  }
+
   Node Add(const Branch& branch, const Place& place) {
     SLUICE_ASSIGN_OR_RETURN(const uint64_t handle, CreateHandle(place.graph));
     const KernelCall test = {.function = control_->branch,
@@ -194,14 +208,22 @@ class Recorder {
         .parameters = {{handle},
                        {loop.condition ? *loop.condition : kNull},
                        {loop.max_trips ? loop.counter : kNull},
-                       {static_cast<uint64_t>(loop.max_trips.value_or(0))}}};
+                       {static_cast<uint64_t>(loop.max_trips.value_or(0))},
+                       {mailbox_},
+                       {static_cast<uint64_t>(loop.level)},
+                       {uint64_t{loop.feed.request}}}};
     SLUICE_ASSIGN_OR_RETURN(CUgraphNode tested, Add(test, place));
 
     std::vector<CUgraph> bodies(1);
     SLUICE_ASSIGN_OR_RETURN(CUgraphNode node,
                             AddConditional(CU_GRAPH_COND_TYPE_WHILE, handle,
                                            {place.graph, {tested}}, bodies));
-    SLUICE_ASSIGN_OR_RETURN(const Nodes ends, Fill(bodies[0], loop.body));
+    Nodes fed;
+    if (!loop.feed.after.empty()) {
+      SLUICE_ASSIGN_OR_RETURN(fed.emplace_back(),
+                              Add(loop.feed.after, {bodies[0]}));
+    }
+    SLUICE_ASSIGN_OR_RETURN(const Nodes ends, Fill(bodies[0], loop.body, fed));
     test.function = control_->continue_loop;
     SLUICE_RETURN_IF_ERROR(Add(test, {bodies[0], ends}).status());
     return node;
@@ -238,20 +260,22 @@ class Recorder {
   const Gpu& gpu_;
   const Driver& driver_;
   const absl::StatusOr<ControlKernels>& control_;
+  lowering::Address mailbox_;
   const Bases& bases_;
   Owned<CUstream> capture_stream_;
 };
 
 }  // namespace
 
-absl::StatusOr<Owned<CUgraph>> RecordGraph(
-    const Gpu& gpu, const Routine& routine,
-    const absl::StatusOr<ControlKernels>& control, const Bases& bases) {
+absl::StatusOr<Owned<CUgraph>> RecordGraph(const Gpu& gpu,
+                                           const Routine& routine,
+                                           const Code& code,
+                                           const Bases& bases) {
   CUgraph graph = nullptr;
   SLUICE_RETURN_IF_ERROR(gpu.driver().GraphCreate(&graph, 0));
   Owned<CUgraph> owned = OwnGraph(gpu, graph);
   SLUICE_RETURN_IF_ERROR(
-      Recorder(gpu, control, bases).Fill(graph, routine).status());
+      Recorder(gpu, code, bases).Fill(graph, routine).status());
   return owned;
 }
 

@@ -18,10 +18,11 @@
 
 namespace sluice::cuda {
 
-// Nothing runs, and no tensor is touched.
-absl::StatusOr<Owned<CUgraph>> RecordGraph(
-    const Gpu& gpu, const Routine& routine,
-    const absl::StatusOr<ControlKernels>& control, const Bases& bases);
+// `routine` is one of those in `code`. Nothing runs, and no tensor is touched.
+absl::StatusOr<Owned<CUgraph>> RecordGraph(const Gpu& gpu,
+                                           const Routine& routine,
+                                           const Code& code,
+                                           const Bases& bases);
 
 // A graph may have only one of these at a time.
 absl::StatusOr<Owned<CUgraphExec>> Instantiate(const Gpu& gpu, CUgraph graph);

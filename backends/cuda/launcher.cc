@@ -29,7 +29,7 @@ absl::Status Launcher::Prepare(const Bases& bases,
     return absl::OkStatus();
   }
 
-  auto source = RecordGraph(gpu_, routine_, code_.control, bases);
+  auto source = RecordGraph(gpu_, routine_, code_, bases);
   if (!source.ok()) {
     FallBack(source.status());
     return absl::OkStatus();
@@ -56,18 +56,21 @@ void Launcher::FallBack(const absl::Status& reason) {
   uses_graph_ = false;
 }
 
-absl::Status Launcher::Launch(const Bases& bases, Queue& queue, Trace* trace) {
+absl::Status Launcher::Launch(const Bases& bases, Queue& queue,
+                              Mailbox& mailbox, HostLink& host, Trace* trace) {
   if (trace == nullptr) SLUICE_RETURN_IF_ERROR(Prepare(bases));
   if (trace != nullptr || !uses_graph_) {
-    return RunOnStream(routine_, bases, queue, trace);
+    return RunOnStream(routine_, bases, queue, mailbox, host, trace);
   }
   if (graphs_.size() > kKeptGraphs) {
     // The oldest may still be running, and needs its conditional handles.
     SLUICE_RETURN_IF_ERROR(queue.Wait());
     graphs_.pop_back();
   }
-  return gpu_.driver().GraphLaunch(graphs_.front().executable.get(),
-                                   queue.stream());
+  return mailbox.Attend(queue, host, [&] {
+    return gpu_.driver().GraphLaunch(graphs_.front().executable.get(),
+                                     queue.stream());
+  });
 }
 
 }  // namespace sluice::cuda

@@ -17,9 +17,11 @@
 #include "sluice/backends/cuda/code.h"
 #include "sluice/backends/cuda/command.h"
 #include "sluice/backends/cuda/gpu.h"
+#include "sluice/backends/cuda/mailbox.h"
 #include "sluice/backends/cuda/memory.h"
 #include "sluice/backends/cuda/queue.h"
 #include "sluice/backends/cuda_options.h"
+#include "sluice/backends/host_link.h"
 #include "sluice/backends/trace.h"
 
 namespace sluice::cuda {
@@ -40,9 +42,11 @@ class Launcher {
   // into the file `dot_path`, if one is given, even if the driver refuses it.
   absl::Status Prepare(const Bases& bases, const std::string& dot_path = "");
 
-  // Does not wait for the device, unless it runs on the stream. A traced run
-  // always does that, since a graph tells nothing about its nodes' times.
-  absl::Status Launch(const Bases& bases, Queue& queue, Trace* trace = nullptr);
+  // Does not wait for the device, unless `host` must attend to it or it runs
+  // on the stream. A traced run always does the latter, since a graph tells
+  // nothing about its nodes' times.
+  absl::Status Launch(const Bases& bases, Queue& queue, Mailbox& mailbox,
+                      HostLink& host, Trace* trace = nullptr);
 
  private:
   struct Graph {

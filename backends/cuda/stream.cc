@@ -19,8 +19,13 @@ namespace {
 
 class Walker {
  public:
-  Walker(const Bases& bases, Queue& queue, Trace* trace)
-      : bases_(bases), queue_(queue), trace_(trace) {}
+  Walker(const Bases& bases, Queue& queue, Mailbox& mailbox, HostLink& host,
+         Trace* trace)
+      : bases_(bases),
+        queue_(queue),
+        mailbox_(mailbox),
+        host_(host),
+        trace_(trace) {}
 
   absl::Status Run(const Routine& routine) {
     for (const Command& command : routine) {
@@ -73,6 +78,13 @@ class Walker {
     return call.Enqueue(bases_, queue_.stream());
   }
 
+  absl::Status Do(const Transfer& transfer) {
+    SLUICE_RETURN_IF_ERROR(Do(transfer.before));
+    SLUICE_RETURN_IF_ERROR(queue_.Wait());
+    mailbox_.Serve(transfer.request, host_);
+    return Do(transfer.after);
+  }
+
   absl::Status Do(const Branch& branch) {
     SLUICE_ASSIGN_OR_RETURN(const bool holds, Test(branch.condition));
     return Run(holds ? branch.then_routine : branch.else_routine);
@@ -83,7 +95,14 @@ class Walker {
       if (loop.condition.has_value()) {
         SLUICE_ASSIGN_OR_RETURN(const bool holds, Test(*loop.condition));
         if (!holds) break;
+      } else if (host_.is_watched()) {
+        // Passes that are queued can no longer be stopped.
+        SLUICE_RETURN_IF_ERROR(queue_.Wait());
       }
+      if (!host_.AllowsPass(loop.level)) break;
+      if (loop.feed.request != 0 && !mailbox_.Serve(loop.feed.request, host_))
+        break;
+      SLUICE_RETURN_IF_ERROR(Do(loop.feed.after));
       SLUICE_RETURN_IF_ERROR(Run(loop.body));
     }
     return absl::OkStatus();
@@ -99,6 +118,8 @@ class Walker {
 
   const Bases& bases_;
   Queue& queue_;
+  Mailbox& mailbox_;
+  HostLink& host_;
   Trace* trace_;
   const Clock::time_point start_ = Clock::now();
 };
@@ -106,10 +127,11 @@ class Walker {
 }  // namespace
 
 absl::Status RunOnStream(const Routine& routine, const Bases& bases,
-                         Queue& queue, Trace* trace) {
+                         Queue& queue, Mailbox& mailbox, HostLink& host,
+                         Trace* trace) {
   // The first command is not to be charged for the inputs' copies.
   if (trace != nullptr) SLUICE_RETURN_IF_ERROR(queue.Wait());
-  return Walker(bases, queue, trace).Run(routine);
+  return Walker(bases, queue, mailbox, host, trace).Run(routine);
 }
 
 }  // namespace sluice::cuda

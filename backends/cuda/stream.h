@@ -1,13 +1,15 @@
 // A routine run command by command on one stream. The host drives branches and
-// loops, and waits for the device whenever it needs a condition.
+// loops, and waits for the device whenever it needs a condition or an item.
 
 #ifndef SLUICE_BACKENDS_CUDA_STREAM_H_
 #define SLUICE_BACKENDS_CUDA_STREAM_H_
 
 #include "absl/status/status.h"
 #include "sluice/backends/cuda/command.h"
+#include "sluice/backends/cuda/mailbox.h"
 #include "sluice/backends/cuda/memory.h"
 #include "sluice/backends/cuda/queue.h"
+#include "sluice/backends/host_link.h"
 #include "sluice/backends/trace.h"
 
 namespace sluice::cuda {
@@ -15,7 +17,8 @@ namespace sluice::cuda {
 // With a trace, it waits for each command: the times are then the command's
 // own, and a fault is reported with its name.
 absl::Status RunOnStream(const Routine& routine, const Bases& bases,
-                         Queue& queue, Trace* trace);
+                         Queue& queue, Mailbox& mailbox, HostLink& host,
+                         Trace* trace);
 
 }  // namespace sluice::cuda
 

@@ -80,10 +80,13 @@ struct Describer {
     }
   }
 
+  void operator()(TransferStep& step) const { Visit(step.item, step.receives); }
+
   void operator()(IfStep& step) const { visit(step.condition, {0, 1}, kReads); }
 
   void operator()(LoopStep& step) const {
     if (step.condition) visit(*step.condition, {0, 1}, kReads);
+    for (TransferStep& feed : step.feeds) Visit(feed.item, kWrites);
   }
 
   void operator()(BarrierStep& /*step*/) const {}
@@ -110,6 +113,19 @@ void ForEachAccess(Block& block, AccessVisitor visit) {
       ForEachAccess(loop->body, visit);
     }
   }
+}
+
+bool HasEffect(const Work& work) {
+  const auto any_in = [](const Block& block) {
+    return std::ranges::any_of(block.steps, HasEffect, &Step::work);
+  };
+  if (const auto* branch = std::get_if<IfStep>(&work)) {
+    return any_in(branch->then_block) || any_in(branch->else_block);
+  }
+  if (const auto* loop = std::get_if<LoopStep>(&work)) {
+    return !loop->feeds.empty() || any_in(loop->body);
+  }
+  return std::holds_alternative<TransferStep>(work);
 }
 
 }  // namespace sluice::lowering

@@ -29,6 +29,10 @@ void ForEachAccess(Step& step, AccessVisitor visit);
 // The same for every step of `block`, at any depth.
 void ForEachAccess(Block& block, AccessVisitor visit);
 
+// Whether the work talks to the host, at any depth. Such a step must run
+// exactly once, in its turn.
+bool HasEffect(const Work& work);
+
 }  // namespace sluice::lowering
 
 #endif  // SLUICE_BACKENDS_LOWERING_ACCESS_H_

@@ -1,5 +1,6 @@
 #include "sluice/backends/lowering/control.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string_view>
@@ -55,6 +56,33 @@ class Bodies {
   std::vector<Touch> touches_;
 };
 
+// Takes out of a loop's body the Receives that can open a pass: those before
+// any other effect that wait for no other op. An input stream that ends can
+// then end the loop between two passes.
+std::vector<TransferStep> TakeFeeds(StepWriter& writer, BoundRegion& bound) {
+  const AnalysedProgram& program = writer.context().program;
+  if (!program.effects.Has(bound.region.graph)) return {};
+  const Graph& body = program.program->graph(bound.region.graph);
+  std::vector<std::vector<OpId>> predecessors(body.ops.size());
+  for (const auto& [before, after] : body.edges) {
+    predecessors[after.index()].push_back(before);
+  }
+  std::vector<bool> taken(body.ops.size());
+  const auto is_taken = [&](OpId id) -> bool { return taken[id.index()]; };
+  std::vector<TransferStep> feeds;
+  for (int i = 0; i < body.ops.size(); ++i) {
+    const Op& op = body.ops[i];
+    if (!program.effects.Has(op)) continue;
+    const auto* receive = op.primitive.As<prim::Receive>();
+    if (!receive || !std::ranges::all_of(predecessors[i], is_taken)) break;
+    taken[i] = true;
+    bound.Read(op.results[0],
+               feeds.emplace_back(Receiving(writer, *receive)).item);
+  }
+  std::erase_if(bound.region.ops, is_taken);
+  return feeds;
+}
+
 // `first` is the slot of the body's first input: 1 if there is a condition.
 Results WriteLoop(StepWriter& writer, const Site& site, GraphId id, int first,
                   std::optional<int64_t> max_trips) {
@@ -69,7 +97,7 @@ Results WriteLoop(StepWriter& writer, const Site& site, GraphId id, int first,
 
   Bodies bodies(writer, site);
   BoundRegion bound = bodies.Begin(id, "");
-  LoopStep step = {.max_trips = max_trips};
+  LoopStep step = {.max_trips = max_trips, .feeds = TakeFeeds(writer, bound)};
   if (first == 1) {
     const View condition = writer.Clone(site.operands[0]);
     step.condition = condition.address;

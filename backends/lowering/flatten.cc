@@ -75,11 +75,14 @@ class Inliner {
         flat.operands.push_back(values[operand.index()]);
       }
       for (OpId before : predecessors[id.index()]) {
-        flat.after.push_back(ends[before.index()]);
+        // An op outside the region has run before it.
+        const int32_t end = ends[before.index()];
+        if (end != kNoOp) flat.after.push_back(end);
       }
       if (flat.As<prim::Call>() != nullptr) {
         InlineCall(flat, has_successor[id.index()], values);
       } else {
+        if (program_.effects.Has(op)) ChainEffect(flat);
         for (ValueId result : op.results) {
           values[result.index()] = NewValue(graph.type(result), op_count());
           flat.results.push_back(values[result.index()]);
@@ -88,6 +91,12 @@ class Inliner {
       }
       ends[id.index()] = op_count() - 1;
     }
+  }
+
+  void ChainEffect(FlatOp& next) {
+    next.has_effect = true;
+    if (last_effect_ != kNoOp) next.after.push_back(last_effect_);
+    last_effect_ = op_count();
   }
 
   // A constrained body goes between two barriers. Edges from the first to the
@@ -162,8 +171,10 @@ class Inliner {
     std::vector<bool> on_path(flat_.ops.size());
     for (int32_t i = op_count() - 1; i >= 0; --i) {
       FlatOp& op = flat_.ops[i];
-      const bool live = std::ranges::any_of(
-          op.results, [&](ValueId id) { return needed[id.index()]; });
+      const bool live =
+          op.has_effect || std::ranges::any_of(op.results, [&](ValueId id) {
+            return needed[id.index()];
+          });
       kept[i] = live || on_path[i];
       if (!kept[i]) continue;
       for (int slot = 0; slot < op.operands.size(); ++slot) {
@@ -197,6 +208,7 @@ class Inliner {
 
   const AnalysedProgram& program_;
   bool has_edges_ = false;
+  int32_t last_effect_ = kNoOp;
   FlatGraph flat_;
   std::vector<int32_t> producers_;  // By flat value.
 };
@@ -227,10 +239,15 @@ bool ChangesPartOfOperand(const Primitive& primitive) {
 
 absl::StatusOr<AnalysedProgram> AnalysedProgram::Of(const Program& program) {
   SLUICE_RETURN_IF_ERROR(Verify(program));
-  AnalysedProgram analysed = {&program};
+  AnalysedProgram analysed = {.program = &program, .effects = Effects(program)};
+  SLUICE_ASSIGN_OR_RETURN(analysed.streams, StreamsOf(program));
+  for (int i = 0; i < analysed.streams.size(); ++i) {
+    analysed.stream_positions[analysed.streams[i].name] = i;
+  }
   for (const Graph& graph : program.graphs) {
-    SLUICE_ASSIGN_OR_RETURN(analysed.orders.emplace_back(),
-                            TopologicalOrder(graph, Priorities(graph)));
+    SLUICE_ASSIGN_OR_RETURN(
+        analysed.orders.emplace_back(),
+        TopologicalOrder(graph, Priorities(graph), analysed.effects));
     analysed.last_versions.push_back(LastVersions(graph));
   }
   return analysed;

@@ -13,8 +13,10 @@
 #include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "sluice/ir/program.h"
+#include "sluice/ir/streams.h"
 
 namespace sluice::lowering {
 
@@ -32,6 +34,9 @@ struct AnalysedProgram {
   const Program* program;
   std::vector<std::vector<OpId>> orders;            // By graph.
   std::vector<std::vector<ValueId>> last_versions;  // By graph, then value.
+  Effects effects;
+  std::vector<HostStream> streams;
+  absl::flat_hash_map<std::string, int> stream_positions;  // By name.
 };
 
 // Some ops of a graph, in order, seen as a function from values to values.
@@ -50,6 +55,8 @@ struct FlatOp {
   std::vector<int32_t> after;  // Ordering edges, from earlier ops.
   OpId origin;                 // The op of the region that it is part of.
   std::string name;
+  // It talks to the host, at some depth, and is `after` the last op that did.
+  bool has_effect = false;
 
   template <typename T>
   const T* As() const {
@@ -59,8 +66,8 @@ struct FlatOp {
   bool Reads(int slot) const;
 };
 
-// Every op but a barrier has a result that is needed. Empty values are never
-// needed, and may have no definition.
+// Every op but a barrier has an effect, or a result that is needed. Empty
+// values are never needed, and may have no definition.
 struct FlatGraph {
   std::vector<const TensorType*> types;
   std::vector<ValueId> inputs;

@@ -43,6 +43,7 @@ class PlanBuilder {
     plan_.inputs = std::move(main.inputs);
     plan_.outputs = std::move(main.outputs);
     plan_.variables = std::move(main.variables);
+    plan_.streams = context_.program.streams;
     plan_.arena = context_.arena;
     plan_.setup_arena = buffers_.Add({Buffer::Kind::kSetupArena});
 
@@ -193,7 +194,9 @@ class PlanBuilder {
     for (int64_t i = std::ssize(origins_) - 1; i >= 0; --i) {
       priority[origins_[i].index()] = i;
     }
-    SLUICE_ASSIGN_OR_RETURN(report.order, TopologicalOrder(main, priority));
+    SLUICE_ASSIGN_OR_RETURN(
+        report.order,
+        TopologicalOrder(main, priority, context_.program.effects));
     return absl::OkStatus();
   }
 

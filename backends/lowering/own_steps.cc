@@ -69,4 +69,27 @@ Results WriteSteps(StepWriter& writer, const prim::Launch& launch,
   return results;
 }
 
+TransferStep Receiving(StepWriter& writer, const prim::Receive& receive) {
+  return {
+      .stream = writer.context().program.stream_positions.at(receive.stream),
+      .receives = true,
+      .item = writer.Allocate({receive.dtype, receive.shape})};
+}
+
+Results WriteSteps(StepWriter& writer, const prim::Receive& receive,
+                   const Site& /*site*/) {
+  const TransferStep step = Receiving(writer, receive);
+  writer.Write(step, 0);
+  return std::vector{step.item};
+}
+
+Results WriteSteps(StepWriter& writer, const prim::Send& send,
+                   const Site& site) {
+  const int stream = writer.context().program.stream_positions.at(send.stream);
+  writer.Write(
+      TransferStep{.stream = stream, .item = writer.Arranged(site.operands[0])},
+      0);
+  return std::vector<View>();
+}
+
 }  // namespace sluice::lowering

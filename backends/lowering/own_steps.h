@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "sluice/backends/lowering/flatten.h"
 #include "sluice/backends/lowering/step_writer.h"
+#include "sluice/ir/streams.h"
 #include "sluice/ops/primitives/primitives.h"
 
 namespace sluice::lowering {
@@ -29,6 +30,13 @@ Results WriteSteps(StepWriter& writer, const prim::Pool& pool,
                    const Site& site);
 Results WriteSteps(StepWriter& writer, const prim::Launch& launch,
                    const Site& site);
+Results WriteSteps(StepWriter& writer, const prim::Receive& receive,
+                   const Site& site);
+Results WriteSteps(StepWriter& writer, const prim::Send& send,
+                   const Site& site);
+
+// The step that receives into a new buffer. It is not yet written.
+TransferStep Receiving(StepWriter& writer, const prim::Receive& receive);
 
 // A copy for a step to change. It keeps the layout, so that the copy itself is
 // removed if the original is not needed again.

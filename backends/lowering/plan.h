@@ -20,6 +20,7 @@
 #include "sluice/backends/lowering/view.h"
 #include "sluice/backends/memory_report.h"
 #include "sluice/ir/array.h"
+#include "sluice/ir/streams.h"
 #include "sluice/ops/primitives/primitives.h"
 
 namespace sluice::lowering {
@@ -132,6 +133,15 @@ struct LaunchStep {
   std::vector<View> operands;
 };
 
+// Moves one item between the host and `item`, which is row-major and may be
+// empty. Edges put all the transfers of a block, and the control steps that
+// hold one, in a line.
+struct TransferStep {
+  int stream = 0;  // In Plan::streams.
+  bool receives = false;
+  View item;
+};
+
 struct Step;
 
 // Steps in an order in which they can run one after another. A block may be
@@ -154,14 +164,17 @@ struct LoopStep {
   std::optional<Address> condition;
   std::optional<int64_t> max_trips;
   Block body;
+  // Received once a pass is due, before it begins. If one fails the loop ends,
+  // with nothing of that pass done.
+  std::vector<TransferStep> feeds;
 };
 
 // Does nothing but join its edges, which keeps their number linear.
 struct BarrierStep {};
 
-using Work =
-    std::variant<FusedStep, MatMulStep, ConvStep, PackStep, ScanStep,
-                 ScatterStep, LaunchStep, IfStep, LoopStep, BarrierStep>;
+using Work = std::variant<FusedStep, MatMulStep, ConvStep, PackStep, ScanStep,
+                          ScatterStep, LaunchStep, TransferStep, IfStep,
+                          LoopStep, BarrierStep>;
 
 struct Step {
   Work work;
@@ -184,6 +197,7 @@ struct Plan {
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   std::vector<Port> variables;
+  std::vector<HostStream> streams;
 
   Block setup;  // Once, for all the sessions that share the weights.
   // Before a session's first run, and before the first after the host writes a

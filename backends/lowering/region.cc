@@ -285,7 +285,7 @@ class RegionWriter {
 
   // The ops that work on views alone.
   template <OneOf<prim::Scan, prim::Scatter, prim::Pool, prim::Launch, prim::If,
-                  prim::Repeat, prim::While>
+                  prim::Repeat, prim::While, prim::Receive, prim::Send>
                 T>
   absl::Status WriteAlone(const T& primitive, int32_t i) {
     const FlatOp& op = graph_.ops[i];

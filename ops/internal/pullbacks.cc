@@ -252,6 +252,10 @@ struct PullbackRules {
     return InvalidArgument("kernel ", Quoted(op->kernel), " has no derivative");
   }
 
+  // No gradient passes through the host.
+  Result operator()(const prim::Receive* /*op*/) const { return Tensor(); }
+  Result operator()(const prim::Send* /*op*/) const { return Tensor(); }
+
   // Iota has no operand, and ControlPullback has the rest.
   template <typename T>
     requires(std::is_same_v<T, prim::Iota> || requires(T op) { op.Callees(); })

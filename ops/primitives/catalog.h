@@ -12,6 +12,7 @@
 #include "sluice/ir/attribute.h"
 #include "sluice/ir/control_flow.h"  // IWYU pragma: export
 #include "sluice/ir/primitive.h"
+#include "sluice/ir/streams.h"                 // IWYU pragma: export
 #include "sluice/ops/primitives/primitives.h"  // IWYU pragma: export
 
 namespace sluice::prim {
@@ -24,7 +25,7 @@ using Any =
                  const DynamicUpdate*, const Gather*, const Scatter*,
                  const Reduce*, const Scan*, const MatMul*, const Conv*,
                  const Pool*, const Launch*, const Call*, const If*,
-                 const Repeat*, const While*>;
+                 const Repeat*, const While*, const Receive*, const Send*>;
 
 // The struct inside `primitive`, which must be one of the above.
 Any Unwrap(const Primitive& primitive);

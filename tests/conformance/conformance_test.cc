@@ -103,10 +103,10 @@ const std::vector<Case>& Table() {
 
 TEST(OpTableTest, HasARowForEveryPrimitiveFunctionAndDType) {
   const std::set<std::string> seen = OpsOf(Table());
-  // The random programs have the control flow, and users' kernels their own
-  // tests.
-  const std::set<std::string_view> elsewhere = {"Call", "If", "Repeat", "While",
-                                                "Launch"};
+  // The random programs have the control flow, and users' kernels and streams
+  // their own tests.
+  const std::set<std::string_view> elsewhere = {
+      "Call", "If", "Repeat", "While", "Launch", "Receive", "Send"};
   for (std::string_view name : prim::AllNames()) {
     EXPECT_TRUE(seen.contains(std::string(name)) || elsewhere.contains(name))
         << name;
@@ -157,7 +157,9 @@ TEST(RandomProgramTest, TheyUseEverythingAndComputeSomething) {
   EXPECT_GT(varied, outputs / 2);
   const std::set<std::string> seen = OpsOf(tests);
   for (std::string_view name : prim::AllNames()) {
-    EXPECT_EQ(seen.contains(std::string(name)), name != "Launch") << name;
+    EXPECT_EQ(seen.contains(std::string(name)),
+              name != "Launch" && name != "Receive" && name != "Send")
+        << name;
   }
   for (DType dtype : kAllDTypes) {
     EXPECT_TRUE(seen.contains(absl::StrCat("Reshape ", dtype)))

@@ -229,6 +229,7 @@ std::set<std::string> CheckGradients(const GradientRow& row) {
 
 TEST(Gradients, EveryPrimitiveAgreesWithFiniteDifferences) {
   std::set<std::string> covered = {"Launch", "While"};  // These are refused.
+  covered.insert({"Receive", "Send"});  // No operand, and no result.
   for (const GradientRow& row : GradientRows())
     covered.merge(CheckGradients(row));
   for (std::string_view name : prim::AllNames()) {

@@ -253,7 +253,9 @@ struct Evaluator {
   }
 
   template <typename T>
-    requires requires(const T* op, Program program) { op->ByRefSlots(program); }
+    requires(
+        requires(const T* op, Program program) { op->ByRefSlots(program); } ||
+        requires { &T::stream; })
   Dense operator()(const T* /*op*/) const {
     LOG(FATAL) << T::kName << " is no function of its operands alone";
     return {};

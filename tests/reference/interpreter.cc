@@ -9,6 +9,7 @@
 
 #include "sluice/ir/control_flow.h"
 #include "sluice/ir/errors.h"
+#include "sluice/ir/streams.h"
 #include "sluice/tests/reference/evaluate.h"
 
 namespace sluice::reference {
@@ -22,8 +23,9 @@ bool IsTrue(const Dense& condition) { return condition.elements[0] != 0; }
 // `tensors`, which holds the latest.
 class Frame {
  public:
-  Frame(const Program& program, GraphId id, Tensors& tensors)
+  Frame(const Program& program, const Host& host, GraphId id, Tensors& tensors)
       : program_(program),
+        host_(host),
         graph_(program.graph(id)),
         tensors_(tensors),
         first_versions_(graph_.values.size()) {
@@ -90,6 +92,10 @@ class Frame {
                           operands.begin());
       }
       outputs.assign(operands.begin() + 1, operands.end());
+    } else if (const auto* receive = op.primitive.As<prim::Receive>()) {
+      outputs = {Dense::Of(host_.receive(receive->stream))};
+    } else if (const auto* send = op.primitive.As<prim::Send>()) {
+      host_.send(send->stream, operands[0].ToArray());
     } else {
       tensor(op.results[0]) =
           Evaluate(op.primitive, operands, graph_.type(op.results[0]));
@@ -105,7 +111,7 @@ class Frame {
   Tensors Invoke(const Op& op, GraphId id, int first, Tensors& operands) {
     const std::vector<Graph::Input>& inputs = program_.graph(id).inputs;
     Tensors locals;
-    Frame callee(program_, id, locals);
+    Frame callee(program_, host_, id, locals);
     for (int i = 0; i < inputs.size(); ++i) {
       callee.tensor(inputs[i].value) = operands[first + i];
     }
@@ -119,6 +125,7 @@ class Frame {
   }
 
   const Program& program_;
+  const Host& host_;
   const Graph& graph_;
   Tensors& tensors_;
   std::vector<int32_t> first_versions_;
@@ -128,8 +135,9 @@ class Frame {
 
 }  // namespace
 
-Interpreter::Interpreter(Program program) : program_(std::move(program)) {
-  Frame frame(program_, kMainGraph, tensors_);
+Interpreter::Interpreter(Program program, Host host)
+    : program_(std::move(program)), host_(std::move(host)) {
+  Frame frame(program_, host_, kMainGraph, tensors_);
   for (const Graph::Data& variable : program_.main().variables) {
     frame.tensor(variable.value) = Dense::Of(variable.array);
   }
@@ -142,7 +150,8 @@ absl::StatusOr<std::vector<Array>> Interpreter::Run(
     return InvalidArgument("the program has ", graph.inputs.size(), " inputs");
   }
   if (std::exchange(must_load_, false)) {
-    Frame(program_, kMainGraph, tensors_).Run(ExecutionContext::kLoadWeights);
+    Frame(program_, host_, kMainGraph, tensors_)
+        .Run(ExecutionContext::kLoadWeights);
     loaded_ = tensors_;
   }
   // Only variables keep what earlier runs did to them.
@@ -150,7 +159,7 @@ absl::StatusOr<std::vector<Array>> Interpreter::Run(
     loaded_[variable.value.index()] = tensors_[variable.value.index()];
   }
   tensors_ = loaded_;
-  Frame frame(program_, kMainGraph, tensors_);
+  Frame frame(program_, host_, kMainGraph, tensors_);
   for (int i = 0; i < inputs.size(); ++i) {
     const auto& [name, value, by_ref] = graph.inputs[i];
     if (inputs[i].type() != graph.type(value)) {
@@ -170,7 +179,8 @@ absl::StatusOr<std::vector<Array>> Interpreter::Run(
 
 absl::StatusOr<Array> Interpreter::ReadVariable(int index) {
   if (std::exchange(must_store_, false)) {
-    Frame(program_, kMainGraph, tensors_).Run(ExecutionContext::kStoreWeights);
+    Frame(program_, host_, kMainGraph, tensors_)
+        .Run(ExecutionContext::kStoreWeights);
   }
   return tensors_[program_.main().variables[index].value.index()].ToArray();
 }

@@ -19,7 +19,7 @@ namespace sluice::reference {
 class Interpreter final : public Machine {
  public:
   // The program must be verified, and have no Launch.
-  explicit Interpreter(Program program);
+  explicit Interpreter(Program program, Host host = {});
 
   absl::StatusOr<std::vector<Array>> Run(
       const std::vector<Array>& inputs) override;
@@ -28,6 +28,7 @@ class Interpreter final : public Machine {
 
  private:
   Program program_;
+  Host host_;
   // The main graph's tensors, by the id of their first version.
   std::vector<Dense> tensors_;
   std::vector<Dense> loaded_;  // As the load-weights context left them.

@@ -3,6 +3,8 @@
 #ifndef SLUICE_TESTS_REFERENCE_MACHINE_H_
 #define SLUICE_TESTS_REFERENCE_MACHINE_H_
 
+#include <functional>
+#include <string>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -10,6 +12,12 @@
 #include "sluice/ir/array.h"
 
 namespace sluice::reference {
+
+// The other end of a program's streams, by their names.
+struct Host {
+  std::function<Array(const std::string& stream)> receive;
+  std::function<void(const std::string& stream, const Array& item)> send;
+};
 
 // Inputs, outputs and variables are numbered as in the main graph.
 class Machine {

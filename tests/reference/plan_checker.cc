@@ -50,7 +50,8 @@ const lowering::LibraryStep* AsLibraryStep(const auto& work) {
 // Runs one step, and keeps the bytes that it touched.
 class StepRun {
  public:
-  explicit StepRun(ShadowMemory& memory) : memory_(memory) {}
+  StepRun(const lowering::Plan& plan, const Host& host, ShadowMemory& memory)
+      : plan_(plan), host_(host), memory_(memory) {}
 
   absl::Status Run(const lowering::Step& step) {
     ByteSet workspace;
@@ -77,7 +78,8 @@ class StepRun {
 
   void RunBlock(const lowering::Block& block) {
     const std::vector<std::vector<bool>> ancestors = Ancestors(block);
-    std::vector<StepRun> runs(block.steps.size(), StepRun(memory_));
+    std::vector<StepRun> runs(block.steps.size(),
+                              StepRun(plan_, host_, memory_));
     auto name = [&](int i) {
       return absl::StrCat("step ", i, " ", Quoted(block.steps[i].name));
     };
@@ -90,6 +92,7 @@ class StepRun {
       if (!status_.ok()) status_ = Annotate(status_, name(i));
       other_reads_.Add(runs[i].reads_);
       other_writes_.Add(runs[i].writes_);
+      uses_host_ |= runs[i].uses_host_;
     }
   }
 
@@ -98,7 +101,8 @@ class StepRun {
 
  private:
   bool ConflictsWith(const StepRun& other) const {
-    return writes_.Overlaps(other.writes_) || writes_.Overlaps(other.reads_) ||
+    return (uses_host_ && other.uses_host_) ||
+           writes_.Overlaps(other.writes_) || writes_.Overlaps(other.reads_) ||
            reads_.Overlaps(other.writes_);
   }
 
@@ -261,6 +265,18 @@ class StepRun {
     status_ = absl::UnimplementedError("the checker runs no user's kernel");
   }
 
+  void Do(const lowering::TransferStep& step) {
+    uses_host_ = true;
+    const HostStream& stream = plan_.streams[step.stream];
+    // As a backend takes it: by its address alone.
+    const View item = RowMajor(step.item.address, stream.type);
+    if (step.receives) {
+      Store(item, Dense::Of(host_.receive(stream.name)));
+    } else {
+      host_.send(stream.name, Load(item).ToArray());
+    }
+  }
+
   bool Holds(Address condition) {
     return memory_.Read(condition, kBool, other_reads_) != 0;
   }
@@ -273,13 +289,19 @@ class StepRun {
     for (int64_t pass = 0; status_.ok() && pass != step.max_trips &&
                            (!step.condition || Holds(*step.condition));
          ++pass) {
-      RunBlock(step.body);
+      for (const lowering::TransferStep& feed : step.feeds) {
+        RunBlock({{{.work = feed, .name = "feed"}}});
+      }
+      if (status_.ok()) RunBlock(step.body);
     }
   }
 
   void Do(const lowering::BarrierStep& /*step*/) {}
 
+  const lowering::Plan& plan_;
+  const Host& host_;
   ShadowMemory& memory_;
+  bool uses_host_ = false;
   absl::Status status_;
   // These two must not overlap.
   ByteSet reads_;
@@ -318,8 +340,9 @@ std::optional<lowering::Needs> CheckerTarget::Query(
   return needs;
 }
 
-PlanChecker::PlanChecker(lowering::Plan plan)
+PlanChecker::PlanChecker(lowering::Plan plan, Host host)
     : plan_(std::move(plan)),
+      host_(std::move(host)),
       memory_(plan_.buffers),
       status_(CheckSteps(plan_)) {
   status_ = Execute(plan_.setup);
@@ -329,14 +352,15 @@ PlanChecker::PlanChecker(lowering::Plan plan)
 absl::Status PlanChecker::Execute(const lowering::Block& block) {
   SLUICE_RETURN_IF_ERROR(status_);
   memory_.Poison(BufferKind::kArena);
-  StepRun run(memory_);
+  StepRun run(plan_, host_, memory_);
   run.RunBlock(block);
   return status_ = run.status();
 }
 
 absl::StatusOr<Array> PlanChecker::Fetch(const lowering::Port& port) {
   SLUICE_RETURN_IF_ERROR(status_);
-  const Dense dense = StepRun(memory_).Load(RowMajor({port.buffer}, port.type));
+  const Dense dense =
+      StepRun(plan_, host_, memory_).Load(RowMajor({port.buffer}, port.type));
   SLUICE_RETURN_IF_ERROR(Annotate(memory_.fault(), Quoted(port.name)));
   return dense.ToArray();
 }

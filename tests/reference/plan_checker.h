@@ -39,7 +39,7 @@ class CheckerTarget final : public lowering::Target {
 
 class PlanChecker final : public Machine {
  public:
-  explicit PlanChecker(lowering::Plan plan);
+  explicit PlanChecker(lowering::Plan plan, Host host = {});
 
   absl::StatusOr<std::vector<Array>> Run(
       const std::vector<Array>& inputs) override;
@@ -51,6 +51,7 @@ class PlanChecker final : public Machine {
   absl::StatusOr<Array> Fetch(const lowering::Port& port);
 
   lowering::Plan plan_;
+  Host host_;
   ShadowMemory memory_;
   absl::Status status_;
   bool must_load_ = true;

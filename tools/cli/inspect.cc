@@ -201,9 +201,10 @@ absl::StatusOr<std::string> VerifyCommand(const Flags& flags) {
   const std::vector<Graph>& graphs = model.program.graphs;
   std::vector<std::string> cycles;
   int64_t ops = 0;
+  const Effects effects(model.program);
   for (const Graph& graph : graphs) {
     ops += std::ssize(graph.ops);
-    const auto order = TopologicalOrder(graph);
+    const auto order = TopologicalOrder(graph, {}, effects);
     if (!order.ok()) cycles.emplace_back(order.status().message());
   }
   if (!cycles.empty()) {

@@ -129,7 +129,7 @@ absl::StatusOr<StepTable> TraceRuns(Session& session,
   const Clock::time_point start = Clock::now();
   do {
     Trace trace;
-    SLUICE_RETURN_IF_ERROR(session.Run(inputs, &trace).status());
+    SLUICE_RETURN_IF_ERROR(session.Run(inputs, {.trace = &trace}).status());
     if (table.runs() == 0 && !flags.trace.empty()) {
       SLUICE_RETURN_IF_ERROR(WriteTrace(trace, flags.trace));
     }
@@ -164,7 +164,8 @@ absl::StatusOr<std::string> RunCommand(const Flags& flags) {
   Trace trace;
   SLUICE_ASSIGN_OR_RETURN(
       const Outputs outputs,
-      session.Run(model.inputs, flags.trace.empty() ? nullptr : &trace));
+      session.Run(model.inputs,
+                  {.trace = flags.trace.empty() ? nullptr : &trace}));
   SLUICE_ASSIGN_OR_RETURN(const std::vector<std::string> paths,
                           WriteOutputs(outputs, flags.output_dir));
   if (!flags.trace.empty()) {

@@ -29,6 +29,34 @@ template <class T> DEVICE void Store(T* to, T value) {
   *to = value;
 }
 
+// A word that the host uses meanwhile. kOrdered makes a load an acquire and a
+// store a release, both for the whole system.
+template <bool kOrdered> DEVICE u32 LoadFromHost(u32* word) {
+#ifdef __CUDA_ARCH__
+  u32 value;
+  if constexpr (kOrdered) {
+    asm volatile("ld.acquire.sys.u32 %0, [%1];" : "=r"(value) : "l"(word) : "memory");
+  } else {
+    asm volatile("ld.relaxed.sys.u32 %0, [%1];" : "=r"(value) : "l"(word) : "memory");
+  }
+  return value;
+#else
+  return REACH_HOST(word, kOrdered, nullptr);
+#endif
+}
+
+template <bool kOrdered> DEVICE void StoreToHost(u32* word, u32 value) {
+#ifdef __CUDA_ARCH__
+  if constexpr (kOrdered) {
+    asm volatile("st.release.sys.u32 [%0], %1;" :: "l"(word), "r"(value) : "memory");
+  } else {
+    asm volatile("st.relaxed.sys.u32 [%0], %1;" :: "l"(word), "r"(value) : "memory");
+  }
+#else
+  REACH_HOST(word, kOrdered, &value);
+#endif
+}
+
 template <class T, class R> DEVICE void StoreConverted(T* to, R value) {
   Store(to, Convert<T>(value));
 }

@@ -5,12 +5,14 @@
 
 #include "benchmark/benchmark.h"
 
+#include <atomic>
 #include <cstdint>
 #include <cstring>
 #include <vector>
 
 #include "absl/log/check.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "sluice/backends/session.h"
 #include "sluice/ops/ops.h"
 
@@ -28,7 +30,8 @@ Array Halves(const TensorType& type) {
   return array;
 }
 
-void Time(State& state, const Builder& builder) {
+void Time(State& state, const Builder& builder,
+          const RunOptions& options = {}) {
   Session session =
       Session::Create(builder.Build().value(),
                       {.threads = static_cast<int>(state.range(0))})
@@ -44,11 +47,20 @@ void Time(State& state, const Builder& builder) {
   };
   const std::vector<BufferView> inputs = views(session.inputs());
   const std::vector<BufferView> outputs = views(session.outputs());
-  while (state.KeepRunning()) CHECK_OK(session.RunInto(inputs, outputs));
+  while (state.KeepRunning())
+    CHECK_OK(session.RunInto(inputs, outputs, options));
 }
 
-void LoopWithIf(State& state) {
-  constexpr int kPasses = 10'000;
+constexpr int kPasses = 10'000;
+
+void TimePasses(State& state, const Builder& builder,
+                const RunOptions& options) {
+  Time(state, builder, options);
+  state.counters["per_pass"] =
+      Counter(kPasses, Counter::kIsIterationInvariantRate | Counter::kInvert);
+}
+
+Builder BranchingLoop() {
   Builder b;
   const Tensor start = b.Input("x", {kF32, {16}});
   const Subgraph halve =
@@ -62,9 +74,25 @@ void LoopWithIf(State& state) {
       },
       start);
   b.Output("y", Repeat(kPasses, {pass, {start}}).output(0));
-  Time(state, b);
-  state.counters["per_pass"] =
-      Counter(kPasses, Counter::kIsIterationInvariantRate | Counter::kInvert);
+  return b;
+}
+
+void LoopWithIf(State& state) { TimePasses(state, BranchingLoop(), {}); }
+
+void LoopWithIfAndDeadline(State& state) {
+  const std::atomic<bool> cancel = false;
+  TimePasses(state, BranchingLoop(),
+             {.cancel = &cancel, .deadline = absl::Now() + absl::Hours(1)});
+}
+
+void LoopWithStreams(State& state) {
+  Builder b;
+  const auto pass = [&] { b.Send("out", b.Receive("in", {kF32, {16}}) + 1); };
+  Repeat(kPasses, {b.Subgraph("pass", pass)});
+  const auto accept = [](const Array& /*item*/) { return absl::OkStatus(); };
+  TimePasses(
+      state, b,
+      {.input_streams = {{"in", accept}}, .output_streams = {{"out", accept}}});
 }
 
 void Memcpy(State& state) {
@@ -121,6 +149,8 @@ void RegisterAll() {
     add(name, OneOp, shape, op);
   };
   add("LoopWithIf", LoopWithIf);
+  add("LoopWithIfAndDeadline", LoopWithIfAndDeadline);
+  add("LoopWithStreams", LoopWithStreams);
   benchmark::RegisterBenchmark("Memcpy", Memcpy)->Unit(benchmark::kMicrosecond);
   add("TenCheapOps", TenCheapOps);
   add("WideGraph", WideGraph);

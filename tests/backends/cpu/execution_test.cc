@@ -182,13 +182,14 @@ TEST(Execution, IndependentStepsRunSideBySide) {
   Example e;
   AddLongScans(e, 2);
   Trace trace;
-  ASSERT_THAT(SessionOf(e.b, {.threads = 1}).Run(e.inputs, &trace), Succeeds());
+  ASSERT_THAT(SessionOf(e.b, {.threads = 1}).Run(e.inputs, {.trace = &trace}),
+              Succeeds());
   EXPECT_EQ(ThreadsIn(trace), std::set{0});
 
   // On a busy machine the second thread may come too late for many runs.
   Session session = SessionOf(e.b, {.threads = 2});
   for (int i = 0; i < 2000 && ThreadsIn(trace).size() < 2; ++i) {
-    ASSERT_THAT(session.Run(e.inputs, &trace), Succeeds());
+    ASSERT_THAT(session.Run(e.inputs, {.trace = &trace}), Succeeds());
   }
   EXPECT_EQ(ThreadsIn(trace), (std::set{0, 1}));
 }
@@ -200,7 +201,7 @@ TEST(Execution, OrderedStepsNeverOverlap) {
     AddLongScans(e, 4);
   }
   Trace trace;
-  ASSERT_THAT(SessionOf(e.b).Run(e.inputs, &trace), Succeeds());
+  ASSERT_THAT(SessionOf(e.b).Run(e.inputs, {.trace = &trace}), Succeeds());
   ASSERT_EQ(trace.events.size(), 4);
   int64_t previous_end_ns = 0;
   for (int i = 0; i < 4; ++i) {

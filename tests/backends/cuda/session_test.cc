@@ -224,7 +224,7 @@ TEST_F(CudaSession, TracesEachStepInsideItsLoop) {
   const TensorType type = {kF32, {100}};
   Session session = Create(PlusOne(type)).value();
   Trace trace;
-  EXPECT_EQ(session.Run({{"x", Filled(type, 5)}}, &trace).value()[0],
+  EXPECT_EQ(session.Run({{"x", Filled(type, 5)}}, {.trace = &trace}).value()[0],
             Filled(type, 6));
   int enclosed = 0;
   for (const Trace::Event& loop : trace.events) {

@@ -24,6 +24,7 @@
 #include "sluice/ops/ops.h"
 #include "sluice/tests/backends/cuda/rig.h"
 #include "sluice/tests/backends/cuda/simulator/simulator.h"
+#include "sluice/tests/backends/stream_checks.h"
 #include "sluice/tests/conformance/rows.h"
 #include "sluice/tools/cli/device_check.h"
 
@@ -91,6 +92,49 @@ TEST_F(Simulation, ARunIsOneLaunchAndOneWait) {
       {"cuGraphLaunch", 1},       {"cuMemcpyDtoHAsync", 1},
       {"cuStreamSynchronize", 1}, {"cuCtxPopCurrent", 1}};
   EXPECT_EQ(simulator().calls(), expected);
+}
+
+// Gives Summing ones, and keeps its latest total.
+RunOptions Ones(int32_t& total) {
+  const auto give = [](Array& x) {
+    x.Fill(1);
+    return absl::OkStatus();
+  };
+  const auto take = [&total](const Array& sent) {
+    total = sent.values<int32_t>()[0];
+    return absl::OkStatus();
+  };
+  return {.input_streams = {{"x", give}}, .output_streams = {{"total", take}}};
+}
+
+TEST_F(Simulation, StreamsNeedOneLaunchAndDependOnTheMemoryOrder) {
+  Session session = Create(Summing(50)).value();
+  auto& calls = simulator().calls();
+  calls.clear();
+  int32_t total = 0;
+  SLUICE_ASSERT_OK(session.Run({}, Ones(total)).status());
+  EXPECT_EQ(total, 50);
+  EXPECT_EQ(calls["cuGraphLaunch"], 1);
+  EXPECT_EQ(calls["cuLaunchKernel"] + calls["cuMemcpyHtoDAsync"] +
+                calls["cuMemcpyDtoHAsync"],
+            0);
+
+  machine().ignores_memory_order = true;
+  SLUICE_ASSERT_OK(session.Run({}, Ones(total)).status());
+  EXPECT_NE(total, 100);
+  simulator().TakeViolations();
+}
+
+TEST_F(Simulation, AFailedQueryReleasesAGraphThatWaitsForTheHost) {
+  Session session = Create(Summing(5)).value();
+  int32_t total = 0;
+  machine().failing_function = "cuStreamQuery";
+  EXPECT_THAT(session.Run({}, Ones(total)).status().message(),
+              HasSubstr("cuStreamQuery"));
+  EXPECT_EQ(session.variable_state(), VariableState::kUndefined);
+  machine().failing_function = "";
+  SLUICE_ASSERT_OK(session.Run({}, Ones(total)).status());
+  EXPECT_EQ(total, 5);
 }
 
 TEST_F(Simulation, LargeDeviceTensorsNeedNoCopyNoWaitAndOneGraphEach) {

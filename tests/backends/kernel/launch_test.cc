@@ -176,7 +176,7 @@ TEST_P(LaunchTest, ObeysOrderingScopes) {
         made_first);
   }
   Trace trace;
-  ASSERT_THAT(SessionOf(b).Run({}, &trace), Succeeds());
+  ASSERT_THAT(SessionOf(b).Run({}, {.trace = &trace}), Succeeds());
   std::vector<std::string> names;
   names.reserve(trace.events.size());
   for (const Trace::Event& event : trace.events) names.push_back(event.name);

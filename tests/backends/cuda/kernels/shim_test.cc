@@ -91,8 +91,14 @@ TEST(ControlKernels, SetTheirHandle) {
   uint8_t* condition = &flag;
   int64_t* trips = &counter;
   int64_t max_trips = 3;
-  void* parameters[] = {&handle, static_cast<void*>(&condition),
-                        static_cast<void*>(&trips), &max_trips};
+  uint32_t words[mail::kWordCount] = {};
+  uint32_t* mailbox = words;
+  uint64_t level = 1;
+  uint64_t request = 0;
+  void* parameters[] = {
+      &handle,    static_cast<void*>(&condition), static_cast<void*>(&trips),
+      &max_trips, static_cast<void*>(&mailbox),   &level,
+      &request};
   const auto run = [&](const Kernel& kernel) {
     uint32_t value = 2;
     CHECK_OK(
@@ -122,11 +128,15 @@ TEST(ControlKernels, SetTheirHandle) {
   EXPECT_EQ(count_passes(0), 3);
   condition = &flag;
   trips = nullptr;
+  words[mail::kStop] = 1;
   EXPECT_EQ(count_passes(5), 5);
+  words[mail::kStop] = 2;
+  EXPECT_EQ(count_passes(5), 0);
+  EXPECT_THAT(words, ElementsAre(0, 2, 0, 1));
   EXPECT_THAT(OnHost(EnterLoopKernel()).parameter_sizes,
-              ElementsAre(8, 8, 8, 8));
-  CheckCompiles(
-      {BranchKernel(), EnterLoopKernel(), ContinueLoopKernel(), NoOpKernel()});
+              ElementsAre(8, 8, 8, 8, 8, 8, 8));
+  CheckCompiles({BranchKernel(), EnterLoopKernel(), ContinueLoopKernel(),
+                 AskKernel(), CopyKernel(), NoOpKernel()});
 }
 
 // Buffers of 32 GiB, of which only the pages that are touched exist.

@@ -23,6 +23,8 @@ struct DeviceCalls {
   void (*access)(const void* address, size_t bytes, size_t alignment,
                  bool write);
   void (*set_conditional)(uint64_t handle, uint32_t value);
+  // `stored` is null for a load.
+  uint32_t (*reach_host)(uint32_t* word, bool ordered, const uint32_t* stored);
   float (*from_half)(uint16_t bits);
   uint16_t (*to_half)(float value);
 };

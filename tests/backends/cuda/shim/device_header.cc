@@ -18,6 +18,7 @@ struct DeviceCalls {
   const u64* (*exchange)(u64, u32, int);
   void (*access)(const void*, size_t, size_t, bool);
   void (*set_conditional)(u64, u32);
+  u32 (*reach_host)(u32*, bool, const u32*);
   float (*from_half)(unsigned short);
   unsigned short (*to_half)(float);
 };
@@ -80,6 +81,7 @@ template <class... T, void (*kKernel)(T...)> struct Wrapper<kKernel> {
 // What the prelude leaves to a simulator.
 #define ON_ACCESS(at, write) \
   shim::device->access(at, sizeof(*at), alignof(decltype(*at)), write)
+#define REACH_HOST shim::device->reach_host
 #define FromHalf shim::device->from_half
 #define ToHalf shim::device->to_half
 

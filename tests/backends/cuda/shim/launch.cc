@@ -13,6 +13,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -123,6 +124,17 @@ class Scheduler {
     running->launch_.set_conditional(handle, value);
   }
 
+  static uint32_t ReachHost(uint32_t* word, bool ordered,
+                            const uint32_t* stored) {
+    const auto& reach_host = running->launch_.reach_host;
+    if (!reach_host) return stored != nullptr ? *word = *stored : *word;
+    HostAccess access = {word, ordered};
+    if (stored != nullptr) access.stored = *stored;
+    const std::optional<uint32_t> value = reach_host(access);
+    if (!value.has_value()) running->Fail("it cannot reach the host");
+    return value.value_or(0);
+  }
+
  private:
   static void Start() {
     running->kernel_.entry(running->launch_.parameters);
@@ -222,6 +234,7 @@ DeviceCalls& TheDevice() {
       .exchange = &Scheduler::Exchange,
       .access = &Scheduler::Access,
       .set_conditional = &Scheduler::SetConditional,
+      .reach_host = &Scheduler::ReachHost,
       .from_half = [](uint16_t bits) -> float {
         return std::bit_cast<Float16>(bits);
       },

@@ -11,6 +11,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -20,6 +21,13 @@
 #include "sluice/backends/cuda/kernels/nvrtc.h"
 
 namespace sluice::cuda {
+
+// An atomic access to a word that a kernel shares with the host.
+struct HostAccess {
+  uint32_t* word = nullptr;
+  bool ordered = false;            // An acquire or a release.
+  std::optional<uint32_t> stored;  // None for a load.
+};
 
 struct HostLaunch {
   uint32_t blocks = 1;
@@ -37,6 +45,9 @@ struct HostLaunch {
   std::function<bool(const void* address, size_t bytes, bool write)> may_access;
   // Receives cudaGraphSetConditional. If unset, such a call fails the launch.
   std::function<void(uint64_t handle, uint32_t value)> set_conditional;
+  // Performs such an access and gives the word's value, or fails the launch. If
+  // unset, the word is ordinary memory.
+  std::function<std::optional<uint32_t>(const HostAccess&)> reach_host;
 };
 
 // Stays valid until the process ends.

@@ -16,8 +16,10 @@
 #include <new>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "sluice/backends/cuda/memory.h"
+#include "sluice/tests/backends/cuda/simulator/engine.h"
 #include "sluice/tests/backends/cuda/simulator/graphs.h"
 #include "sluice/tests/backends/cuda/simulator/world.h"
 
@@ -156,12 +158,26 @@ CUresult MemFree(CUdeviceptr address) {
 }
 
 CUresult MemHostAlloc(void** address, size_t bytes, unsigned flags) {
-  SLUICE_RULE(!Contexts().empty() && bytes > 0 && flags == 0);
+  SLUICE_RULE(!Contexts().empty() && bytes > 0);
+  SLUICE_RULE(flags == 0 || flags == CU_MEMHOSTALLOC_DEVICEMAP);
   *address = Allocate(TheWorld().pinned_memory, bytes);
+  if (flags == 0) return CUDA_SUCCESS;
+  auto* host = static_cast<std::byte*>(*address);
+  const std::vector<std::byte> contents(host, host + bytes);
+  TheWorld().mappings[host] = {host, contents, contents};
+  return CUDA_SUCCESS;
+}
+
+CUresult MemHostGetDevicePointer(CUdeviceptr* address, void* host,
+                                 unsigned flags) {
+  SLUICE_RULE(!Contexts().empty() && flags == 0);
+  SLUICE_RULE(TheWorld().mappings.contains(host));
+  *address = ToDevicePointer(TheWorld().mappings[host].device.data());
   return CUDA_SUCCESS;
 }
 
 CUresult MemFreeHost(void* address) {
+  TheWorld().mappings.erase(address);
   return Free(TheWorld().pinned_memory, address);
 }
 
@@ -229,17 +245,6 @@ CUresult StreamCreate(CUstream* stream, unsigned /*flags*/) {
   SLUICE_RULE(!Contexts().empty());
   *stream = TheWorld().Add<CUstream>(std::make_shared<Stream>());
   return CUDA_SUCCESS;
-}
-
-CUresult StreamSynchronize(CUstream handle) {
-  World& world = TheWorld();
-  const auto stream = world.Find<Stream>(handle);
-  SLUICE_RULE(!Contexts().empty());
-  SLUICE_RULE(stream != nullptr && stream->capture == nullptr);
-  for (const Task& task : std::exchange(stream->pending, {})) {
-    world.faulted = world.faulted || !task();
-  }
-  return world.faulted ? CUDA_ERROR_ILLEGAL_ADDRESS : CUDA_SUCCESS;
 }
 
 CUresult StreamDestroy(CUstream handle) {

@@ -20,6 +20,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "sluice/tests/backends/cuda/shim/shim.h"
+#include "sluice/tests/backends/cuda/simulator/engine.h"
 #include "sluice/tests/backends/cuda/simulator/graphs.h"
 #include "sluice/tests/backends/cuda/simulator/world.h"
 
@@ -178,6 +179,7 @@ Task KernelTask(const CUDA_KERNEL_NODE_PARAMS_v2& launch) {
     std::vector<void*> parameters;
     parameters.reserve(values.size());
     for (auto& value : values) parameters.push_back(value.data());
+    int idle_loads = 0;
     const absl::Status status = kernel->Run(
         {.blocks = launch.gridDimX,
          .threads = launch.blockDimX,
@@ -185,9 +187,14 @@ Task KernelTask(const CUDA_KERNEL_NODE_PARAMS_v2& launch) {
          .reverse = world.random() % 2 == 0,
          .may_access =
              [&](const void* address, size_t bytes, bool /*write*/) {
-               return world.OnDevice(address, bytes);
+               return world.OnDevice(address, bytes) ||
+                      IsMapped(address, bytes);
              },
-         .set_conditional = SetConditional});
+         .set_conditional = SetConditional,
+         .reach_host =
+             [&](const HostAccess& access) {
+               return ReachHost(access, idle_loads);
+             }});
     if (!status.ok()) Violate(kernel->name, status.message());
     return status.ok();
   };

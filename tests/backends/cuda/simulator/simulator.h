@@ -1,10 +1,11 @@
 // A CUDA driver, cuBLASLt and cuDNN that run on the host, for tests.
 //
 // They hold their caller to the documented rules, and are as unhelpful as those
-// allow: a stream does nothing until it is waited for, a graph's nodes run in a
-// random order that respects only its edges, and new memory and workspaces hold
-// rubbish. Kernels run under the shim with every access checked, and library
-// calls are computed from their descriptors alone. It says nothing about speed.
+// allow: a stream does nothing until it is waited for or queried, a graph's
+// nodes run in a random order that respects only its edges, and new memory and
+// workspaces hold rubbish. Kernels run under the shim with every access
+// checked, and library calls are computed from their descriptors alone. It says
+// nothing about speed.
 
 #ifndef SLUICE_TESTS_BACKENDS_CUDA_SIMULATOR_SIMULATOR_H_
 #define SLUICE_TESTS_BACKENDS_CUDA_SIMULATOR_SIMULATOR_H_
@@ -51,6 +52,7 @@ struct SimulatedMachine {
   // Of the edges added from now on, the one with this number is lost.
   int64_t lost_edge = -1;
   bool misreads_transposition = false;  // Of a square first operand.
+  bool ignores_memory_order = false;    // Acquires and releases are relaxed.
 };
 
 // Only one may exist at a time, and it must outlive what uses its toolkit.

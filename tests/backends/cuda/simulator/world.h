@@ -60,6 +60,15 @@ struct Allocation {
   int device = 0;
 };
 
+// Pinned memory that the device has mapped. See engine.h.
+struct Mapping {
+  std::byte* host = nullptr;
+  std::vector<std::byte> device;
+  std::vector<std::byte> agreed;  // What both sides last saw.
+};
+
+struct Engine;
+
 struct World {
   explicit World(uint32_t seed) : random(seed) {}
 
@@ -103,6 +112,8 @@ struct World {
   std::map<const void*, std::shared_ptr<Object>> objects;
   std::map<uintptr_t, Allocation> device_memory;
   std::map<uintptr_t, Allocation> pinned_memory;
+  std::map<const void*, Mapping> mappings;  // By the host's address.
+  std::shared_ptr<Engine> engine;           // While a stream's work is paused.
 };
 
 World& TheWorld();

@@ -1,0 +1,76 @@
+// How a running graph and the host talk: through pinned memory that the device
+// has mapped, since a conditional body may hold no host node.
+//
+// A kernel stores the number of a request with release order, and spins with
+// acquire loads until the host has replaced it in the same way. So the items
+// behind the words of kernels/control.h belong to one side at a time. All
+// transfers of a program lie in a line, so one mailbox serves them all.
+
+#ifndef SLUICE_BACKENDS_CUDA_MAILBOX_H_
+#define SLUICE_BACKENDS_CUDA_MAILBOX_H_
+
+#include <cuda.h>
+
+#include <atomic>
+#include <cstdint>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "sluice/backends/cuda/gpu.h"
+#include "sluice/backends/cuda/queue.h"
+#include "sluice/backends/host_link.h"
+#include "sluice/backends/lowering/view.h"
+
+namespace sluice::cuda {
+
+struct Request {
+  enum class Kind : uint8_t { kSend, kReceive, kFeed };
+  struct Item {
+    int stream = 0;
+    int64_t offset = 0;  // In the mailbox.
+  };
+
+  Kind kind = Kind::kSend;
+  LoopLevel level = LoopLevel::kOuter;  // Of the loop that is fed.
+  std::vector<Item> items;
+};
+
+struct MailboxLayout {
+  // Commands address the mailbox as one more buffer, after those of the plan.
+  lowering::BufferId buffer;
+  int64_t bytes = 0;              // 0 without loops and streams.
+  std::vector<Request> requests;  // Numbered from 1.
+};
+
+class Mailbox {
+ public:
+  // `layout` must outlive this.
+  absl::Status Open(const Gpu& gpu, const MailboxLayout& layout);
+
+  CUdeviceptr device_address() const { return device_address_; }
+
+  // Does what a request asks, while the device leaves the items alone. False if
+  // a loop must end for want of an item.
+  bool Serve(uint32_t request, HostLink& host);
+
+  // Calls `launch`. If the graph may need the host, or be stopped by it, also
+  // attends to it until it ends.
+  absl::Status Attend(Queue& queue, HostLink& host,
+                      absl::FunctionRef<absl::Status()> launch);
+
+ private:
+  std::atomic_ref<uint32_t> word(int index) const {
+    return std::atomic_ref(static_cast<uint32_t*>(memory_.get())[index]);
+  }
+  void Clear();
+  absl::Status ServeUntilIdle(Queue& queue, HostLink& host);
+
+  const MailboxLayout* layout_ = nullptr;
+  Owned<void*> memory_;
+  CUdeviceptr device_address_ = 0;
+};
+
+}  // namespace sluice::cuda
+
+#endif  // SLUICE_BACKENDS_CUDA_MAILBOX_H_
