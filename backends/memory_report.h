@@ -27,6 +27,15 @@ struct PeakExplanation {
   int64_t constraint_cost_bytes = 0;
 };
 
+// A tensor that is dropped and computed again to meet a memory budget.
+struct RecomputedTensor {
+  int64_t bytes = 0;
+  std::string what;  // Its type.
+  std::string made_by;
+  int64_t repeats = 0;  // Each time that its graph runs.
+  double cost = 0;      // Its part of MemoryReport::recomputation_cost.
+};
+
 struct MemoryReport {
   // What a session allocates.
   int64_t arena_bytes = 0;   // Every temporary and library workspace.
@@ -47,6 +56,12 @@ struct MemoryReport {
   int64_t lower_bound_bytes = 0;
   int64_t creation_order_peak_bytes = 0;
   bool optimal = false;  // Proved: no order of the steps has a lower peak.
+
+  // Empty and zero unless the budget is below what ordering alone reaches.
+  std::vector<RecomputedTensor> recomputed;  // The dearest first.
+  int64_t recomputation_saved_bytes = 0;     // Of the arena.
+  // The estimated work that is added: 0.25 for a quarter more.
+  double recomputation_cost = 0;
 
   // Every op of the main graph, in the order of the steps that compute them.
   std::vector<OpId> order;

@@ -22,8 +22,9 @@ struct SessionOptions {
   int threads = 0;
   // How hard to search for the order and the arena with the fewest bytes.
   scheduler::Effort effort = scheduler::Effort::kDefault;
-  // The bytes that the arena may take. A program that cannot fit is refused
-  // before anything is allocated.
+  // The bytes that the arena may take. Below what ordering alone reaches, some
+  // tensors are computed again instead of kept, with the same results. A
+  // program that still cannot fit is refused before anything is allocated.
   std::optional<int64_t> memory_budget;
   // The caller's memory to use as the arena: of any type, on `device`, aligned
   // to 64 bytes on the CPU and 256 on a GPU. Its size is also a budget. It

@@ -11,9 +11,11 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "sluice/backends/lowering/coalesce.h"
+#include "sluice/backends/lowering/cost.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/scheduler/explain.h"
 #include "sluice/scheduler/hazards.h"
+#include "sluice/scheduler/lists.h"
 #include "sluice/scheduler/order.h"
 #include "sluice/scheduler/pack.h"
 
@@ -21,15 +23,15 @@ namespace sluice::lowering {
 namespace {
 
 constexpr int kLargestExplained = 10;
+// Keeps the product of nested loops' counts finite.
+constexpr double kHighestCost = 1e200;
 
-template <typename T>
-void SortUnique(std::vector<T>& items) {
-  std::sort(items.begin(), items.end());
-  items.erase(std::unique(items.begin(), items.end()), items.end());
-}
+using scheduler::SortUnique;
 
 // Removes each barrier whose neighbours can be linked without adding edges.
-void DissolveBarriers(std::vector<Draft::Entry>& steps) {
+// Returns where the remaining steps were.
+std::vector<int32_t> DissolveBarriers(std::vector<Draft::Entry>& steps) {
+  std::vector<int32_t> sources;
   std::vector<int32_t> successors(steps.size());
   for (const Draft::Entry& entry : steps) {
     for (int32_t before : entry.step.after) ++successors[before];
@@ -55,8 +57,10 @@ void DissolveBarriers(std::vector<Draft::Entry>& steps) {
     steps[i].step.after = std::move(after);
     if (count != i) steps[count] = std::move(steps[i]);
     stand_ins[i] = {count++};
+    sources.push_back(i);
   }
   steps.resize(count);
+  return sources;
 }
 
 class Arranger {
@@ -68,6 +72,7 @@ class Arranger {
         options_(options) {}
 
   absl::StatusOr<Arrangement> Run(BufferId arena, int64_t alignment) {
+    const std::vector<int32_t> sources = DissolveBarriers(steps_);
     PoseProblem(alignment);
     SLUICE_ASSIGN_OR_RETURN(const scheduler::Ordering ordering,
                             scheduler::Order(problem_, options_.effort));
@@ -86,6 +91,9 @@ class Arranger {
     Arrangement result;
     SLUICE_ASSIGN_OR_RETURN(result.footprint, Measure(ordering));
     result.footprint.arena_bytes = packing.arena_bytes;
+    Tally(ordering, result);
+    result.sources.reserve(steps_.size());
+    for (int32_t node : ordering.order) result.sources.push_back(sources[node]);
     Finish(ordering.order, result);
     return result;
   }
@@ -98,8 +106,7 @@ class Arranger {
       if (buffer.place.buffer.valid()) continue;
       indices_[temporary.buffer] = static_cast<int32_t>(temporaries_.size());
       temporaries_.push_back(&temporary);
-      problem_.buffers.push_back(
-          {(buffer.bytes + alignment - 1) / alignment * alignment});
+      problem_.buffers.push_back({AlignedUp(buffer.bytes, alignment)});
     }
     problem_.output_bytes.resize(steps_.size());
     std::vector<int32_t> order;
@@ -187,9 +194,8 @@ class Arranger {
            .bodies = temporary.body ? temporary.body->timelines : Timelines()});
     }
     const std::vector<int64_t> live = scheduler::LiveBytes(problem_, order);
-    std::vector<int32_t> positions(order.size());
+    const std::vector<int32_t> positions = scheduler::Inverse(order);
     for (int32_t i = 0; i < order.size(); ++i) {
-      positions[order[i]] = i;
       timeline.scheduled.push_back({steps_[order[i]].step.name, live[i]});
       for (const Touch& touch : steps_[order[i]].touches) {
         const auto index = indices_.find(touch.buffer);
@@ -203,6 +209,37 @@ class Arranger {
       timeline.created.push_back(positions[node]);
     }
     return timeline;
+  }
+
+  // Adds up the costs, the bodies' included, and notes what is live beside each
+  // body. A loop with a condition counts as one pass.
+  void Tally(const scheduler::Ordering& ordering, Arrangement& result) const {
+    Footprint& footprint = result.footprint;
+    footprint.recomputed = draft_.recomputed;
+    for (const Draft::Entry& entry : steps_) {
+      footprint.cost += EstimatedCost(entry);
+    }
+    const std::vector<int32_t> positions = scheduler::Inverse(ordering.order);
+    const std::vector<int64_t> live =
+        scheduler::LiveBytes(problem_, ordering.order);
+    const int64_t holes = footprint.arena_bytes - footprint.peak_bytes;
+    for (int i = 0; i < temporaries_.size(); ++i) {
+      const Footprint* body = temporaries_[i]->body.get();
+      if (body == nullptr) continue;
+      const scheduler::Buffer& arena = problem_.buffers[i];
+      const int32_t node = arena.nodes[0];
+      result.bodies.push_back({temporaries_[i]->buffer,
+                               live[positions[node]] - arena.bytes + holes});
+      const auto* loop = std::get_if<LoopStep>(&steps_[node].step.work);
+      const auto passes = static_cast<double>(
+          loop != nullptr && !loop->condition ? loop->max_trips.value_or(1)
+                                              : 1);
+      footprint.cost += std::min(body->cost * passes, kHighestCost);
+      for (const RecomputedTensor& tensor : body->recomputed) {
+        footprint.recomputed.emplace_back(tensor).cost *=
+            std::min(passes, kHighestCost / body->cost);
+      }
+    }
   }
 
   absl::StatusOr<PeakExplanation> Explain(
@@ -221,11 +258,9 @@ class Arranger {
         largest.insert(largest.end(), inner.largest.begin(),
                        inner.largest.end());
       } else {
-        largest.push_back(
-            {live.bytes,
-             temporary.type ? temporary.type->ToString() : "workspace",
-             steps_[live.first_node].step.name,
-             steps_[live.last_node].step.name});
+        largest.push_back({live.bytes, temporary.What(),
+                           steps_[live.first_node].step.name,
+                           steps_[live.last_node].step.name});
       }
     }
     std::ranges::stable_sort(largest, std::greater(),
@@ -235,8 +270,7 @@ class Arranger {
   }
 
   void Finish(const std::vector<int32_t>& order, Arrangement& result) {
-    std::vector<int32_t> positions(order.size());
-    for (int32_t i = 0; i < order.size(); ++i) positions[order[i]] = i;
+    const std::vector<int32_t> positions = scheduler::Inverse(order);
     std::vector<scheduler::Edge> edges = Hazards(order);
     for (const auto& [before, after] : problem_.edges) {
       edges.push_back({positions[before], positions[after]});
@@ -283,13 +317,15 @@ void Footprint::Share(const Footprint& other) {
         &Footprint::lower_bound_bytes, &Footprint::creation_order_peak_bytes}) {
     this->*figure = std::max(this->*figure, other.*figure);
   }
+  cost += other.cost;
+  recomputed.insert(recomputed.end(), other.recomputed.begin(),
+                    other.recomputed.end());
 }
 
 absl::StatusOr<Arrangement> Arrange(Draft draft, BufferId arena,
                                     int64_t alignment, BufferTable& buffers,
                                     const LowerOptions& options) {
   Coalesce(draft, buffers);
-  DissolveBarriers(draft.steps);
   return Arranger(draft, buffers, options).Run(arena, alignment);
 }
 

@@ -15,10 +15,18 @@
 namespace sluice::lowering {
 
 struct Arrangement {
+  // The arena of a control step, and what this block needs besides meanwhile.
+  struct Body {
+    BufferId arena;
+    int64_t beside_bytes = 0;
+  };
+
   Block block;
   Footprint footprint;
   std::vector<Touch> outer_touches;  // Of buffers that are not the block's own.
   std::vector<OpId> origins;         // Of the steps, in order.
+  std::vector<int32_t> sources;      // Where each step was in the draft.
+  std::vector<Body> bodies;
 };
 
 // Places the draft's temporaries inside `arena`. Room that the options' budget

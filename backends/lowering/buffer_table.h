@@ -20,6 +20,10 @@ namespace sluice::lowering {
 // be moved out of the run.
 enum class Stage : uint8_t { kSetup, kLoad, kRun };
 
+constexpr int64_t AlignedUp(int64_t bytes, int64_t alignment) {
+  return (bytes + alignment - 1) / alignment * alignment;
+}
+
 class BufferTable {
  public:
   struct Entry {

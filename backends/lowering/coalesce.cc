@@ -21,36 +21,6 @@ bool IsCopy(const Work& work) {
   return step != nullptr && step->code.size() == 1 && step->loads.size() == 1;
 }
 
-// Whether the step would still be right with `from` and `to`, of `bytes` each,
-// at one address.
-bool CanOverwrite(const Work& work, BufferId from, BufferId to, int64_t bytes) {
-  if (const auto* step = std::get_if<FusedStep>(&work)) {
-    const Operand& store = step->store;
-    const int64_t stored =
-        step->row_count() * (step->stores_per_row() ? 1 : step->row_length());
-    if (store.address != Address{to} ||
-        stored * ByteSize(store.dtype) != bytes ||
-        step->store_offset != Instruction::kNone) {
-      return false;
-    }
-    const Operand same_place = {{from}, store.dtype, store.strides};
-    return std::ranges::all_of(step->code, [&](const Instruction& instruction) {
-      if (instruction.kind != Instruction::Kind::kLoad) return true;
-      const Operand& load = step->loads[instruction.index];
-      return load.address.buffer != from ||
-             (load == same_place &&
-              instruction.arguments[0] == Instruction::kNone);
-    });
-  }
-  const LibraryStep* step = std::get_if<MatMulStep>(&work);
-  if (step == nullptr) step = std::get_if<ConvStep>(&work);
-  return step != nullptr && step->output.address == Address{to} &&
-         step->epilogue.residual == Address{from} &&
-         step->input.address.buffer != from &&
-         step->weights.address.buffer != from &&
-         step->epilogue.bias.value_or(Address()).buffer != from;
-}
-
 class Coalescer {
  public:
   Coalescer(Draft& draft, BufferTable& buffers)
@@ -223,6 +193,34 @@ class Coalescer {
 };
 
 }  // namespace
+
+bool CanOverwrite(const Work& work, BufferId from, BufferId to, int64_t bytes) {
+  if (const auto* step = std::get_if<FusedStep>(&work)) {
+    const Operand& store = step->store;
+    const int64_t stored =
+        step->row_count() * (step->stores_per_row() ? 1 : step->row_length());
+    if (store.address != Address{to} ||
+        stored * ByteSize(store.dtype) != bytes ||
+        step->store_offset != Instruction::kNone) {
+      return false;
+    }
+    const Operand same_place = {{from}, store.dtype, store.strides};
+    return std::ranges::all_of(step->code, [&](const Instruction& instruction) {
+      if (instruction.kind != Instruction::Kind::kLoad) return true;
+      const Operand& load = step->loads[instruction.index];
+      return load.address.buffer != from ||
+             (load == same_place &&
+              instruction.arguments[0] == Instruction::kNone);
+    });
+  }
+  const LibraryStep* step = std::get_if<MatMulStep>(&work);
+  if (step == nullptr) step = std::get_if<ConvStep>(&work);
+  return step != nullptr && step->output.address == Address{to} &&
+         step->epilogue.residual == Address{from} &&
+         step->input.address.buffer != from &&
+         step->weights.address.buffer != from &&
+         step->epilogue.bias.value_or(Address()).buffer != from;
+}
 
 void Coalesce(Draft& draft, BufferTable& buffers) {
   Coalescer(draft, buffers).Run();

@@ -8,10 +8,16 @@
 #ifndef SLUICE_BACKENDS_LOWERING_COALESCE_H_
 #define SLUICE_BACKENDS_LOWERING_COALESCE_H_
 
+#include <cstdint>
+
 #include "sluice/backends/lowering/buffer_table.h"
 #include "sluice/backends/lowering/draft.h"
 
 namespace sluice::lowering {
+
+// Whether the step would still be right with `from` and `to`, of `bytes` each,
+// at one address.
+bool CanOverwrite(const Work& work, BufferId from, BufferId to, int64_t bytes);
 
 // Places joined temporaries in `buffers`, turns needless copies into barriers
 // and renames the draft's touches. The steps remain correct in the draft's

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "sluice/backends/lowering/plan.h"
@@ -31,6 +32,9 @@ struct Footprint {
   int64_t creation_order_peak_bytes = 0;
   std::optional<PeakExplanation> explanation;
   Timelines timelines;
+  // Of one run of the block, repeats included, as EstimatedCost counts.
+  double cost = 0;
+  std::vector<RecomputedTensor> recomputed;  // With costs in the same unit.
 
   // Makes room for another block that uses the same bytes at another time.
   void Share(const Footprint& other);
@@ -43,12 +47,17 @@ struct Draft {
     std::vector<OpId> origins;
     // The program asked for this step to overwrite its operand.
     bool in_place = false;
+    // A barrier for which all ops wait that are ordered after this step's. Set
+    // only when steps may be repeated, since repeats must precede it too.
+    int32_t gate = -1;
   };
 
   struct Temporary {
     BufferId buffer;
     std::optional<TensorType> type;         // None for a workspace.
     std::shared_ptr<const Footprint> body;  // Set for a control step's arena.
+
+    std::string What() const { return type ? type->ToString() : "workspace"; }
   };
 
   // In an order that would work. Step::after holds data and ordering edges;
@@ -57,6 +66,7 @@ struct Draft {
   std::vector<Temporary> temporaries;
   // Outer buffers, each overwritten by one copy after all of its reads.
   std::vector<BufferId> destinations;
+  std::vector<RecomputedTensor> recomputed;  // What the steps make again.
 };
 
 }  // namespace sluice::lowering

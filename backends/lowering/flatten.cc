@@ -145,6 +145,7 @@ class Inliner {
       if (is_sink[i - begin]) sinks.push_back(i);
     }
     AddBarrier(call, std::move(sinks));
+    flat_.ops.back().enclosed = op_count() - 1 - begin;
   }
 
   void AddBarrier(const FlatOp& call, std::vector<int32_t> after) {
@@ -189,7 +190,11 @@ class Inliner {
         }
       }
       for (int32_t before : op.after) on_path[before] = true;
-      if (!live) op = {.after = op.after, .origin = op.origin, .name = op.name};
+      if (!live)
+        op = {.after = op.after,
+              .origin = op.origin,
+              .name = op.name,
+              .enclosed = op.enclosed};
     }
     Compact(kept);
   }
@@ -198,10 +203,12 @@ class Inliner {
     std::vector<int32_t> positions(kept.size());
     int32_t count = 0;
     for (int32_t i = 0; i < kept.size(); ++i) {
+      positions[i] = count;
       if (!kept[i]) continue;
       for (int32_t& before : flat_.ops[i].after) before = positions[before];
+      flat_.ops[i].enclosed = count - positions[i - flat_.ops[i].enclosed];
       if (count != i) flat_.ops[count] = std::move(flat_.ops[i]);
-      positions[i] = count++;
+      ++count;
     }
     flat_.ops.resize(count);
   }

@@ -57,6 +57,8 @@ struct FlatOp {
   std::string name;
   // It talks to the host, at some depth, and is `after` the last op that did.
   bool has_effect = false;
+  // Of the barrier that ends a call: how many ops just before it are the call.
+  int32_t enclosed = 0;
 
   template <typename T>
   const T* As() const {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <numeric>
 #include <utility>
 #include <vector>
@@ -9,6 +10,7 @@
 #include "sluice/backends/lowering/access.h"
 #include "sluice/backends/lowering/arrange.h"
 #include "sluice/backends/lowering/contexts.h"
+#include "sluice/backends/lowering/fit.h"
 #include "sluice/backends/lowering/region.h"
 #include "sluice/ir/analysis.h"
 #include "sluice/ir/errors.h"
@@ -35,8 +37,9 @@ void Append(Block& first, Block second) {
 class PlanBuilder {
  public:
   PlanBuilder(const AnalysedProgram& program, Target& target,
-              const LowerOptions& options)
-      : context_{program, target, options}, buffers_(context_.buffers) {}
+              const LowerOptions& options, Fitter& fitter)
+      : context_{program, target, options, fitter},
+        buffers_(context_.buffers) {}
 
   absl::StatusOr<Plan> Run() && {
     MainRegions main = SplitContexts(context_);
@@ -186,6 +189,17 @@ class PlanBuilder {
     report.creation_order_peak_bytes = footprint_.creation_order_peak_bytes;
     report.optimal = report.peak_bytes == report.lower_bound_bytes;
     report.explanation = footprint_.explanation;
+    report.recomputed = footprint_.recomputed;
+    double plain_cost = footprint_.cost;
+    for (const RecomputedTensor& tensor : report.recomputed) {
+      plain_cost -= tensor.cost;
+    }
+    for (RecomputedTensor& tensor : report.recomputed) {
+      tensor.cost /= plain_cost;
+      report.recomputation_cost += tensor.cost;
+    }
+    std::ranges::stable_sort(report.recomputed, std::greater(),
+                             &RecomputedTensor::cost);
 
     // An op goes where its first step does, and one without a step as soon as
     // it can.
@@ -225,19 +239,33 @@ absl::StatusOr<Plan> Lower(const Program& program, Target& target,
                            const LowerOptions& options) {
   SLUICE_ASSIGN_OR_RETURN(const AnalysedProgram analysed,
                           AnalysedProgram::Of(program));
-  SLUICE_ASSIGN_OR_RETURN(Plan plan,
-                          PlanBuilder(analysed, target, options).Run());
+  Fitter fitter;
+  auto pass = [&] {
+    return PlanBuilder(analysed, target, options, fitter).Run();
+  };
+  SLUICE_ASSIGN_OR_RETURN(Plan plan, pass());
   MemoryReport& report = plan.memory;
-  if (options.memory_budget && report.arena_bytes > *options.memory_budget) {
-    return ResourceExhausted(
-        "the memory budget of ", *options.memory_budget,
-        " bytes cannot be met: the smallest arena found needs ",
-        report.arena_bytes, " bytes");
+  const int64_t plain_bytes = report.arena_bytes;
+  const int64_t plain_peak = report.peak_bytes;
+  const int64_t creation_order_peak = report.creation_order_peak_bytes;
+  const int64_t budget = options.memory_budget.value_or(plain_bytes);
+  while (report.arena_bytes > budget) {
+    if (!fitter.NextPass(budget)) {
+      return ResourceExhausted(
+          "the memory budget of ", budget,
+          " bytes cannot be met, even by recomputing: the smallest arena "
+          "found needs ",
+          std::min(report.arena_bytes, plain_bytes), " bytes");
+    }
+    plan = {};
+    SLUICE_ASSIGN_OR_RETURN(plan, pass());
   }
+  report.recomputation_saved_bytes = plain_bytes - report.arena_bytes;
+  report.creation_order_peak_bytes = creation_order_peak;
   if (report.explanation) {
     SLUICE_ASSIGN_OR_RETURN(
         report.explanation->constraint_cost_bytes,
-        ConstraintCost(program, report.peak_bytes, target, options.effort));
+        ConstraintCost(program, plain_peak, target, options.effort));
   }
   return plan;
 }

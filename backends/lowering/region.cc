@@ -53,8 +53,18 @@ class RegionWriter {
       view(value) =
           DenseView({context_.buffers.AddConstant(*array)}, array->type());
     }
+    std::vector<bool> needs_gate(graph_.ops.size());
+    for (const FlatOp& op : graph_.ops) {
+      for (int32_t i : op.after) needs_gate[i] = context_.fitter.recomputes();
+    }
+    std::vector<Event> firsts(graph_.ops.size());
     for (int32_t i = 0; i < graph_.ops.size(); ++i) {
+      firsts[i] = static_cast<Event>(draft_.steps.size());
       SLUICE_RETURN_IF_ERROR(WriteOp(i));
+      const Event first = firsts[i - graph_.ops[i].enclosed];
+      if (needs_gate[i] && first < draft_.steps.size()) {
+        done_[i] = writer_.Gate(first, done_[i]);
+      }
     }
     Deliver(bound);
     return absl::OkStatus();
@@ -364,8 +374,8 @@ absl::StatusOr<Arrangement> LowerRegion(Context& context,
   // Bodies are packed tightly; only the outermost block has room to spare.
   LowerOptions options = context.options;
   if (arena != context.arena) options.memory_budget.reset();
-  return Arrange(std::move(draft), arena, context.target.alignment(),
-                 context.buffers, options);
+  return context.fitter.Fit(std::move(draft), arena, context.target.alignment(),
+                            context.buffers, options);
 }
 
 }  // namespace sluice::lowering

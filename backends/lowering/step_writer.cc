@@ -11,6 +11,7 @@
 #include "absl/log/check.h"
 #include "sluice/backends/lowering/access.h"
 #include "sluice/backends/lowering/expression.h"
+#include "sluice/scheduler/lists.h"
 
 namespace sluice::lowering {
 
@@ -31,12 +32,21 @@ Event StepWriter::End() {
 
 Event StepWriter::Join(std::vector<Event> events) {
   std::erase(events, kReady);
-  std::sort(events.begin(), events.end());
-  events.erase(std::unique(events.begin(), events.end()), events.end());
+  scheduler::SortUnique(events);
   if (events.size() <= 1) return events.empty() ? kReady : events[0];
   draft_.steps.push_back(
       {{.work = BarrierStep(), .after = std::move(events), .name = "barrier"}});
   return static_cast<Event>(draft_.steps.size()) - 1;
+}
+
+Event StepWriter::Gate(Event first, Event done) {
+  const auto gate = static_cast<Event>(draft_.steps.size());
+  for (Event i = first; i < gate; ++i) {
+    if (draft_.steps[i].gate < 0) draft_.steps[i].gate = gate;
+  }
+  draft_.steps.push_back({{.work = BarrierStep(), .name = "barrier"}});
+  if (done != kReady) draft_.steps.back().step.after = {done};
+  return gate;
 }
 
 BufferId StepWriter::AddBuffer(int64_t bytes, std::optional<TensorType> type,

@@ -11,6 +11,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "sluice/backends/lowering/buffer_table.h"
 #include "sluice/backends/lowering/draft.h"
+#include "sluice/backends/lowering/fit.h"
 #include "sluice/backends/lowering/flatten.h"
 #include "sluice/backends/lowering/lower.h"
 #include "sluice/backends/lowering/target.h"
@@ -23,6 +24,7 @@ struct Context {
   const AnalysedProgram& program;
   Target& target;
   const LowerOptions& options;
+  Fitter& fitter;
   BufferTable buffers;
   BufferId arena = buffers.Add({Buffer::Kind::kArena});
   // Work on weights, moved out of the run: by Stage.
@@ -68,6 +70,9 @@ class StepWriter {
   Event End();
   // When all of `events` have.
   Event Join(std::vector<Event> events);
+  // An event like `done`, which also waits for any repeats of the steps from
+  // `first` on. See Draft::Entry::gate.
+  Event Gate(Event first, Event done);
 
   // Dense, with the axes of `order` from outermost to innermost; else
   // row-major.

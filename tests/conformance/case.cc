@@ -100,11 +100,21 @@ absl::Status Explain(const Case& test, const absl::Status& fault) {
 }  // namespace
 
 Case WithExpectations(Case test) {
-  reference::Interpreter interpreter(test.program);
+  const Program program = test.program;
+  reference::Interpreter interpreter(program);
+  return WithExpectations(std::move(test), interpreter);
+}
+
+Case WithExpectations(Case test, Machine& machine) {
   for (Action& action : test.actions) {
-    action.expected = Perform(action, interpreter).value();
+    action.expected = Perform(action, machine).value();
   }
   return test;
+}
+
+Case WithExpectations(Case test, Session session) {
+  SessionMachine machine(std::move(session));
+  return WithExpectations(std::move(test), machine);
 }
 
 absl::Status Check(const Case& test, Machine& machine) {

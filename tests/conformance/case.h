@@ -42,6 +42,9 @@ struct Case {
 
 // Fills in what each action expects.
 Case WithExpectations(Case test);
+// The same from a fresh machine, for results that depend on how it rounds.
+Case WithExpectations(Case test, reference::Machine& machine);
+Case WithExpectations(Case test, Session session);
 
 // Performs the actions on a fresh machine. The error names the case and the
 // results that differ, and lists the program if that is what shows the fault.

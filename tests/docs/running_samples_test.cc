@@ -1,5 +1,6 @@
-// The samples of docs/running.md.
+// The samples of docs/running.md and docs/recomputation.md.
 
+#include <cstdint>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -62,6 +63,23 @@ TEST(RunningSamples, Arena) {
       Session::Create(program, {.arena = BufferView::Writing(memory)});
   // [/arena]
   EXPECT_EQ(session.value().memory().session_bytes(), report.session_bytes());
+}
+
+TEST(RunningSamples, Recompute) {
+  Builder b;
+  const Tensor weights = b.Variable("w", Array::Zeros({kF32, {8, 8}}));
+  Tensor x = b.Input("x", {kF32, {512, 8}});
+  for (int layer = 0; layer < 16; ++layer) x = Tanh(MatMul(x, weights));
+  weights -= Grad(Sum(x), weights);
+  const Program program = std::move(b).Build().value();
+  // [recompute]
+  const int64_t plain = Session::PlanMemory(program).value().arena_bytes;
+  Session session =
+      Session::Create(program, {.memory_budget = plain / 2}).value();
+  const double extra_work = session.memory().recomputation_cost;
+  // [/recompute]
+  EXPECT_LE(session.memory().arena_bytes, plain / 2);
+  EXPECT_GT(extra_work, 0);
 }
 
 }  // namespace

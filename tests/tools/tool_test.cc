@@ -18,7 +18,7 @@
 #include "nlohmann/json.hpp"
 #include "sluice/backends/runtime.h"
 #include "sluice/backends/runtime_state.h"
-#include "sluice/ops/builder.h"
+#include "sluice/ops/ops.h"
 #include "sluice/ops/primitives/primitives.h"
 #include "sluice/proto/program_file.h"
 #include "sluice/proto/tensor_files.h"
@@ -313,6 +313,26 @@ TEST(StepTable, ALoopGetsOnlyTheTimeOutsideItsBody) {
     2.0000  25.0%       1  "loop"
 --steps 3 shows them all.
 )");
+}
+
+TEST_F(Tool, ScheduleExplainsWhatABudgetRecomputes) {
+  // "kept" waits while two more tensors are live, unless it is made again.
+  Builder b;
+  const Tensor kept = CumSum(b.Input("x", {kF32, {65536}}), 0);
+  b.Output("y", kept * Sum(CumSum(CumSum(kept, 0), 0)));
+  const Arguments command = {"schedule", Saved(b.Build().value()), "--explain",
+                             "--memory-budget", "700KiB"};
+  const Json json = JsonOf(command);
+  EXPECT_EQ(json["recomputation_saved_bytes"], 262144);
+  const Json recomputed = {{"bytes", 262144},
+                           {"what", "f32[65536]"},
+                           {"made_by", "Scan#0"},
+                           {"repeats", 1},
+                           {"cost", json["recomputation_cost"]}};
+  EXPECT_EQ(json["explanation"]["recomputed"], Json::array({recomputed}));
+  EXPECT_THAT(Sluice(command),
+              AllOf(HasSubstr("saves 256"),
+                    HasSubstr("f32[65536], made by Scan#0; about ")));
 }
 
 TEST_F(Tool, TheRuntimeFlagsReachTheRuntime) {

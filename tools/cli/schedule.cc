@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <iterator>
 #include <map>
 #include <optional>
 #include <string>
@@ -95,6 +96,44 @@ std::string ExplanationText(const std::optional<PeakExplanation>& explanation) {
   }
   return text + Row("constraints",
                     "cost " + FormatBytes(explanation->constraint_cost_bytes));
+}
+
+Json RecomputedJson(const MemoryReport& report) {
+  Json list = Json::array();
+  for (const RecomputedTensor& tensor : report.recomputed) {
+    list.push_back({{"bytes", tensor.bytes},
+                    {"what", tensor.what},
+                    {"made_by", tensor.made_by},
+                    {"repeats", tensor.repeats},
+                    {"cost", tensor.cost}});
+  }
+  return list;
+}
+
+std::string CostText(double cost) {
+  return absl::StrFormat("about %.3g%% more work", 100 * cost);
+}
+
+std::string RecomputationText(const MemoryReport& report) {
+  if (report.recomputed.empty()) return "";
+  return Row(
+      "recomputation",
+      absl::StrCat("saves ", FormatBytes(report.recomputation_saved_bytes),
+                   " for ", CostText(report.recomputation_cost)));
+}
+
+std::string RecomputedText(const MemoryReport& report) {
+  if (!report.explanation || report.recomputed.empty()) return "";
+  std::string text =
+      "\n" +
+      Row("recomputed", Counted(std::ssize(report.recomputed), "tensor"));
+  for (const RecomputedTensor& tensor : report.recomputed) {
+    text += Row(
+        "  " + Counted(tensor.repeats, "time"),
+        absl::StrCat(FormatBytes(tensor.bytes), ", ", tensor.what, ", made by ",
+                     tensor.made_by, "; ", CostText(tensor.cost)));
+  }
+  return text;
 }
 
 std::string OrderText(const MemoryReport& report,
@@ -233,16 +272,20 @@ absl::StatusOr<std::string> ScheduleCommand(const Flags& flags) {
     json["variable_bytes"] = report.variable_bytes;
     json["staging_bytes"] = report.staging_bytes;
     json["session_bytes"] = report.session_bytes();
+    json["recomputation_saved_bytes"] = report.recomputation_saved_bytes;
+    json["recomputation_cost"] = report.recomputation_cost;
+    if (flags.explain)
+      json["explanation"]["recomputed"] = RecomputedJson(report);
     return Dump(json);
   }
   const Graph& main = model.program.main();
   return OrderText(report, [&](OpId op) { return main.OpName(op); }) +
-         FiguresText(report) +
+         FiguresText(report) + RecomputationText(report) +
          Row("weights", FormatBytes(report.weight_bytes)) +
          Row("variables", FormatBytes(report.variable_bytes)) +
          Row("session", absl::StrCat(FormatBytes(report.session_bytes()),
                                      " on ", flags.session.device)) +
-         ExplanationText(report.explanation);
+         ExplanationText(report.explanation) + RecomputedText(report);
 }
 
 absl::StatusOr<std::string> PackCommand(const Flags& flags) {

@@ -1,15 +1,20 @@
 // The backend against the reference interpreter, as a graph and on a stream.
 
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "gtest/gtest.h"
 #include "sluice/backends/cuda_options.h"
 #include "sluice/backends/session.h"
+#include "sluice/ir/status_macros.h"
 #include "sluice/ops/ops.h"
 #include "sluice/tests/backends/cuda/rig.h"
+#include "sluice/tests/conformance/budgets.h"
 #include "sluice/tests/conformance/op_table.h"
 #include "sluice/tests/conformance/random_program.h"
 #include "sluice/tests/conformance/rows.h"
@@ -53,6 +58,27 @@ TEST_P(RandomProgram, MatchesTheReference) {
 INSTANTIATE_TEST_SUITE_P(Cuda, RandomProgram,
                          testing::ValuesIn(conformance::Seeds(40)),
                          testing::PrintToStringParamName());
+
+TEST_F(Conformance, RecomputingChangesNoResult) {
+  Case gradients = conformance::GradientCase(2);
+  Session plain = Create(gradients.program).value();
+  gradients = WithExpectations(std::move(gradients), std::move(plain));
+  for (const Case& test : {conformance::ThereAndBackCase(0),
+                           conformance::ThereAndBackCase(3), gradients}) {
+    auto report =
+        [&](std::optional<int64_t> budget) -> absl::StatusOr<MemoryReport> {
+      SLUICE_ASSIGN_OR_RETURN(const Session session,
+                              Create(test.program, {.memory_budget = budget}));
+      return session.memory();
+    };
+    const std::vector<int64_t> budgets = conformance::FallingBudgets(report, 1);
+    ASSERT_FALSE(budgets.empty()) << test.name;
+    Session session =
+        Create(test.program, {.memory_budget = budgets[0]}).value();
+    EXPECT_FALSE(session.memory().recomputed.empty());
+    SLUICE_EXPECT_OK(Check(test, std::move(session)));
+  }
+}
 
 TEST_F(Conformance, ProductsInEveryLayout) {
   Rows rows;
