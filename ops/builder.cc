@@ -72,6 +72,12 @@ std::vector<Parameter> ByRef(const std::vector<Tensor>& like) {
 
 Builder::Builder() : state_(std::make_shared<internal::BuilderState>()) {}
 
+Builder Access::MakeBuilder(std::shared_ptr<internal::BuilderState> state) {
+  Builder builder;
+  builder.state_ = std::move(state);
+  return builder;
+}
+
 Tensor Builder::Input(std::string name, TensorType type, Location where) {
   return AddInput(std::move(name), {std::move(type)}, where);
 }

@@ -146,6 +146,8 @@ class Builder {
   absl::StatusOr<Program> Build() &&;
 
  private:
+  friend struct internal::Access;
+
   Tensor AddInput(std::string name, const Parameter& parameter, Location where);
 
   // What a body receives for one argument.

@@ -87,6 +87,7 @@ CallSite Caller::Add(const Primitive& primitive, const Operand* condition,
                      absl::Span<const Invocation> invocations, Location where,
                      const absl::Status& refusal) {
   CallSite site;
+  site.is_call_ = primitive.As<prim::Call>() != nullptr;
   std::vector<Operand> given;
   if (condition != nullptr) given.push_back(*condition);
   for (const auto& [graph, arguments, bindings] : invocations) {
@@ -125,6 +126,38 @@ CallSite Caller::Add(const Primitive& primitive, const Operand* condition,
         std::max<int64_t>(std::ssize(first.outputs()) - hidden, 0));
   }
   return site;
+}
+
+bool Access::IsCall(const CallSite& site) { return site.is_call_; }
+
+const std::shared_ptr<BuilderState>& Access::BuilderOf(const Subgraph& graph) {
+  return graph.builder_;
+}
+
+Subgraph Access::MakeSubgraph(const std::shared_ptr<BuilderState>& builder,
+                              GraphId id, const Subgraph& like) {
+  const Graph& graph = builder->program.graph(id);
+  Subgraph handle = like;
+  handle.status_ = absl::OkStatus();
+  handle.builder_ = builder;
+  handle.id_ = id;
+  handle.name_ = graph.name;
+  auto complete = [&](std::vector<Tensor>& tensors, const auto& all) {
+    while (tensors.size() < all.size()) {
+      tensors.push_back(MakeTensor(builder, builder->finished(id),
+                                   all[tensors.size()].value));
+    }
+  };
+  complete(handle.inputs_, graph.inputs);
+  complete(handle.outputs_, graph.outputs);
+  return handle;
+}
+
+Subgraph Access::InertSubgraph(absl::Status status, size_t output_count) {
+  Subgraph handle;
+  handle.outputs_.assign(output_count, Inert(status));
+  handle.status_ = std::move(status);
+  return handle;
 }
 
 }  // namespace internal

@@ -51,6 +51,7 @@ class Subgraph {
 
  private:
   friend class Builder;
+  friend struct internal::Access;
   friend class internal::Caller;
 
   absl::Status status_;
@@ -101,8 +102,10 @@ class CallSite : public Operation {
   Tensor GraphInput(const Tensor& caller_tensor) const;
 
  private:
+  friend struct internal::Access;
   friend class internal::Caller;
 
+  bool is_call_ = false;
   std::vector<Subgraph> callees_;
   std::optional<CallMap> map_;
 };

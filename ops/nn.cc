@@ -12,6 +12,7 @@
 #include "sluice/ir/status_macros.h"
 #include "sluice/ops/elementwise.h"
 #include "sluice/ops/internal/axes.h"
+#include "sluice/ops/internal/backward.h"
 #include "sluice/ops/internal/op_call.h"
 #include "sluice/ops/internal/precision.h"
 #include "sluice/ops/movement.h"
@@ -24,12 +25,15 @@ namespace {
 using internal::AsTensor;
 using internal::Compose;
 using internal::Emit;
+using internal::Forward;
 using internal::Ints;
 using internal::Named;
 using internal::Result;
+using internal::Tensors;
 using internal::Unnamed;
 using internal::UnnamedAxes;
 using internal::Widened;
+using internal::WithRule;
 
 constexpr ReduceOptions kKeep = {.keep_dims = true};
 
@@ -52,25 +56,71 @@ Result AlongAxes(
   return Named(formula(Unnamed(x), listed), x.dims());
 }
 
+// An elementwise formula whose gradient keeps only x, and is one fused step.
+Tensor Activation(std::string_view name, const Operand& x,
+                  Tensor (*formula)(const Tensor&),
+                  Tensor (*slope)(const Tensor&)) {
+  return Formula(name, x, [&](const Tensor& x) {
+    return WithRule(formula(x), {x}, [slope](const Forward& forward) {
+      return Tensors{forward.gradients[0] * slope(forward.operand(0))};
+    });
+  });
+}
+
+struct Normalizer {
+  Tensor Centered(const Tensor& x) const {
+    return center ? x - Mean(x, axes, kKeep) : x;
+  }
+  Tensor Factor(const Tensor& centered) const {
+    return Rsqrt(Mean(centered * centered, axes, kKeep) + epsilon);
+  }
+  Tensor Apply(const Tensor& x) const {
+    const Tensor centered = Centered(x);
+    return centered * Factor(centered);
+  }
+
+  // The gradients of x and of the scale, if there is one. Each works out the
+  // statistics of a row for itself, so the forward pass stays one fused step.
+  Tensors operator()(const Forward& forward) const {
+    const bool scaled = forward.types.size() == 2;
+    const Tensor x = forward.operand(0);
+    const Tensor& given = forward.gradients[0];
+    const Tensor g = scaled ? given * forward.operand(1) : given;
+    const Tensor centered = Centered(x);
+    const Tensor factor = Factor(centered);
+    const Tensor y = centered * factor;
+    const Tensor along_y = y * Mean(g * y, axes, kKeep);
+    Tensors gradients = {(Centered(g) - along_y) * factor};
+    if (scaled) gradients.push_back(given * Apply(x));
+    return gradients;
+  }
+
+  Ints axes;
+  double epsilon;
+  bool center;
+};
+
 Tensor Normalize(std::string_view name, const Operand& x,
                  const NormOptions& options, bool center) {
   std::vector<Operand> operands = {x};
   if (options.scale) operands.emplace_back(*options.scale);
   if (options.bias) operands.emplace_back(*options.bias);
-  auto normalize = [&](Tensor x, const Ints& axes) {
-    if (center) x = x - Mean(x, axes, kKeep);
-    return x * Rsqrt(Mean(x * x, axes, kKeep) + options.epsilon);
-  };
   return Formula(name, operands, [&](const Tensor& wide) -> Result {
     for (const Operand& operand : operands) {
       if (operand.dtype() == x.dtype()) continue;
       return InvalidArgument("dtypes ", x.dtype(), " and ", operand.dtype(),
                              " differ; cast one of them");
     }
-    SLUICE_ASSIGN_OR_RETURN(Tensor y, AlongAxes(wide, options.axes, normalize));
+    SLUICE_ASSIGN_OR_RETURN(const Ints axes, UnnamedAxes(wide, options.axes));
+    const Normalizer normalizer = {axes, options.epsilon, center};
+    Tensor y = WithRule(Named(normalizer.Apply(Unnamed(wide)), wide.dims()),
+                        {wide}, normalizer);
     if (options.scale) {
-      y = Emit(prim::Elementwise{ScalarFunction::kMul},
-               {y, Widened(*options.scale)});
+      const Tensor scale = Widened(*options.scale);
+      y = Emit(prim::Elementwise{ScalarFunction::kMul}, {y, scale});
+      if (scale.dims().empty() && y.shape() == wide.shape()) {
+        y = WithRule(y, {wide, scale}, normalizer);
+      }
     }
     return options.bias ? y + Widened(*options.bias) : y;
   });
@@ -160,7 +210,12 @@ Tensor Softmax(const Operand& x, const Axes& axes) {
   return Formula("Softmax", x, [&](const Tensor& x) {
     return AlongAxes(x, axes, [](const Tensor& x, const Ints& axes) {
       const Tensor weights = Exp(x - Max(x, axes, kKeep));
-      return weights / Sum(weights, axes, kKeep);
+      return WithRule(weights / Sum(weights, axes, kKeep), {x},
+                      [axes](const Forward& forward) {
+                        const Tensor& g = forward.gradients[0];
+                        const Tensor y = forward.result();
+                        return Tensors{y * (g - Sum(g * y, axes, kKeep))};
+                      });
     });
   });
 }
@@ -169,7 +224,12 @@ Tensor LogSoftmax(const Operand& x, const Axes& axes) {
   return Formula("LogSoftmax", x, [&](const Tensor& x) {
     return AlongAxes(x, axes, [](const Tensor& x, const Ints& axes) {
       const Tensor shifted = x - Max(x, axes, kKeep);
-      return shifted - Log(Sum(Exp(shifted), axes, kKeep));
+      return WithRule(shifted - Log(Sum(Exp(shifted), axes, kKeep)), {x},
+                      [axes](const Forward& forward) {
+                        const Tensor& g = forward.gradients[0];
+                        const Tensor total = Sum(g, axes, kKeep);
+                        return Tensors{g - Exp(forward.result()) * total};
+                      });
     });
   });
 }
@@ -186,27 +246,52 @@ Tensor RmsNorm(const Operand& x, const NormOptions& options) {
 // create ops on one side only. Every compiler then builds the same program.
 
 Tensor Gelu(const Operand& x) {
-  return Formula("Gelu", x, [](const Tensor& x) {
-    return x * (0.5 * (1 + Erf(x * (1 / std::numbers::sqrt2))));
-  });
+  static constexpr auto kCdf = [](const Tensor& x) {
+    return 0.5 * (1 + Erf(x * (1 / std::numbers::sqrt2)));
+  };
+  return Activation(
+      "Gelu", x, [](const Tensor& x) { return x * kCdf(x); },
+      [](const Tensor& x) {
+        constexpr double kPeak = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
+        const Tensor density = kPeak * Exp(-0.5 * (x * x));
+        const Tensor cdf = kCdf(x);
+        return cdf + x * density;
+      });
 }
 
 Tensor GeluTanh(const Operand& x) {
-  return Formula("GeluTanh", x, [](const Tensor& x) {
-    constexpr double kScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-    return x * (0.5 * (1 + Tanh(kScale * (x + 0.044715 * (x * x * x)))));
-  });
+  static constexpr double kScale =
+      std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  static constexpr double kCubic = 0.044715;
+  static constexpr auto kCdf = [](const Tensor& x) {
+    return 0.5 * (1 + Tanh(kScale * (x + kCubic * (x * x * x))));
+  };
+  return Activation(
+      "GeluTanh", x, [](const Tensor& x) { return x * kCdf(x); },
+      [](const Tensor& x) {
+        const Tensor inner = x * (2 * kScale + 6 * kScale * kCubic * (x * x));
+        const Tensor cdf = kCdf(x);
+        return cdf * (1 + inner * (1 - cdf));
+      });
 }
 
 Tensor Silu(const Operand& x) {
-  return Formula("Silu", x, [](const Tensor& x) { return x * Sigmoid(x); });
+  return Activation(
+      "Silu", x, [](const Tensor& x) { return x * Sigmoid(x); },
+      [](const Tensor& x) {
+        const Tensor gate = Sigmoid(x);
+        return gate * (1 + x * (1 - gate));
+      });
 }
 
 Tensor Softplus(const Operand& x) {
-  return Formula("Softplus", x, [](const Tensor& x) {
-    const Tensor excess = Log1p(Exp(-Abs(x)));
-    return Maximum(x, 0) + excess;
-  });
+  return Activation(
+      "Softplus", x,
+      [](const Tensor& x) {
+        const Tensor excess = Log1p(Exp(-Abs(x)));
+        return Maximum(x, 0) + excess;
+      },
+      [](const Tensor& x) { return Sigmoid(x); });
 }
 
 }  // namespace sluice

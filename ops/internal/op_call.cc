@@ -120,6 +120,7 @@ void OpCall::Begin() {
                              "program out of the builder"));
     return;
   }
+  builder_->draft().replaced.clear();
   const Graph& graph = builder_->graph();
   sizes_before_ = {graph.values.size(), graph.constants.size(),
                    graph.ops.size(), graph.edges.size()};
@@ -148,6 +149,9 @@ void OpCall::Admit(const Tensor& operand) {
 // and no op is added after an error.
 void OpCall::RollBack(const Sizes& sizes) {
   Graph& graph = builder_->graph();
+  for (auto& ops = builder_->draft().replaced; !ops.empty(); ops.pop_back()) {
+    graph.ops[ops.back().first.index()] = std::move(ops.back().second);
+  }
   builder_->draft().values.resize(sizes.values);
   graph.values.resize(sizes.values);
   graph.constants.resize(sizes.constants);

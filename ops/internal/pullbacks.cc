@@ -1,73 +1,17 @@
-// The gradient rule of each primitive that runs no graph.
+#include "sluice/ops/internal/pullbacks.h"
 
 #include <cstdint>
-#include <limits>
-#include <type_traits>
-#include <utility>
 #include <variant>
 #include <vector>
 
 #include "sluice/ir/errors.h"
 #include "sluice/ops/elementwise.h"
 #include "sluice/ops/internal/axes.h"
-#include "sluice/ops/internal/backward.h"
 #include "sluice/ops/movement.h"
 #include "sluice/ops/nn.h"
 
 namespace sluice::internal {
 namespace {
-
-Tensor Box(const Tensor& x, const Ints& starts, const Shape& sizes) {
-  return Emit(prim::Slice{starts, sizes, Ints(sizes.size(), 1)}, {x});
-}
-
-// The inverse of a Slice with positive steps: zeros around and between.
-Tensor Embed(const Tensor& x, const Ints& starts, const Ints& steps,
-             const Shape& shape) {
-  if (!x.ok()) return x;
-  prim::Pad pad = {.low = starts};
-  for (int axis = 0; axis < shape.size(); ++axis) {
-    const int64_t reach = (x.shape()[axis] - 1) * steps[axis] + 1;
-    pad.high.push_back(shape[axis] - starts[axis] - reach);
-    pad.interior.push_back(steps[axis] - 1);
-  }
-  return Emit(pad, {x, AsTensor(0, x.dtype())});
-}
-
-Shape PaddedShape(Shape shape, const prim::Sliding& sliding) {
-  for (int i = 2; i < shape.size(); ++i) {
-    shape[i] += sliding.pad_low[i - 2] + sliding.pad_high[i - 2];
-  }
-  return shape;
-}
-
-// Runs a sliding op backwards. `slide` gets the gradient with the strides' gaps
-// filled in, and how to slide over that so as to give the whole padded input.
-Tensor SlideBack(const Tensor& gradient, const Shape& input, const Ints& window,
-                 const prim::Sliding& sliding, auto slide) {
-  Shape spread = PaddedShape(input, sliding);
-  spread[1] = gradient.shape()[1];
-  Ints overhang;
-  for (int i = 0; i < window.size(); ++i) {
-    overhang.push_back((window[i] - 1) * sliding.dilations[i]);
-    spread[2 + i] -= overhang[i];
-  }
-  const Tensor padded = slide(Embed(gradient, Ints(input.size()),
-                                    Joined({1, 1}, sliding.strides), spread),
-                              prim::Sliding{Ints(window.size(), 1), overhang,
-                                            overhang, sliding.dilations});
-  return Box(padded, Joined({0, 0}, sliding.pad_low), input);
-}
-
-// [groups * A, B, ...] to [groups * B, A, ...].
-Tensor SwapWithinGroups(const Tensor& x, int64_t groups) {
-  const Shape& shape = x.shape();
-  const Ints rest(shape.begin() + 2, shape.end());
-  const Tensor split =
-      Reshaped(x, Joined({groups, shape[0] / groups, shape[1]}, rest));
-  return Reshaped(SwapAxes(split, 1, 2),
-                  Joined({groups * shape[1], shape[0] / groups}, rest));
-}
 
 // Indices as i64 that count from the start.
 Tensor Wrapped(Tensor indices, int64_t extent) {
@@ -75,6 +19,27 @@ Tensor Wrapped(Tensor indices, int64_t extent) {
   indices = Cast(indices, kI64);
   return Select(indices < 0, indices + extent, indices);
 }
+
+// 1 where x equals the minimum or maximum, and 0 elsewhere.
+Tensor Ties(const Tensor& x, const Tensor& extreme) {
+  return Cast(Equal(x, extreme), x.dtype());
+}
+
+// The factors of a product, with the zeros set apart so that none divides.
+struct Factors {
+  explicit Factors(const Tensor& x)
+      : zeros(Cast(Equal(x, 0), kI64)), nonzero(Select(Equal(x, 0), 1, x)) {}
+
+  // For each factor the product of the others, given the product of all that
+  // are not zero and the number that are.
+  Tensor Others(const Tensor& product, const Tensor& zero_count) const {
+    const Tensor quotient = product / nonzero;
+    return Select(Equal(zero_count, zeros), quotient, 0);
+  }
+
+  Tensor zeros;
+  Tensor nonzero;
+};
 
 struct PullbackRules {
   Result operator()(const prim::Elementwise* op) const {
@@ -150,160 +115,126 @@ struct PullbackRules {
   }
 
   Result operator()(const prim::Scatter* op) const {
-    const bool adds = op->combiner == Combiner::kSum;
-    if (!adds && op->combiner != Combiner::kReplace)
-      return NoRule(op->combiner);
-    if (adds && slot == 0) return g;
+    if (op->combiner == Combiner::kSum && slot == 0) return g;
     const Shape& updates = forward.types[2].shape;
     const Tensor indices = forward.operand(1);
     Shape reached = updates;
     const int64_t extent = reached[op->axis] = g.shape()[op->axis];
+    // For each update, the element of `from` that it went to.
     auto gather = [&](const Tensor& from) {
       return Emit(prim::Gather{op->axis},
                   {Box(from, Ints(type.rank()), reached), indices});
     };
-    if (adds) {
-      const Tensor place = Wrapped(indices, extent);
-      const Tensor inside = place >= 0;
-      return Select(inside & (place < extent), gather(g), 0);
+    auto scatter = [&](Combiner combiner, const Tensor& x, const Tensor& with) {
+      return Emit(prim::Scatter{op->axis, combiner}, {x, indices, with});
+    };
+    if (op->combiner == Combiner::kReplace) {
+      // Each element remembers which update, if any, it ends up with.
+      const Tensor number = Emit(prim::Iota{kI64, updates, op->axis}, {});
+      const Tensor winner =
+          scatter(op->combiner, Filled({kI64, g.shape()}, -1), number);
+      if (slot == 0) return Select(winner < 0, g, 0);
+      const Tensor won = Equal(gather(winner), number);
+      return Select(won, gather(g), 0);
     }
-    // Each element remembers which update, if any, it ends up with.
-    const Tensor number = Emit(prim::Iota{kI64, updates, op->axis}, {});
-    const Tensor winner =
-        Emit(*op, {Filled({kI64, g.shape()}, -1), indices, number});
-    if (slot == 0) return Select(winner < 0, g, 0);
-    const Tensor won = Equal(gather(winner), number);
-    return Select(won, gather(g), 0);
+
+    auto at_terms = [&](const Tensor& x) { return slot == 0 ? x : gather(x); };
+    Tensor share = at_terms(g);
+    if (op->combiner == Combiner::kProduct) {
+      const Factors x(forward.operand(0));
+      const Factors with(forward.operand(2));
+      const Tensor product =
+          at_terms(scatter(op->combiner, x.nonzero, with.nonzero));
+      const Tensor zeros =
+          at_terms(scatter(Combiner::kSum, x.zeros, with.zeros));
+      share = share * (slot == 0 ? x : with).Others(product, zeros);
+    } else if (op->combiner != Combiner::kSum) {
+      const Tensor result = forward.result();
+      const Tensor x = Ties(forward.operand(0), result);
+      const Tensor reference = gather(result);
+      const Tensor with = Ties(forward.operand(2), reference);
+      // Dropped updates are not counted, and get nothing below.
+      const Tensor count = at_terms(scatter(Combiner::kSum, x, with));
+      share = (slot == 0 ? x : with) * (share / count);
+    }
+    if (slot == 0) return share;
+    const Tensor place = Wrapped(indices, extent);
+    const Tensor inside = place >= 0;
+    return Select(inside & (place < extent), share, 0);
   }
 
   Result operator()(const prim::Reduce* op) const {
-    Shape kept = type.shape;
-    for (int64_t axis : op->axes) kept[axis] = 1;
-    const Tensor row = Reshaped(g, kept);
-    auto reduce = [&](Combiner combiner, const Tensor& x) {
-      return Emit(prim::Reduce{combiner, op->axes, true}, {x});
-    };
-    if (op->combiner == Combiner::kSum) return Broadcast(row, type.shape);
-    const Tensor x = forward.operand(0);
-    if (op->combiner != Combiner::kProduct) {
-      const Tensor extreme =
-          Cast(Equal(x, Reshaped(forward.result(), kept)), type.dtype);
-      return extreme * (row / reduce(Combiner::kSum, extreme));
-    }
-    // The product of the other elements, without dividing by a zero.
-    const Tensor is_zero = Equal(x, 0);
-    const Tensor factor = Select(is_zero, 1, x);
-    const Tensor zeros = Cast(is_zero, kI64);
-    const Tensor others = reduce(Combiner::kProduct, factor) / factor;
-    const Tensor others_nonzero = Equal(reduce(Combiner::kSum, zeros), zeros);
-    return Select(others_nonzero, row * others, 0);
+    return ReducePullback(
+        *op, g, type.shape, [&] { return forward.operand(0); },
+        [&] { return forward.result(); });
   }
 
   Result operator()(const prim::Scan* op) const {
-    if (op->combiner != Combiner::kSum) return NoRule(op->combiner);
-    return Emit(prim::Scan{Combiner::kSum, op->axis, !op->reverse}, {g});
+    auto scan = [&](Combiner combiner, bool back, const Tensor& x) {
+      return Emit(prim::Scan{combiner, op->axis, op->reverse != back}, {x});
+    };
+    if (op->combiner == Combiner::kSum) return scan(op->combiner, true, g);
+    const Tensor x = forward.operand(0);
+    if (op->combiner != Combiner::kProduct) {
+      // Each result came from the nearest element that equals it.
+      const Tensor place = Emit(prim::Iota{kI64, type.shape, op->axis}, {});
+      const Tensor source =
+          scan(op->reverse ? Combiner::kMin : Combiner::kMax, false,
+               Select(Equal(x, forward.result()), place,
+                      op->reverse ? type.shape[op->axis] - 1 : 0));
+      return Emit(prim::Scatter{op->axis, Combiner::kSum},
+                  {Filled(type, 0), source, g});
+    }
+    // Up to the first zero, divide by the factor. At it, multiply again without
+    // it. After it, every product is zero whatever the factor.
+    const Factors factors(x);
+    const Tensor zeros = scan(Combiner::kSum, false, factors.zeros);
+    const Tensor before = Equal(zeros, 0);
+    const Tensor is_first = Equal(zeros * factors.zeros, 1);
+    const Tensor without = scan(op->combiner, false, Select(is_first, 1, x));
+    const Tensor at_first = scan(Combiner::kSum, true, g * without);
+    const Tensor rest = Select(is_first, at_first, 0);
+    const Tensor sums = scan(Combiner::kSum, true, g * forward.result());
+    return Select(before, sums / factors.nonzero, rest);
   }
 
   Result operator()(const prim::MatMul*) const {
-    if (slot == 0) return MatMul(g, SwapAxes(forward.operand(1), -1, -2));
-    if (type.rank() > 2) return MatMul(SwapAxes(forward.operand(0), -1, -2), g);
-    // One product over the whole batch, not one for each matrix and then their
-    // sum.
-    const Tensor rows = Reshape(forward.operand(0), {-1, type.shape[0]});
-    const Tensor columns = Reshape(g, {-1, type.shape[1]});
-    return MatMul(SwapAxes(rows, 0, 1), columns);
+    const Tensor other = forward.operand(1 - slot);
+    auto flipped = [](const Tensor& x) { return SwapAxes(x, -1, -2); };
+    const int64_t rows = type.shape[type.rank() - 2];
+    const int64_t columns = type.shape.back();
+    if (g.rank() == 2 || type.element_count() != rows * columns) {
+      return slot == 0 ? MatMul(g, flipped(other)) : MatMul(flipped(other), g);
+    }
+    // One matrix for the whole batch takes one product, not one for each
+    // matrix of the batch and then their sum.
+    const Tensor left = Reshape(slot == 0 ? flipped(g) : other, {-1, rows});
+    const Tensor right = Reshape(slot == 0 ? flipped(other) : g, {-1, columns});
+    return Reshaped(MatMul(flipped(left), right), type.shape);
   }
 
   Result operator()(const prim::Conv* op) const {
-    Tensor other = forward.operand(1 - slot);
-    if (!other.ok()) return other;
-    const Shape& weights = forward.types[1].shape;
-    if (slot == 0) {
-      const Tensor flipped = Reverse(SwapWithinGroups(other, op->groups),
-                                     Consecutive(2, type.rank()));
-      return SlideBack(
-          g, type.shape, Ints(weights.begin() + 2, weights.end()), op->sliding,
-          [&](const Tensor& spread, const prim::Sliding& sliding) {
-            return Emit(prim::Conv{sliding, op->groups}, {spread, flipped});
-          });
-    }
-    // The batch takes the place of the channels, and the gradient that of the
-    // window.
-    prim::Conv conv = *op;
-    std::swap(conv.sliding.strides, conv.sliding.dilations);
-    const Tensor input =
-        SwapAxes(SwapWithinGroups(SwapAxes(other, 0, 1), op->groups), 0, 1);
-    const Tensor all = Emit(conv, {input, SwapAxes(g, 0, 1)});
-    return Box(SwapAxes(all, 0, 1), Ints(type.rank()), weights);
+    return ConvPullback(*op, forward, slot);
   }
-
   Result operator()(const prim::Pool* op) const {
-    if (op->combiner == Combiner::kProduct) return NoRule(op->combiner);
-    if (op->combiner != Combiner::kSum) return ToExtremes(*op);
-    return SlideBack(g, type.shape, op->window, op->sliding,
-                     [&](const Tensor& spread, const prim::Sliding& sliding) {
-                       return Emit(
-                           prim::Pool{Combiner::kSum, op->window, sliding},
-                           {spread});
-                     });
+    return PoolPullback(*op, forward);
   }
 
   Result operator()(const prim::Launch* op) const {
-    return InvalidArgument("kernel ", Quoted(op->kernel), " has no derivative");
+    return InvalidArgument("kernel ", Quoted(op->kernel),
+                           " has no derivative; launch it in a subgraph and ",
+                           "give that one with WithGradient");
   }
 
-  // No gradient passes through the host.
-  Result operator()(const prim::Receive* /*op*/) const { return Tensor(); }
-  Result operator()(const prim::Send* /*op*/) const { return Tensor(); }
-
-  // Iota has no operand, and ControlPullback has the rest.
-  template <typename T>
-    requires(std::is_same_v<T, prim::Iota> || requires(T op) { op.Callees(); })
-  Result operator()(const T*) const {
-    return Tensor();
-  }
-
-  // Shares each window's gradient among the elements that equal its result.
-  Tensor ToExtremes(const prim::Pool& pool) const {
-    const prim::Sliding& sliding = pool.sliding;
-    const Ints low = Joined({0, 0}, sliding.pad_low);
-    const Ints steps = Joined({1, 1}, sliding.strides);
-    const Tensor padded =
-        Pad(forward.operand(0), low, Joined({0, 0}, sliding.pad_high),
-            std::numeric_limits<double>::quiet_NaN());
-    const Tensor result = forward.result();
-    std::vector<std::pair<Ints, Tensor>> places;
-    Tensor count;
-    for (int64_t n = 0; n < ElementCount(pool.window); ++n) {
-      Ints starts = {0, 0};
-      for (int64_t i = 0, rest = n; i < pool.window.size();
-           rest /= pool.window[i++]) {
-        starts.push_back(rest % pool.window[i] * sliding.dilations[i]);
-      }
-      const Tensor seen = Emit(prim::Slice{starts, g.shape(), steps}, {padded});
-      const Tensor hit = Cast(Equal(seen, result), type.dtype);
-      count = n == 0 ? hit : count + hit;
-      places.emplace_back(starts, hit);
-    }
-    const Tensor share = g / Maximum(count, 1);
-    Tensor total;
-    for (const auto& [starts, hit] : places) {
-      const Tensor part =
-          Embed(hit * share, starts, steps, PaddedShape(type.shape, sliding));
-      total = total.ok() ? total + part : part;
-    }
-    return Box(total, low, type.shape);
+  // The rest take no float, or go to ControlPullback, or have no derivative.
+  Result operator()(const void*) const {
+    return InvalidArgument("it has no derivative");
   }
 
   Tensors WithStarts(Tensors operands, int first) const {
     for (int i = first; i < forward.types.size(); ++i)
       operands.push_back(forward.operand(i));
     return operands;
-  }
-
-  static absl::Status NoRule(Combiner combiner) {
-    return InvalidArgument("it has no derivative when it combines by ",
-                           NameOf(combiner));
   }
 
   const Forward& forward;
@@ -313,6 +244,46 @@ struct PullbackRules {
 };
 
 }  // namespace
+
+Tensor ReducePullback(const prim::Reduce& reduce, const Tensor& gradient,
+                      const Shape& shape, absl::FunctionRef<Tensor()> operand,
+                      absl::FunctionRef<Tensor()> result) {
+  Shape kept = shape;
+  for (int64_t axis : reduce.axes) kept[axis] = 1;
+  const Tensor row = Reshaped(gradient, kept);
+  auto combine = [&](Combiner combiner, const Tensor& x) {
+    return Emit(prim::Reduce{combiner, reduce.axes, true}, {x});
+  };
+  if (reduce.combiner == Combiner::kSum) return Broadcast(row, shape);
+  const Tensor x = operand();
+  if (reduce.combiner == Combiner::kProduct) {
+    const Factors factors(x);
+    const Tensor product = combine(Combiner::kProduct, factors.nonzero);
+    return row *
+           factors.Others(product, combine(Combiner::kSum, factors.zeros));
+  }
+  // Comparing twice is cheaper than keeping the comparison in memory.
+  const Tensor extreme = Reshaped(result(), kept);
+  const Tensor share = row / combine(Combiner::kSum, Ties(x, extreme));
+  return Select(Equal(x, extreme), share, 0);
+}
+
+Tensor Box(const Tensor& x, const Ints& starts, const Shape& sizes) {
+  if (sizes == x.shape()) return x;
+  return Emit(prim::Slice{starts, sizes, Ints(sizes.size(), 1)}, {x});
+}
+
+Tensor Embed(const Tensor& x, const Ints& starts, const Ints& steps,
+             const Shape& shape) {
+  if (!x.ok() || shape == x.shape()) return x;
+  prim::Pad pad = {.low = starts};
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    const int64_t reach = (x.shape()[axis] - 1) * steps[axis] + 1;
+    pad.high.push_back(shape[axis] - starts[axis] - reach);
+    pad.interior.push_back(steps[axis] - 1);
+  }
+  return Emit(pad, {x, AsTensor(0, x.dtype())});
+}
 
 Result Pullback(const Forward& forward, int slot) {
   return std::visit(PullbackRules{forward, slot},

@@ -3,7 +3,7 @@
 #include <numbers>
 
 #include "sluice/ops/elementwise.h"
-#include "sluice/ops/internal/backward.h"
+#include "sluice/ops/internal/pullbacks.h"
 
 namespace sluice::internal {
 

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "sluice/ir/control_flow.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/limits.h"
 #include "sluice/ir/signature.h"
@@ -25,6 +26,16 @@ void BuilderState::OpenSubgraph(std::string name) {
   graph().name = std::move(name);
 }
 
+void BuilderState::OpenCopy(GraphId id, std::string name) {
+  const Draft& original = finished(id);
+  open.push_back(&drafts.emplace_back(Draft{.unfinished = program.graph(id),
+                                            .values = original.values,
+                                            .depth = original.depth,
+                                            .inlined_ops = original.inlined_ops,
+                                            .rules = original.rules}));
+  graph().name = std::move(name);
+}
+
 GraphId BuilderState::CloseSubgraph() {
   Draft& closed = draft();
   open.pop_back();
@@ -36,13 +47,43 @@ GraphId BuilderState::CloseSubgraph() {
   return closed.id;
 }
 
-ValueId BuilderState::NewValue(TensorType type, Draft::Value facts) {
-  const ValueId id(std::ssize(graph().values));
+ValueId BuilderState::NewValue(Draft& owner, TensorType type,
+                               Draft::Value facts) {
+  const ValueId id(std::ssize(owner.values));
   if (!facts.first.valid()) facts.first = id;
-  graph().values.push_back(std::move(type));
-  draft().values.push_back(facts);
-  draft().values[facts.first.index()].current = id;
+  if (!facts.origin.valid()) facts.origin = id;
+  GraphOf(owner).values.push_back(std::move(type));
+  owner.values.push_back(facts);
+  owner.values[facts.first.index()].current = id;
   return id;
+}
+
+// The updated operands, less those that a callee takes by reference only to
+// read them.
+absl::flat_hash_set<ValueId> BuilderState::WrittenBy(const Op& op) const {
+  absl::flat_hash_set<ValueId> written;
+  const std::vector<GraphId> callees = op.primitive.callees();
+  if (callees.empty()) {
+    for (int32_t slot : op.updates) written.insert(op.operands[slot]);
+  }
+  const bool is_loop =
+      op.primitive.As<prim::Repeat>() || op.primitive.As<prim::While>();
+  size_t slot = op.operands.size();
+  for (GraphId id : callees) slot -= program.graph(id).inputs.size();
+  for (GraphId id : callees) {
+    const Graph& callee = program.graph(id);
+    const std::vector<Draft::Value>& values = finished_[id.index()]->values;
+    for (const Graph::Input& input : callee.inputs) {
+      const ValueId last = values[input.value.index()].current;
+      const bool is_carried = is_loop && slot < callee.outputs.size();
+      if (input.by_ref &&
+          (is_carried || values[last.index()].origin != input.value)) {
+        written.insert(op.operands[slot]);
+      }
+      ++slot;
+    }
+  }
+  return written;
 }
 
 // The host finds the main graph's inputs, variables and outputs by name.
@@ -62,7 +103,7 @@ absl::StatusOr<ValueId> BuilderState::AddInput(std::string name,
     return InvalidArgument("only a subgraph's input can be by-ref");
   }
   SLUICE_RETURN_IF_ERROR(ClaimName(name, source_names_));
-  const ValueId value = NewValue(type, {.is_input = true});
+  const ValueId value = NewValue(draft(), type, {.is_input = true});
   graph().inputs.push_back({std::move(name), value, by_ref});
   return value;
 }
@@ -74,14 +115,14 @@ absl::StatusOr<ValueId> BuilderState::AddVariable(std::string name,
                            Quoted(name), " to the subgraph as an argument");
   }
   SLUICE_RETURN_IF_ERROR(ClaimName(name, source_names_));
-  const ValueId value = NewValue(array.type(), {});
+  const ValueId value = NewValue(draft(), array.type(), {});
   graph().variables.push_back({std::move(name), value, std::move(array)});
   return value;
 }
 
 ValueId BuilderState::AddConstant(std::string name, Array array) {
   const auto place = static_cast<int32_t>(graph().constants.size());
-  const ValueId value = NewValue(array.type(), {.constant = place});
+  const ValueId value = NewValue(draft(), array.type(), {.constant = place});
   graph().constants.push_back({std::move(name), value, std::move(array)});
   return value;
 }
@@ -177,13 +218,18 @@ absl::StatusOr<OpId> BuilderState::AddOp(Primitive primitive,
 
   const OpId id(std::ssize(graph().ops));
   const size_t outputs = signature.results.size() - op.updates.size();
+  const absl::flat_hash_set<ValueId> written = WrittenBy(op);
   for (size_t i = 0; i < signature.results.size(); ++i) {
     Draft::Value facts = {.producer = id};
     if (i >= outputs) {
       const ValueId previous = op.operands[op.updates[i - outputs]];
-      facts.first = draft().values[previous.index()].first;
+      Draft::Value& before = draft().values[previous.index()];
+      before.updater = id;
+      facts.first = before.first;
+      if (!written.contains(previous)) facts.origin = before.origin;
     }
-    op.results.push_back(NewValue(std::move(signature.results[i]), facts));
+    op.results.push_back(
+        NewValue(draft(), std::move(signature.results[i]), facts));
   }
   Sequence(id, op.context);
   graph().ops.push_back(std::move(op));

@@ -1,6 +1,7 @@
 // What a Builder and its handles share: the program so far, and side tables.
 //
-// Only the innermost open graph grows. A method that fails changes nothing.
+// Ops are added only to the innermost open graph. A method that fails changes
+// nothing.
 
 #ifndef SLUICE_OPS_INTERNAL_STATE_H_
 #define SLUICE_OPS_INTERNAL_STATE_H_
@@ -9,11 +10,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <memory>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -24,7 +27,15 @@
 #include "sluice/ops/scopes.h"
 #include "sluice/ops/tensor.h"
 
+namespace sluice {
+class Builder;
+class CallSite;
+class Subgraph;
+}  // namespace sluice
+
 namespace sluice::internal {
+
+struct Forward;
 
 // The scopes that are open on a thread.
 struct Scopes {
@@ -38,12 +49,42 @@ struct Scopes {
 Scopes& ThreadScopes();
 absl::Status CheckMode(SequenceMode mode);
 
+// A gradient that stands in for those of the ops from `operands` to `results`.
+struct Rule {
+  std::vector<ValueId> operands;
+  std::vector<ValueId> results;
+  // Gives a gradient, or an empty handle, for each operand. Null stops the
+  // gradient. It must hold no handle, which would keep the builder alive.
+  std::function<std::vector<Tensor>(const Forward&)> pullback;
+};
+
+// A subgraph in two halves. `forward` has its inputs and its outputs, and then
+// more outputs. `backward` takes the `provided` gradients and then the `saved`
+// values, and returns the `wanted` gradients.
+struct Derivative {
+  struct Saved {
+    bool is_input = false;  // Of `forward`; otherwise one of its outputs.
+    int64_t index = 0;
+  };
+
+  // Outputs count from 0. After them come the inputs, as the graph leaves them.
+  std::vector<int64_t> provided;
+  std::vector<int64_t> wanted;  // Inputs.
+  std::vector<bool> is_zero;    // For each of `wanted`.
+  GraphId forward;
+  GraphId backward;
+  std::vector<Saved> saved;
+};
+
 // What the builder knows of one graph beyond its IR.
 struct Draft {
   struct Value {
     ValueId first;    // The first version of its tensor.
     ValueId current;  // Of a first version: the latest one.
+    ValueId origin;   // The earliest version that surely has the same contents.
+    ValueId snapshot;  // A copy that outlasts the update, if one was asked for.
     OpId producer;
+    OpId updater;
     int32_t constant = -1;  // Its place in Graph::constants.
     bool is_input = false;
     bool is_output = false;
@@ -68,6 +109,11 @@ struct Draft {
   size_t indexed_edges = 0;
   // Products that may still be deferred.
   std::vector<std::weak_ptr<TensorState>> products;
+  // By the op that makes their results.
+  absl::flat_hash_map<OpId, Rule> rules;
+  std::vector<Derivative> derivatives;
+  // Ops as they were before the current call replaced them, oldest first.
+  std::vector<std::pair<OpId, Op>> replaced;
 };
 
 struct BuilderState {
@@ -81,7 +127,11 @@ struct BuilderState {
   Draft& draft() { return *open.back(); }
   Graph& graph() { return GraphOf(draft()); }
 
+  Draft& finished(GraphId id) { return *finished_[id.index()]; }
+
   void OpenSubgraph(std::string name);
+  // Opens a copy of a finished subgraph, with the same ids and rules.
+  void OpenCopy(GraphId id, std::string name);
   // Adds the graph to the program, unless an error has been recorded.
   GraphId CloseSubgraph();
 
@@ -95,6 +145,9 @@ struct BuilderState {
   absl::Status AddEdge(OpId before, OpId after);
   absl::Status AddOutput(std::string name, ValueId value);
 
+  // A value of any open graph. The caller makes it a result of its producer.
+  ValueId NewValue(Draft& owner, TensorType type, Draft::Value facts);
+
   absl::Status CheckCallees(const Primitive& primitive) const;
 
   absl::Status status;  // The first error.
@@ -105,14 +158,14 @@ struct BuilderState {
 
  private:
   bool in_main() const { return open.size() == 1; }
-  ValueId NewValue(TensorType type, Draft::Value facts);
+  absl::flat_hash_set<ValueId> WrittenBy(const Op& op) const;
   absl::Status ClaimName(const std::string& name,
                          absl::flat_hash_set<std::string>& taken) const;
   absl::Status CheckAccess(const Op& op);
   absl::Status CountInlined(const Primitive& primitive);
   void Sequence(OpId op, ExecutionContext context);
 
-  std::vector<const Draft*> finished_;  // By GraphId.
+  std::vector<Draft*> finished_;  // By GraphId.
   absl::flat_hash_set<std::string> source_names_;
   absl::flat_hash_set<std::string> output_names_;
 };
@@ -147,6 +200,15 @@ struct Access {
                                  Draft& draft, OpId id);
   static Operation InertOperation(absl::Status status, size_t output_count = 0);
   static const Draft* DraftOf(const Operation& op) { return op.draft_; }
+
+  static bool IsCall(const CallSite& site);
+  static Builder MakeBuilder(std::shared_ptr<BuilderState> state);
+  static const std::shared_ptr<BuilderState>& BuilderOf(const Subgraph& graph);
+  // A handle to a finished graph. Its first inputs and outputs are known by the
+  // tensors of `like`.
+  static Subgraph MakeSubgraph(const std::shared_ptr<BuilderState>& builder,
+                               GraphId id, const Subgraph& like);
+  static Subgraph InertSubgraph(absl::Status status, size_t output_count);
 };
 
 Tensor Inert(absl::Status status);
