@@ -6,6 +6,7 @@
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/ops/elementwise.h"
+#include "sluice/ops/internal/backward.h"
 #include "sluice/ops/internal/op_call.h"
 #include "sluice/ops/internal/precision.h"
 #include "sluice/ops/movement.h"
@@ -20,6 +21,20 @@ using internal::Narrowed;
 using internal::Result;
 using internal::Widened;
 
+// For each class, whether it is the label of its row.
+Tensor IsLabel(const Tensor& label, int64_t classes) {
+  return Equal(internal::Emit(prim::Iota{label.dtype(), {classes}, 0}, {}),
+               label);
+}
+
+// One fused step, which keeps only the logits.
+internal::Tensors LabelLossPullback(const internal::Forward& forward) {
+  const Tensor shares = Softmax(forward.operand(0));
+  const Tensor is_label =
+      IsLabel(forward.operand(1), forward.types[0].shape.back());
+  return {forward.gradients[0] * (shares - Cast(is_label, shares.dtype())), {}};
+}
+
 // Picks each label's logit by comparison: unlike the gradient of a Gather, that
 // of a Select fuses with the softmax's.
 Tensor LabelLosses(const Tensor& logits, const Tensor& labels) {
@@ -32,13 +47,15 @@ Tensor LabelLosses(const Tensor& logits, const Tensor& labels) {
                           ? Clamp(Narrowed(labels, kI64), -1, classes)
                           : Minimum(Narrowed(labels, kU64), classes);
   const Tensor label = ExpandDims(Cast(wide, narrow), -1);
-  const Tensor is_label =
-      Equal(internal::Emit(prim::Iota{narrow, {classes}, 0}, {}), label);
+  const Tensor is_label = IsLabel(label, classes);
 
   const Tensor shifted = logits - Max(logits, -1, kKeepClasses);
   const Tensor log_total = Log(Sum(Exp(shifted), -1, kKeepClasses));
   const Tensor loss =
       log_total - Sum(Select(is_label, shifted, 0), -1, kKeepClasses);
+  if (label.dims().empty() || label.dims() == logits.dims()) {
+    internal::WithRule(loss, {logits, label}, LabelLossPullback);
+  }
   const Tensor checked =
       Select(label < classes, loss, std::numeric_limits<double>::quiet_NaN());
   return Squeeze(Select(label < 0, 0, checked), -1);
