@@ -92,7 +92,8 @@ Tensor ThroughNestedLoops(Builder& b, Pair x, Pair y) {
 // Each value that a rule needs has been overwritten by the time of Grad.
 Tensor ThroughUpdates(Builder& b, Pair x, Pair y) {
   const Subgraph scale = b.Subgraph(
-      "scale", [](Pair t, Pair factor) { t *= Cos((factor *= t) / 4); }, ByRef(x), y);
+      "scale", [](Pair t, Pair factor) { t *= Cos((factor *= t) / 4); },
+      ByRef(x), y);
   const Tensor t = Exp(x / 4);
   t *= t;
   const Tensor early = Softmax(t);
@@ -304,7 +305,9 @@ std::vector<GradientRow> GradientRows() {
          return Softmax(Gelu(RmsNorm(h, {.scale = Sum(y, 0), .axes = j})), i)
              .Order({j, i});
        }},
-      {"CrossEntropy", {3, 4}, {3, 4},
+      {"CrossEntropy",
+       {3, 4},
+       {3, 4},
        [](Builder& b, Pair x, Pair y) {
          const Tensor labels = IndexList(b, {3}, {2, -1, 0});
          const Dim i("i");
