@@ -24,6 +24,7 @@
 #include "sluice/proto/tensor_files.h"
 #include "sluice/tests/proto/samples.h"
 #include "sluice/tests/proto/scratch.h"
+#include "sluice/tests/tools/invoke.h"
 #include "sluice/tools/cli/command_line.h"
 #include "sluice/tools/cli/steps.h"
 #include "sluice/tools/cli/text.h"
@@ -31,8 +32,6 @@
 namespace sluice::cli {
 namespace {
 
-using Json = nlohmann::json;
-using Arguments = std::vector<std::string>;
 using testing::AllOf;
 using testing::ElementsAre;
 using testing::HasSubstr;
@@ -52,22 +51,6 @@ op shrink_b out 1 in 1 after
 keep 2 3
 )";
 
-// What the tool prints to the one stream that it should print to.
-std::string Sluice(const Arguments& arguments, int expected_code = 0) {
-  std::ostringstream out;
-  std::ostringstream err;
-  EXPECT_EQ(Main(arguments, out, err), expected_code)
-      << absl::StrJoin(arguments, " ") << "\n"
-      << err.str();
-  EXPECT_EQ((expected_code == 0 ? err : out).str(), "");
-  return (expected_code == 0 ? out : err).str();
-}
-
-Json JsonOf(Arguments arguments) {
-  arguments.emplace_back("--json");
-  return Json::parse(Sluice(arguments));
-}
-
 class Tool : public ScratchTest {
  protected:
   std::string Saved(const Program& program) const {
@@ -82,8 +65,9 @@ class Tool : public ScratchTest {
 };
 
 TEST_F(Tool, EachCommandHasHelpWithAnExample) {
-  for (const std::string command : {"inspect", "verify", "convert", "schedule",
-                                    "pack", "run", "bench", "devices"}) {
+  for (const std::string command :
+       {"inspect", "verify", "convert", "schedule", "view", "pack", "run",
+        "bench", "devices"}) {
     EXPECT_THAT(Sluice({"--help"}), HasSubstr(command));
     EXPECT_THAT(Sluice({command, "--help"}),
                 HasSubstr("Example:\n  sluice " + command + " "));

@@ -248,6 +248,15 @@ void AddCommands(CLI::App& app, Flags& flags, Command*& chosen) {
   AddSessionFlags(schedule, flags);
   schedule.add_flag("--explain", flags.explain, "Say what makes the peak");
 
+  CLI::App& view = add("view", ViewCommand,
+                       "Draw the graph and its memory plan as one HTML page",
+                       "model.onnx --dim batch=1 --output model.html");
+  AddProgramFlags(view, flags);
+  AddSessionFlags(view, flags);
+  view.add_option("--output", flags.output, "The page to write")
+      ->type_name("X.html")
+      ->required();
+
   CLI::App& pack =
       add("pack", PackCommand, "Place buffers in the smallest arena",
           "buffers.csv --effort max --json");
@@ -327,7 +336,7 @@ int Main(const std::vector<std::string>& arguments, std::ostream& out,
     result = app.help();
   } catch (const CLI::ParseError& error) {
     const std::vector<CLI::App*> named = app.get_subcommands();
-    Print(err, absl::StrCat("sluice: ", error.what(), "\nTry `sluice ",
+    Print(err, absl::StrCat("sluice: ", OneLine(error.what()), "\nTry `sluice ",
                             named.empty() ? "" : named[0]->get_name() + " ",
                             "--help`.\n"));
     return kUsageMistake;

@@ -43,6 +43,7 @@ Command InspectCommand;
 Command VerifyCommand;
 Command ConvertCommand;
 Command ScheduleCommand;
+Command ViewCommand;
 Command PackCommand;
 Command RunCommand;
 Command BenchCommand;

@@ -1,6 +1,7 @@
-// The commands that look at a program: inspect, verify and convert.
+// The commands that look at a program: inspect, verify, convert and view.
 
 #include <cstdint>
+#include <filesystem>
 #include <map>
 #include <string>
 #include <string_view>
@@ -11,18 +12,19 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "sluice/ir/analysis.h"
-#include "sluice/ir/call_map.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/listing.h"
 #include "sluice/ir/program.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/proto/file.h"
 #include "sluice/proto/program_file.h"
+#include "sluice/tools/cli/bindings.h"
 #include "sluice/tools/cli/commands.h"
 #include "sluice/tools/cli/dot.h"
 #include "sluice/tools/cli/json.h"
 #include "sluice/tools/cli/model.h"
 #include "sluice/tools/cli/text.h"
+#include "sluice/tools/view/page.h"
 
 namespace sluice::cli {
 namespace {
@@ -39,33 +41,6 @@ int64_t ConstantBytes(const Graph& graph) {
     bytes += data.array.type().byte_size();
   }
   return bytes;
-}
-
-// How one of the graphs that an op runs lines up with the op.
-struct Binding {
-  static constexpr int kCondition = -1;
-
-  GraphId graph;
-  std::vector<int> slots;    // By input of the graph.
-  std::vector<int> outputs;  // By output of the graph.
-};
-
-std::vector<Binding> BindingsOf(const Program& program, const Op& op) {
-  if (op.primitive.callees().empty()) return {};
-  const CallMap map(program, op.primitive);
-  std::vector<Binding> bindings;
-  for (GraphId callee : map.callees()) {
-    const Branch branch = bindings.empty() ? Branch::kThen : Branch::kElse;
-    Binding& binding = bindings.emplace_back(Binding{callee});
-    for (int i = 0; i < program.graph(callee).inputs.size(); ++i) {
-      binding.slots.push_back(map.SlotOfInput(i, branch).value());
-    }
-    for (int i = 0; i < program.graph(callee).outputs.size(); ++i) {
-      binding.outputs.push_back(
-          map.OutputOfGraphOutput(i, branch).value_or(Binding::kCondition));
-    }
-  }
-  return bindings;
 }
 
 template <typename Port>
@@ -176,6 +151,11 @@ std::string GraphText(const Program& program, const Graph& graph) {
   return text;
 }
 
+std::string Wrote(const Flags& flags) {
+  if (flags.json) return Dump({{"path", flags.output}});
+  return absl::StrCat("wrote ", Quoted(flags.output), "\n");
+}
+
 }  // namespace
 
 absl::StatusOr<std::string> InspectCommand(const Flags& flags) {
@@ -227,8 +207,23 @@ absl::StatusOr<std::string> ConvertCommand(const Flags& flags) {
   SLUICE_RETURN_IF_ERROR(extension == ".dot"
                              ? WriteFile(flags.output, {ToDot(model.program)})
                              : SaveProgram(model.program, flags.output));
-  if (flags.json) return Dump({{"path", flags.output}});
-  return absl::StrCat("wrote ", Quoted(flags.output), "\n");
+  return Wrote(flags);
+}
+
+absl::StatusOr<std::string> ViewCommand(const Flags& flags) {
+  // A slip of the hand must not replace a model with a page.
+  const std::string extension = ExtensionOf(flags.output);
+  if (extension != ".html" && extension != ".htm") {
+    return InvalidArgument(Quoted(flags.output),
+                           ": the output must end in .html");
+  }
+  SLUICE_ASSIGN_OR_RETURN(const Model model, LoadModel(flags));
+  SLUICE_ASSIGN_OR_RETURN(
+      const std::string page,
+      view::Page(model.program, flags.session,
+                 std::filesystem::path(flags.file).filename().string()));
+  SLUICE_RETURN_IF_ERROR(WriteFile(flags.output, {page}));
+  return Wrote(flags);
 }
 
 }  // namespace sluice::cli

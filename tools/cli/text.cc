@@ -12,6 +12,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/printable.h"
@@ -22,6 +23,10 @@ namespace {
 constexpr std::string_view kUnitPrefixes = "KMGT";
 
 }  // namespace
+
+std::string OneLine(std::string_view text) {
+  return absl::StrReplaceAll(Printable(text), {{"\n", "\\n"}});
+}
 
 std::string OutputFileName(std::string_view name, int position) {
   // File systems allow 255 bytes.

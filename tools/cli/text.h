@@ -14,6 +14,9 @@ namespace sluice::cli {
 
 using internal::Printable;
 
+// Printable, with newlines as \n too.
+std::string OneLine(std::string_view text);
+
 // A file name for the output `name`, which is at `position` among the outputs.
 // Unsafe bytes become %NN. Different outputs get different names.
 std::string OutputFileName(std::string_view name, int position);
