@@ -9,6 +9,7 @@
 
 #include <cstdint>
 
+#include "sluice/backends/lowering/ceil_div.h"
 #include "sluice/backends/lowering/fused_step.h"
 
 namespace sluice::cpu {
@@ -39,8 +40,6 @@ struct Tiling {
 };
 
 Tiling ChooseTiling(const lowering::FusedStep& step);
-
-constexpr int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 }  // namespace sluice::cpu
 

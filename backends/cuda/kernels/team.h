@@ -13,6 +13,7 @@
 #include <string>
 
 #include "sluice/backends/cuda/kernels/kernel.h"
+#include "sluice/backends/lowering/ceil_div.h"
 
 namespace sluice::cuda {
 
@@ -20,8 +21,6 @@ inline constexpr int kWarpSize = 32;
 inline constexpr int kMaxBlockSize = 1024;
 // Eight such blocks fill a multiprocessor.
 inline constexpr int kBlockSize = 256;
-
-constexpr int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 // The least power of two that reaches `count`, but at most `limit`.
 constexpr int PowerOfTwoFor(int64_t count, int limit) {
