@@ -131,22 +131,59 @@ Results WriteLoop(StepWriter& writer, const Site& site, GraphId id, int first,
 
 }  // namespace
 
+std::vector<ValueId> ReplacedInputs(const FlatGraph& graph,
+                                    const BoundRegion& bound) {
+  // By value: the op that makes it, and the last that reads it.
+  std::vector<int32_t> makers(graph.types.size(), -1);
+  std::vector<int32_t> readers(graph.types.size(), -2);
+  for (int32_t i = 0; i < graph.ops.size(); ++i) {
+    for (ValueId operand : graph.ops[i].operands) readers[operand.index()] = i;
+    for (ValueId result : graph.ops[i].results) makers[result.index()] = i;
+  }
+  absl::flat_hash_map<BufferId, int> inputs;
+  for (int i = 0; i < graph.inputs.size(); ++i)
+    inputs[bound.sources[i].address.buffer] = i;
+  std::vector<ValueId> replaced(graph.types.size());
+  for (int i = 0; i < graph.outputs.size(); ++i) {
+    const auto found = inputs.find(bound.destinations[i].address.buffer);
+    if (found == inputs.end() ||
+        bound.sources[found->second] != bound.destinations[i])
+      continue;
+    const ValueId input = graph.inputs[found->second];
+    const ValueId output = graph.outputs[i];
+    if (readers[input.index()] == makers[output.index()])
+      replaced[output.index()] = input;
+  }
+  return replaced;
+}
+
 Results WriteSteps(StepWriter& writer, const prim::If& branch,
                    const Site& site) {
   const AnalysedProgram& program = writer.context().program;
   const Op& op = *site.op.source;
   std::vector<View> results;
   results.reserve(site.types.size());
-  while (results.size() + op.updates.size() < site.types.size()) {
-    results.push_back(writer.Allocate(site.types[results.size()]));
-  }
   // Every slot with an updated tensor reads it from the result's buffer, so
   // that the original is not needed during the step.
   absl::flat_hash_map<ValueId, View> updated;
-  for (int32_t slot : op.updates) {
+  // A result that will replace an operand is made as if it were its update.
+  absl::flat_hash_map<ValueId, int32_t> free_slots;
+  for (int32_t slot = 1; slot < op.operands.size(); ++slot) {
+    free_slots[site.op.operands[slot]] = slot;
+  }
+  for (int32_t slot : op.updates) free_slots.erase(site.op.operands[slot]);
+  const auto update = [&](int32_t slot) {
     updated[op.operands[slot]] =
         results.emplace_back(writer.Clone(site.operands[slot]));
+  };
+  while (results.size() + op.updates.size() < site.types.size()) {
+    if (const auto heir = free_slots.extract(site.replaced[results.size()])) {
+      update(heir.mapped());
+    } else {
+      results.push_back(writer.Allocate(site.types[results.size()]));
+    }
   }
+  std::ranges::for_each(op.updates, update);
   auto operand = [&](int slot) {
     const auto found = updated.find(op.operands[slot]);
     return found != updated.end() ? found->second : site.operands[slot];

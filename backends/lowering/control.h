@@ -8,11 +8,19 @@
 #ifndef SLUICE_BACKENDS_LOWERING_CONTROL_H_
 #define SLUICE_BACKENDS_LOWERING_CONTROL_H_
 
+#include <vector>
+
 #include "sluice/backends/lowering/own_steps.h"
+#include "sluice/backends/lowering/region.h"
 #include "sluice/backends/lowering/step_writer.h"
 #include "sluice/ir/control_flow.h"
 
 namespace sluice::lowering {
+
+// By value: the input of the region whose memory it is delivered to, if the op
+// that makes it is the last to read that input. Else invalid.
+std::vector<ValueId> ReplacedInputs(const FlatGraph& graph,
+                                    const BoundRegion& bound);
 
 Results WriteSteps(StepWriter& writer, const prim::If& branch,
                    const Site& site);

@@ -14,7 +14,8 @@ namespace {
 using Role = Fusion::Role;
 
 // Bounds the size of a kernel and the number of its parameters.
-constexpr int kMostMembers = 48;
+constexpr int kMostMembers = 256;
+constexpr int kMostLoads = 48;
 
 // Who needs a value or waits for an op: a group's index, or one of these.
 constexpr int32_t kNobody = -1;
@@ -44,6 +45,15 @@ AxisSet ReducedAxes(const prim::Reduce& reduce) {
   return set;
 }
 
+// Whether every pass of a loop sees the operand in `slot` as it is.
+bool IsLoopInvariant(const FlatOp& op, int slot) {
+  const bool has_condition = op.As<prim::While>() != nullptr;
+  if (!has_condition && op.As<prim::Repeat>() == nullptr) return false;
+  const int64_t carried =
+      std::ssize(op.results) - std::ssize(op.source->updates);
+  return slot >= has_condition + carried && !Overwrites(op, slot);
+}
+
 class Fuser {
  public:
   Fuser(const FlatGraph& graph, const Target& target)
@@ -63,6 +73,9 @@ class Fuser {
       for (int32_t op : ops) fusion_.choices[op].role = Role::kInside;
       fusion_.choices[ops.back()] = {Role::kProduct, i};
     }
+    for (const auto& [value, array] : graph_.constants) {
+      demands_[value.index()].is_literal = array->element_count() == 1;
+    }
     for (ValueId output : graph_.outputs) {
       NeedInMemory(output, kNever, Layout::kRowMajor);
     }
@@ -80,6 +93,7 @@ class Fuser {
     int32_t group = kNobody;
     AxisMap axes;
     Time last_read = 0;
+    bool is_literal = false;
   };
 
   void NeedInMemory(ValueId value, Time time, Layout layout = Layout::kAny) {
@@ -92,7 +106,7 @@ class Fuser {
     Demand& demand = demands_[value.index()];
     const bool agrees = demand.group == kNobody || demand.axes == axes;
     demand = {agrees ? Merge(demand.group, group) : kOutside, std::move(axes),
-              std::max(demand.last_read, time)};
+              std::max(demand.last_read, time), demand.is_literal};
   }
 
   int32_t NewGroup(ValueId result, Time time) {
@@ -154,12 +168,15 @@ class Fuser {
     if (!is_map && group.time != TimeOf(member.op) && read > facts.deadline) {
       return false;
     }
-    if (group.members.size() >= kMostMembers || group.time > facts.deadline ||
-        (is_map && !Fit(group, member))) {
+    if (group.members.size() >= kMostMembers || group.loads > kMostLoads ||
+        group.time > facts.deadline || (is_map && !Fit(group, member))) {
       return false;
     }
     group.members.push_back(member);
+    --group.loads;
     for (int slot = 0; slot < op.operands.size(); ++slot) {
+      const Demand& demand = demands_[op.operands[slot].index()];
+      group.loads += !demand.is_literal && demand.group != index;
       const Time time = is_map ? group.time : read;
       if (slot == 0 && (op.As<prim::Gather>() || op.As<prim::DynamicSlice>())) {
         NeedInMemory(op.operands[0], time);
@@ -230,6 +247,10 @@ class Fuser {
     const bool takes_any_layout = op.As<prim::Pool>() || op.As<prim::Scatter>();
     for (int slot = 0; slot < op.operands.size(); ++slot) {
       const ValueId operand = op.operands[slot];
+      fusion_.wishes[operand.index()].weights |=
+          op.As<prim::Concat>() || op.As<prim::Pad>()
+              ? fusion_.wishes[op.results[0].index()].weights
+              : IsLoopInvariant(op, slot);
       const Time time = TimeOf(i) + (Overwrites(op, slot) ? 0 : 1);
       if (op.As<prim::Concat>() || (op.As<prim::Pad>() && slot == 0) ||
           (op.As<prim::DynamicUpdate>() && slot == 1)) {

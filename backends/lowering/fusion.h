@@ -39,6 +39,7 @@ struct Group {
   // Consumers first. With none, the group is a copy.
   std::vector<Member> members;
   Time time = 0;
+  int loads = 1;  // About how many tensors it reads.
 };
 
 // The order of a value's axes in memory that its consumers would like.
@@ -61,7 +62,8 @@ struct Fusion {
 
   struct Wish {
     Layout layout = Layout::kAny;
-    // It goes into weights, so it is worth computing ahead of the run.
+    // It goes into weights or is read all through a loop, so it is worth
+    // computing ahead of the run.
     bool weights = false;
   };
 

@@ -17,6 +17,7 @@ struct Site {
   const FlatOp& op;
   std::vector<View> operands;
   std::vector<TensorType> types;  // Of the results.
+  std::vector<ValueId> replaced;  // By result, from ReplacedInputs().
 };
 
 // A view for each result.

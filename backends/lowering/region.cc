@@ -16,6 +16,7 @@
 #include "sluice/backends/lowering/fusion.h"
 #include "sluice/backends/lowering/library.h"
 #include "sluice/backends/lowering/own_steps.h"
+#include "sluice/backends/lowering/pieces.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/ops/primitives/catalog.h"
 
@@ -42,6 +43,7 @@ class RegionWriter {
         done_(graph.ops.size(), kReady) {}
 
   absl::Status Run(const BoundRegion& bound) {
+    replaced_ = ReplacedInputs(graph_, bound);
     for (int i = 0; i < views_.size(); ++i) {
       const TensorType& type = *graph_.types[i];
       if (type.element_count() == 0) views_[i] = writer_.Allocate(type);
@@ -72,6 +74,13 @@ class RegionWriter {
 
  private:
   View& view(ValueId value) { return views_[value.index()]; }
+
+  std::vector<View> ViewsOf(const std::vector<ValueId>& values) {
+    std::vector<View> views;
+    views.reserve(values.size());
+    for (ValueId value : values) views.push_back(view(value));
+    return views;
+  }
 
   // A task for `ops`, after all that they read and are ordered after, and
   // `more`.
@@ -144,6 +153,27 @@ class RegionWriter {
                         .value_or(std::vector<int64_t>()));
   }
 
+  // The earliest block for a task that makes `value` from buffers of `stage`.
+  Stage StageFor(ValueId value, const Task& task, Stage stage) const {
+    const bool ahead =
+        fusion_.wishes[value.index()].weights && task.start == kReady;
+    return ahead ? stage : Stage::kRun;
+  }
+
+  Stage StageFor(ValueId value, const Task& task,
+                 const Expression& source) const {
+    Stage stage = Stage::kSetup;
+    for (const Operand& load : source.loads()) {
+      stage = std::max(stage, context_.buffers[load.address.buffer].stage);
+    }
+    return StageFor(value, task, stage);
+  }
+
+  // Valid until the next call.
+  StepWriter& WriterAt(Stage stage) {
+    return stage == Stage::kRun ? writer_ : early_.emplace(writer_.At(stage));
+  }
+
   void WriteGroup(const Group& group, bool snapshot) {
     const std::vector<int32_t> ops = OpsOf(group);
     const Task task = TaskFor(ops);
@@ -151,27 +181,21 @@ class RegionWriter {
     if (!snapshot && std::ranges::all_of(ops, [&](int32_t i) {
           return fusion_.facts[i].kind == OpClass::kAxisMove;
         })) {
-      for (int32_t i : ops) WriteView(graph_.ops[i]);
+      for (int32_t i : ops) WriteView(graph_.ops[i], task);
       return;
     }
 
     auto [expression, result] =
         Evaluate(graph_, group, views_, context_.buffers);
-    Stage stage = Stage::kSetup;
-    for (const Operand& load : expression.loads()) {
-      stage = std::max(stage, context_.buffers[load.address.buffer].stage);
-    }
-    const bool ahead = fusion_.wishes[group.result.index()].weights &&
-                       stage != Stage::kRun && task.start == kReady &&
-                       !expression.loads().empty();
-    std::optional<StepWriter> early;
-    StepWriter& writer = ahead ? early.emplace(writer_.At(stage)) : writer_;
+    StepWriter& writer = WriterAt(
+        expression.loads().empty() ? Stage::kRun
+                                   : StageFor(group.result, task, expression));
     const View& output = view(group.result) =
         Allocate(writer, group.result, expression);
     writer.Write(std::move(expression).Finish(result, output));
   }
 
-  void WriteView(const FlatOp& op) {
+  void WriteView(const FlatOp& op, const Task& task) {
     const Shape& shape = graph_.type(op.results[0]).shape;
     View x = view(op.operands[0]);
     if (const auto* transpose = op.As<prim::Transpose>()) {
@@ -186,7 +210,12 @@ class RegionWriter {
     } else if (std::optional<View> reshaped = Reshaped(x, shape)) {
       x = *std::move(reshaped);
     } else {
-      x = DenseView(writer_.Clone(x).address, {x.dtype, shape});
+      StepWriter& writer =
+          WriterAt(StageFor(op.results[0], task, writer_.StageOf(x)));
+      View copy = Allocate(writer, op.results[0], ReshapedOrder(x, shape));
+      if (!Reshaped(copy, x.shape)) copy.strides = RowMajorStrides(shape);
+      writer.Copy(x, Reshaped(copy, x.shape).value_or(View()));
+      x = std::move(copy);
     }
     view(op.results[0]) = std::move(x);
   }
@@ -206,88 +235,63 @@ class RegionWriter {
                         : WriteMatMul(writer_, operands, type);
   }
 
-  // Begins the task of op `i` together with the group that it copies from
-  // `slot`.
-  Evaluation BeginPiece(int32_t i, int piece, std::vector<Event> more = {}) {
-    const Group& group = fusion_.groups[fusion_.choices[i].index + piece];
+  Piece PieceOf(int32_t i, int number) {
+    const Group& group = fusion_.groups[fusion_.choices[i].index + number];
     std::vector<int32_t> ops = OpsOf(group);
     ops.push_back(i);
-    more.push_back(made_[group.result.index()]);
-    writer_.Begin(TaskFor(ops, std::move(more)));
-    return Evaluate(graph_, group, views_, context_.buffers);
-  }
-
-  void WritePiece(Evaluation piece, const View& target, Term offset = {}) {
-    if (ElementCount(target.shape) == 0) return;
-    writer_.Write(
-        std::move(piece.expression).Finish(piece.result, target, offset));
+    return {Evaluate(graph_, group, views_, context_.buffers),
+            graph_.type(group.result).shape,
+            TaskFor(ops, {made_[group.result.index()]})};
   }
 
   absl::Status WriteAlone(const prim::Concat& concat, int32_t i) {
     const FlatOp& op = graph_.ops[i];
-    View& output = view(op.results[0]);
-    const int axis = static_cast<int>(concat.axis);
-    constexpr int kMostUnfencedPieces = 16;
-    const bool is_wide = op.operands.size() > kMostUnfencedPieces;
-    std::vector<Event> pieces;
-    int64_t start = 0;
+    std::vector<Piece> pieces;
+    pieces.reserve(op.operands.size());
+    Stage stage = Stage::kSetup;
     for (int slot = 0; slot < op.operands.size(); ++slot) {
-      Evaluation piece = BeginPiece(i, slot);
-      if (slot == 0) {
-        output = Allocate(writer_, op.results[0], piece.expression);
-        // Outside the task, so that it waits for no piece's operands.
-        if (is_wide) StepWriter(context_, draft_).Fence(output, op.name);
-      }
-      const int64_t size = graph_.type(op.operands[slot]).shape[axis];
-      WritePiece(std::move(piece), Sliced(output, axis, start, size));
-      pieces.push_back(writer_.End());
-      start += size;
+      const Piece& piece = pieces.emplace_back(PieceOf(i, slot));
+      stage = std::max(stage,
+                       StageFor(op.results[0], piece.task, piece.expression));
     }
-    writer_.Begin({.start = writer_.Join(std::move(pieces))});
-    if (is_wide) writer_.Fence(output, op.name);
+    writer_.Begin({});
+    StepWriter& writer = WriterAt(stage);
+    const View& output = view(op.results[0]) =
+        Allocate(writer, op.results[0], pieces[0].expression);
+    WriteConcat(writer, static_cast<int>(concat.axis), std::move(pieces),
+                output, op.name);
     return absl::OkStatus();
   }
 
   absl::Status WriteAlone(const prim::Pad& pad, int32_t i) {
     const FlatOp& op = graph_.ops[i];
-    Evaluation piece = BeginPiece(i, 0);
-    View inside = view(op.results[0]) =
-        Allocate(writer_, op.results[0], piece.expression);
-    const Shape& shape = graph_.type(op.operands[0]).shape;
-    if (inside.shape != shape) writer_.Copy(view(op.operands[1]), inside);
-    for (int axis = 0; axis < shape.size(); ++axis) {
-      inside = Sliced(inside, axis, pad.low[axis], shape[axis],
-                      pad.interior[axis] + 1);
-    }
-    WritePiece(std::move(piece), inside);
+    Piece piece = PieceOf(i, 0);
+    const View& filling = view(op.operands[1]);
+    writer_.Begin({});
+    StepWriter& writer = WriterAt(
+        std::max(writer_.StageOf(filling),
+                 StageFor(op.results[0], piece.task, piece.expression)));
+    const View& output = view(op.results[0]) =
+        Allocate(writer, op.results[0], piece.expression);
+    WritePad(writer, pad, std::move(piece), filling, output);
     return absl::OkStatus();
   }
 
   absl::Status WriteAlone(const prim::DynamicUpdate& update, int32_t i) {
     const FlatOp& op = graph_.ops[i];
-    Evaluation piece = BeginPiece(i, 0);
-    View window = view(op.results[0]) =
-        CloneToUpdate(writer_, view(op.operands[0]));
-    const Shape& sizes = graph_.type(op.operands[1]).shape;
-    Expression& e = piece.expression;
-    Term offset;
-    for (int k = 0; k < update.axes.size(); ++k) {
-      const int64_t axis = update.axes[k];
-      const View& start = view(op.operands[2 + k]);
-      offset =
-          e.AddOffset(offset, e.ToIndex(e.Load({start.address, start.dtype})),
-                      window.shape[axis] - sizes[axis], window.strides[axis]);
-    }
-    window.shape = sizes;
-    WritePiece(std::move(piece), window, offset);
+    const std::vector<View> operands = ViewsOf(op.operands);
+    view(op.results[0]) =
+        WriteUpdate(writer_, update, operands[0], PieceOf(i, 0),
+                    absl::MakeSpan(operands).subspan(2));
     return absl::OkStatus();
   }
 
   template <OneOf<prim::Slice, prim::Reshape, prim::Broadcast> T>
   absl::Status WriteAlone(const T& /*primitive*/, int32_t i) {
     const FlatOp& op = graph_.ops[i];
-    writer_.Begin(TaskFor({i}));
-    WriteView(op);
+    const Task task = TaskFor({i});
+    writer_.Begin(task);
+    WriteView(op, task);
     View& result = view(op.results[0]);
     if (fusion_.choices[i].snapshot) result = writer_.Clone(result);
     return absl::OkStatus();
@@ -300,9 +304,11 @@ class RegionWriter {
   absl::Status WriteAlone(const T& primitive, int32_t i) {
     const FlatOp& op = graph_.ops[i];
     writer_.Begin(TaskFor({i}));
-    Site site = {.op = op};
-    for (ValueId operand : op.operands) site.operands.push_back(view(operand));
-    for (ValueId result : op.results) site.types.push_back(graph_.type(result));
+    Site site = {.op = op, .operands = ViewsOf(op.operands)};
+    for (ValueId result : op.results) {
+      site.types.push_back(graph_.type(result));
+      site.replaced.push_back(replaced_[result.index()]);
+    }
     SLUICE_ASSIGN_OR_RETURN(std::vector<View> results,
                             WriteSteps(writer_, primitive, site));
     for (int k = 0; k < results.size(); ++k) {
@@ -355,9 +361,11 @@ class RegionWriter {
   Draft& draft_;
   const Fusion fusion_;
   StepWriter writer_;
-  std::vector<View> views_;  // By value.
-  std::vector<Event> made_;  // By value.
-  std::vector<Event> done_;  // By op.
+  std::optional<StepWriter> early_;
+  std::vector<ValueId> replaced_;  // By value.
+  std::vector<View> views_;        // By value.
+  std::vector<Event> made_;        // By value.
+  std::vector<Event> done_;        // By op.
 };
 
 }  // namespace

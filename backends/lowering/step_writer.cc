@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstdlib>
 #include <memory>
 #include <optional>
 #include <string>
@@ -146,6 +147,23 @@ View DenseView(Address address, const TensorType& type,
 
 bool HasOrder(const View& view, const std::vector<int64_t>& order) {
   return IsRowMajor(order.empty() ? view : Transposed(view, order));
+}
+
+std::vector<int64_t> ReshapedOrder(const View& view, const Shape& shape) {
+  // Each axis takes the stride of the axis of `view` in which it begins.
+  View like = {.shape = shape};
+  int source = -1;
+  int64_t reached = 1;
+  int64_t dealt = 1;
+  for (const int64_t extent : shape) {
+    while (reached <= dealt && source + 1 < view.rank())
+      reached *= view.shape[++source];
+    const int64_t stride = std::abs(view.strides[source]);
+    if (stride == 0) return {};
+    like.strides.push_back(stride);
+    dealt *= extent;
+  }
+  return AxisOrder(like);
 }
 
 std::vector<int64_t> ChannelsLast(int rank) {

@@ -1,8 +1,11 @@
 #include "sluice/backends/lowering/windows.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <utility>
+#include <vector>
 
+#include "sluice/backends/lowering/ceil_div.h"
 #include "sluice/backends/lowering/expression.h"
 
 namespace sluice::lowering {
@@ -50,6 +53,49 @@ View Windows(StepWriter& writer, View input, const prim::Sliding& sliding,
   return input;
 }
 
+// Some of a pool's positions, and their windows as Windows() has them.
+struct Box {
+  View windows;
+  View results;
+};
+
+// Cuts a pool into boxes, in each of which the same part of every window lies
+// inside the input. None if that takes more steps than a padded copy is worth.
+std::vector<Box> UnpaddedBoxes(const prim::Pool& pool, const View& input,
+                               const View& output) {
+  constexpr int kMostBoxes = 9;
+  constexpr int64_t kLeastBytes = int64_t{1} << 16;
+  if (input.type().byte_size() < kLeastBytes) return {};
+  std::vector<Box> boxes = {{input, output}};
+  for (int i = 0; i < pool.window.size(); ++i) {
+    const int axis = 2 + i;
+    const int64_t stride = pool.sliding.strides[i];
+    const int64_t gap = pool.sliding.dilations[i];
+    std::vector<Box> cut;
+    for (int64_t position = 0, count = 0; position < output.shape[axis];
+         position += count) {
+      const int64_t start = position * stride - pool.sliding.pad_low[i];
+      const int64_t room = input.shape[axis] - start;
+      const int64_t skipped = CeilDiv(std::max<int64_t>(-start, 0), gap);
+      const int64_t taps =
+          std::min(CeilDiv(room, gap), pool.window[i]) - skipped;
+      if (taps <= 0 || cut.size() + boxes.size() > kMostBoxes) return {};
+      count = taps < pool.window[i]
+                  ? 1
+                  : std::min((room - 1 - (taps - 1) * gap) / stride + 1,
+                             output.shape[axis] - position);
+      for (const auto& [all, results] : boxes) {
+        View x = WithAxis(all, all.rank(), taps, all.strides[axis]);
+        x = Sliced(x, all.rank(), 0, taps, gap);
+        cut.push_back({Sliced(x, axis, start + skipped * gap, count, stride),
+                       Sliced(results, axis, position, count)});
+      }
+    }
+    boxes = std::move(cut);
+  }
+  return boxes;
+}
+
 // Sums the products of `a` and `b` over the axes that `output` lacks.
 void Contract(StepWriter& writer, const View& a, const View& b,
               const View& output) {
@@ -67,12 +113,18 @@ void Contract(StepWriter& writer, const View& a, const View& b,
 
 void WritePool(StepWriter& writer, const prim::Pool& pool, const View& input,
                const View& output) {
-  const View windows = Windows(writer, input, pool.sliding, pool.window,
-                               output.shape, pool.combiner);
-  Expression e(writer.context().buffers, windows.shape,
-               AxesFrom(output.rank(), windows.rank()));
-  const Term result = e.Reduce(pool.combiner, e.Load(windows));
-  writer.Write(std::move(e).Finish(result, output));
+  std::vector<Box> boxes = UnpaddedBoxes(pool, input, output);
+  if (boxes.empty()) {
+    boxes = {{Windows(writer, input, pool.sliding, pool.window, output.shape,
+                      pool.combiner),
+              output}};
+  }
+  for (const auto& [windows, results] : boxes) {
+    Expression e(writer.context().buffers, windows.shape,
+                 AxesFrom(output.rank(), windows.rank()));
+    const Term result = e.Reduce(pool.combiner, e.Load(windows));
+    writer.Write(std::move(e).Finish(result, results));
+  }
 }
 
 void Expand(StepWriter& writer, const MatMulStep& step) {

@@ -4,10 +4,12 @@
 #include <cstdint>
 #include <limits>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "sluice/ops/ops.h"
 #include "sluice/proto/onnx/context.h"
+#include "sluice/proto/onnx/model.h"
 #include "sluice/proto/onnx/op_table.h"
 #include "sluice/proto/onnx/ops/axes.h"
 #include "sluice/proto/onnx/ops/sweep.h"
@@ -99,6 +101,13 @@ Results ImportStackingLoop(Context& n, const Body& body) {
   return Joined(all.carried, all.stacked);
 }
 
+bool ReadsPassNumber(NodeGraph body) {
+  if (body.inputs.empty()) return false;
+  const std::string name = body.inputs.front().name;
+  body.inputs.erase(body.inputs.begin());
+  return OuterNames(body).contains(name);
+}
+
 Results ImportLoop(Context& n) {
   const Body body = n.Get<Body>("body");
   const Tensors initial = n.Inputs(2);
@@ -125,7 +134,7 @@ Results ImportLoop(Context& n) {
     Tensors next = LoopPass(n, body, inner, index, carried).carried;
     if (!n.ok()) return next;
     Tensor proceeds = Reshape(next.front(), {});
-    next.front() = index + 1;
+    next.front() = limit.ok() || ReadsPassNumber(*body) ? index + 1 : index;
     CheckSameTypes(n, carried, {next.begin() + 1, next.end()},
                    "between passes");
     if (limit.ok()) proceeds = proceeds & (next.front() < inner.Capture(limit));

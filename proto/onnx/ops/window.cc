@@ -127,8 +127,11 @@ Tensor ConvolveByPhase(const Tensor& x, Tensor weights, const Window& window,
   for (int i = 0; i < count; ++i)
     order.insert(order.end(), {count + 3 + i, 2 + i});
   y = Transpose(y, order);
-  for (int i = 0; i <= count; ++i) y = MergeAxes(y, 1 + i, 3 + i);
-  return y;
+  // In one reshape, which then keeps the channels innermost.
+  Shape merged = {Extent(y, 0)};
+  for (int i = 0; i <= count; ++i)
+    merged.push_back(Extent(y, 1 + 2 * i, 3 + 2 * i));
+  return Reshape(y, merged);
 }
 
 Results ImportConvTranspose(Context& n) {

@@ -137,6 +137,18 @@ TEST(Execution, ScansAndScattersAreSharedAmongThreads) {
   e.ExpectExactResults();
 }
 
+TEST(Execution, PoolsThatAreCutAtTheirPaddingMatchTheInterpreter) {
+  Example e;
+  const Tensor x = e.Input({kF64, {1, 4, 45, 46}});
+  e.Output(MaxPool(x, {3, 3}, {.strides = {2, 2}, .padding = {1, 1}}));
+  e.Output(MaxPool(
+      x, {2, 3}, {.strides = {3, 4}, .padding = {1, 2}, .dilations = {3, 2}}));
+  e.Output(AveragePool(
+      x, {4, 2},
+      {.strides = {3, 5}, .padding = {2, 1}, .count_padding = true}));
+  e.ExpectExactResults();
+}
+
 TEST(Execution, LongSumsAreAccurate) {
   constexpr int64_t kCount = 1 << 22;
   Builder b;

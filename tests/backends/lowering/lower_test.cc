@@ -53,8 +53,8 @@ std::string Outline(const Block& block) {
   std::vector<std::string> words;
   for (const Step& step : block.steps) {
     static constexpr const char* kKinds[] = {
-        "fused",   "matmul", "conv", "pack", "scan",
-        "scatter", "launch", "if",   "loop", "barrier"};
+        "fused",  "matmul",   "conv", "pack", "scan",   "scatter",
+        "launch", "transfer", "if",   "loop", "barrier"};
     std::string& word = words.emplace_back(kKinds[step.work.index()]);
     if (const auto* fused = std::get_if<FusedStep>(&step.work)) {
       if (fused->code.size() == 1 &&
@@ -132,6 +132,20 @@ TEST(Fusion, ALongSumDoesNotKeepAllOfItsTermsWaiting) {
   EXPECT_LE(PlanOf(b).memory.peak_bytes, 2 * kMatrixBytes);
 }
 
+TEST(Fusion, AStepIsBoundedByWhatItReadsMoreThanByItsLength) {
+  Builder b;
+  Tensor x = b.Input("x", Matrix());
+  for (int i = 0; i < 100; ++i) x = x * x + i;
+  b.Output("x", x);
+  EXPECT_EQ(Outline(PlanOf(b).run), "fused");
+  Builder wide;
+  Tensor sum = wide.Input("x", Matrix());
+  for (int i = 0; i < 70; ++i)
+    sum = sum + wide.Input(std::to_string(i), Matrix());
+  wide.Output("sum", sum);
+  EXPECT_EQ(Outline(PlanOf(wide).run), "fused fused");
+}
+
 TEST(Fusion, PiecesAreComputedStraightIntoAConcat) {
   Builder b;
   const Tensor x = b.Input("x", Matrix());
@@ -171,6 +185,71 @@ TEST(Products, WeightsAreComputedAndPackedOnceAheadOfTheRun) {
   EXPECT_EQ(Outline(plan.run), "matmul matmul");
   EXPECT_EQ(plan.memory.weight_bytes, kMatrixBytes);
   EXPECT_EQ(plan.memory.setup_bytes, kMatrixBytes + kMatrixBytes / 2);
+}
+
+TEST(Products, WeightsThatAreJoinedForALoopAreJoinedAndPackedOnce) {
+  for (const int pieces : {2, 32}) {
+    Builder b;
+    const Tensor x = b.Input("x", Matrix());
+    const Tensor w =
+        Concat(std::vector(pieces, -Weights(b, {kF32, {64 / pieces, 64}})), 0);
+    const Subgraph pass = b.Subgraph(
+        "pass", [](const Tensor& x, const Tensor& w) { return MatMul(x, w); },
+        x, w);
+    b.Output("y", Repeat(3, {pass, {x, w}}).output(0));
+    const Plan plan = PlanOf(b);
+    EXPECT_EQ(Outline(plan.run), "copy loop(matmul copy)");
+    EXPECT_THAT(Outline(plan.setup), ::testing::EndsWith("pack"));
+    EXPECT_EQ(plan.memory.weight_bytes, kMatrixBytes);
+  }
+}
+
+TEST(Products, PaddedAndReshapedWeightsArePreparedOnce) {
+  Builder b;
+  const Tensor w = Pad(Weights(b, {kF32, {127, 32}}), {1, 0}, {0, 0}, 0);
+  b.Output("y", MatMul(b.Input("x", Matrix()),
+                       Reshape(Transpose(w, {1, 0}), {64, 64})));
+  EXPECT_EQ(Outline(PlanOf(b).run), "matmul");
+}
+
+TEST(Products, AReshapeThatMustCopyKeepsTheChannelsInnermost) {
+  Builder b;
+  const Tensor w = Weights(b, {kF32, {32, 8, 1, 1}});
+  Tensor x =
+      Reshape(Conv(b.Input("x", {kF32, {1, 8, 5, 6}}), w), {1, 2, 2, 8, 5, 6});
+  x = Reshape(Transpose(x, {0, 3, 4, 1, 5, 2}), {1, 8, 10, 12});
+  b.Output("y", Sum(x, {2, 3}));
+  const Plan plan = PlanOf(b);
+  ASSERT_EQ(Outline(plan.run), "copy conv copy fused");
+  const auto& copy = std::get<FusedStep>(plan.run.steps[2].work);
+  EXPECT_EQ(copy.loads[0].strides.back(), 1);
+  EXPECT_EQ(copy.extents.back(), 16);
+}
+
+TEST(Fusion, ALargePaddedPoolCopiesNothing) {
+  Builder b;
+  b.Output("y", MaxPool(b.Input("x", {kF32, {1, 16, 32, 32}}), {3, 3},
+                        {.strides = {2, 2}, .padding = {1, 1}}));
+  const Plan plan = PlanOf(b);
+  EXPECT_EQ(Outline(plan.run), "fused fused fused fused");
+  EXPECT_EQ(plan.memory.arena_bytes, 0);
+}
+
+TEST(InPlace, ABranchWritesACarriedValueWhereItLies) {
+  Builder b;
+  const Tensor start = b.Input("x", Matrix());
+  const Subgraph halve =
+      b.Subgraph("halve", [](const Tensor& x) { return x / 2; }, start);
+  const Subgraph keep =
+      b.Subgraph("keep", [](const Tensor& x) { return x; }, start);
+  const Subgraph pass = b.Subgraph(
+      "pass",
+      [&](const Tensor& x) {
+        return If(Sum(x) > 1, {halve, {x}}, {keep, {x}}).output(0);
+      },
+      start);
+  b.Output("y", Repeat(3, {pass, {start}}).output(0));
+  EXPECT_EQ(Outline(PlanOf(b).run), "copy loop(fused if(fused|))");
 }
 
 TEST(Products, AVariableIsPackedOnLoadUnlessTheRunChangesIt) {
