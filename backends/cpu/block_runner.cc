@@ -15,8 +15,9 @@ namespace {
 
 // Less work than this does not get a run of its own.
 constexpr double kSmallNs = 2000;
-// Overlapping must promise to save this part of a block's time.
+// Overlapping must promise to save this part of a block's time, and this much.
 constexpr double kLeastSaving = 0.05;
+constexpr double kLeastSavingNs = 16000;
 
 // By run: how many of its predecessors have yet to finish.
 struct Counters : KernelState {
@@ -41,7 +42,7 @@ BlockRunner::BlockRunner(const lowering::Block& block,
     cost_.threads = std::max(cost_.threads, CostOf(kernels_[i]).threads);
   }
   const double least_saving =
-      std::max(2 * Cost::kGrainNs, kLeastSaving * cost_.elapsed_ns);
+      std::max(kLeastSavingNs, kLeastSaving * cost_.elapsed_ns);
   if (compilation.threads == 1 || cost_.elapsed_ns < least_saving) return;
 
   const double longest_path_ns = FormRuns(block, compilation.threads);

@@ -71,7 +71,7 @@ struct Context {
 // A rough guess, which decides how work is shared out and never a result.
 struct Cost {
   // Less work than this is not worth handing to another thread.
-  static constexpr double kGrainNs = 8000;
+  static constexpr double kGrainNs = 4000;
 
   // Of work that splits freely.
   static Cost Divisible(double work_ns, int most_threads) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <memory>
+#include <utility>
 
 #include "oneapi/tbb/blocked_range.h"
 #include "oneapi/tbb/info.h"
@@ -10,6 +11,7 @@
 #include "oneapi/tbb/partitioner.h"
 #include "oneapi/tbb/task_arena.h"
 #include "oneapi/tbb/task_group.h"
+#include "sluice/backends/cpu/crew.h"
 
 namespace sluice::cpu {
 namespace {
@@ -23,18 +25,39 @@ struct Spawner {
   absl::FunctionRef<void(int32_t, Spawn)> task;
 };
 
+// Set on the thread that entered the workers, while it alone shares out work.
+thread_local Crew* free_crew = nullptr;
+
+// Calls `work`, which makes tasks of its own and needs the threads for them.
+void WithTasks(absl::FunctionRef<void()> work) {
+  Crew* const crew = std::exchange(free_crew, nullptr);
+  if (crew != nullptr) crew->Dismiss();
+  tbb::this_task_arena::isolate(work);
+  free_crew = crew;
+}
+
 }  // namespace
 
 int AvailableThreads() { return tbb::info::default_concurrency(); }
 
-struct Workers::Arena : tbb::task_arena {
-  using task_arena::task_arena;
+struct Workers::Arena {
+  explicit Arena(int threads) : tasks(threads), crew(threads - 1) {}
+
+  tbb::task_arena tasks;
+  Crew crew;
 };
 
 Workers::Workers(int threads) : arena_(std::make_unique<Arena>(threads)) {}
 Workers::~Workers() = default;
 
-void Workers::Enter(absl::FunctionRef<void()> work) { arena_->execute(work); }
+void Workers::Enter(absl::FunctionRef<void()> work) {
+  arena_->tasks.execute([&] {
+    Crew* const outer = std::exchange(free_crew, &arena_->crew);
+    work();
+    arena_->crew.Dismiss();
+    free_crew = outer;
+  });
+}
 
 int CurrentThread() {
   return std::max(tbb::this_task_arena::current_thread_index(), 0);
@@ -53,8 +76,14 @@ void ParallelFor(int64_t count, int threads,
     };
     body(start(part), start(part + 1));
   };
-  // The same thread gets the same part of each step, and finds it in its cache.
-  tbb::this_task_arena::isolate([&] {
+  if (Crew* const crew = free_crew;
+      crew != nullptr && parts <= crew->most_parts()) {
+    free_crew = nullptr;
+    crew->Run(parts, run_part);
+    free_crew = crew;
+    return;
+  }
+  WithTasks([&] {
     tbb::parallel_for(int64_t{0}, parts, run_part, tbb::static_partitioner());
   });
 }
@@ -62,7 +91,7 @@ void ParallelFor(int64_t count, int threads,
 void BalancedFor(int64_t count,
                  absl::FunctionRef<void(int64_t, int64_t)> body) {
   using Range = tbb::blocked_range<int64_t>;
-  tbb::this_task_arena::isolate([&] {
+  WithTasks([&] {
     tbb::parallel_for(Range(0, count), [&](const Range& range) {
       body(range.begin(), range.end());
     });
@@ -71,7 +100,7 @@ void BalancedFor(int64_t count,
 
 void RunTasks(absl::Span<const int32_t> roots,
               absl::FunctionRef<void(int32_t, Spawn)> task) {
-  tbb::this_task_arena::isolate([&] {
+  WithTasks([&] {
     tbb::task_group group;
     const Spawner spawn = {group, task};
     for (const int32_t root : roots.subspan(1)) spawn(root);

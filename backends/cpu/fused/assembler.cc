@@ -5,12 +5,12 @@
 #include <utility>
 #include <vector>
 
+#include "sluice/backends/cpu/fused/chains.h"
+
 namespace sluice::cpu {
 namespace {
 
 constexpr int64_t kRegisterAlignment = 64;
-// Vector loops lose to scalar ones on fewer columns than this.
-constexpr int64_t kFewColumns = 8;
 constexpr double kCallNs = 5;
 constexpr double kScalarElementNs = 0.5;
 
@@ -155,14 +155,18 @@ void Assemble(const TileCode& code, const Tiling& tiling,
               TileProgram& program) {
   const Assembler assembler = {code, tiling,
                                Allocate(code, program.register_bytes)};
+  const std::vector<Register> uses = FindLastUses(code);
   for (int i = 0; i < code.parts.size(); ++i) {
-    std::vector<Call>& calls =
-        i == 0 ? program.prologue : program.stages.emplace_back();
-    calls.reserve(code.parts[i].size());
+    std::vector<AssembledOp> ops;
+    ops.reserve(code.parts[i].size());
     double part_ns = 0;
     for (const TileOp& op : code.parts[i]) {
-      calls.push_back(assembler.ToCall(op, part_ns));
+      ops.push_back({&op, assembler.ToCall(op, part_ns),
+                     op.out.in_register() &&
+                         uses[op.out.place.offset].last_use == &op + 1});
     }
+    (i == 0 ? program.prologue : program.stages.emplace_back()) =
+        Chained(std::move(ops), tiling);
     int64_t repeats = i == 0 ? 1 : tiling.kept_tiles;
     if (i > 0 && i % 2 == 0) repeats *= tiling.reduced_tiles;
     program.work_ns += part_ns * static_cast<double>(repeats);

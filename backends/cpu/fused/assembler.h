@@ -5,6 +5,7 @@
 #define SLUICE_BACKENDS_CPU_FUSED_ASSEMBLER_H_
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
@@ -12,8 +13,12 @@
 #include "sluice/backends/cpu/fused/tiling.h"
 #include "sluice/backends/cpu/loops/loop.h"
 #include "sluice/ir/dtype.h"
+#include "sluice/ops/primitives/scalar_function.h"
 
 namespace sluice::cpu {
+
+// Vector loops lose to scalar ones on fewer columns than this.
+inline constexpr int64_t kFewColumns = 8;
 
 // Along which of a tile's axes something varies.
 struct Form {
@@ -48,6 +53,7 @@ struct TileOp {
   TileValue out;
   absl::InlinedVector<TileValue, 3> in;
   double element_ns = 0;  // With the vector loop, or else the only one.
+  std::optional<ScalarFunction> function;  // If it applies one.
 };
 
 struct TileCode {

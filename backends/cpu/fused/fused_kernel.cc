@@ -10,8 +10,10 @@
 #include <vector>
 
 #include "absl/log/check.h"
+#include "sluice/backends/cpu/fused/chains.h"
 #include "sluice/backends/cpu/fused/tile_program.h"
 #include "sluice/backends/cpu/fused/tiling.h"
+#include "sluice/backends/cpu/loops/chain_loops.h"
 #include "sluice/backends/cpu/workers.h"
 
 namespace sluice::cpu {
@@ -97,10 +99,11 @@ void Prefetch(const Call& call, const Frame& frame) {
 // them, this fetches the next tile of each operand whose tiles adjoin.
 std::vector<Call> WithPrefetches(const std::vector<Call>& calls,
                                  const FusedStep& step, const Tiling& tiling,
-                                 const Axis& innermost) {
+                                 const Axis& innermost, bool streams) {
   std::vector<Call> result;
   for (int64_t i = 0; i < calls.size(); ++i) {
-    for (int32_t operand = 0; operand <= step.loads.size(); ++operand) {
+    for (int32_t operand = 0; operand < step.loads.size() + !streams;
+         ++operand) {
       const DType dtype = operand < step.loads.size()
                               ? step.loads[operand].dtype
                               : step.store.dtype;
@@ -115,6 +118,17 @@ std::vector<Call> WithPrefetches(const std::vector<Call>& calls,
     result.push_back(calls[i]);
   }
   return result;
+}
+
+// Whether the result would only pass through the caches, each line of it being
+// fetched just to be overwritten.
+bool IsWorthStreaming(const FusedStep& step) {
+  constexpr int64_t kBytesBeyondAnyCache = int64_t{32} << 20;
+  return !(step.reduced_rank > 0 && step.stores_per_row()) &&
+         ElementCount(step.extents) * ByteSize(step.store.dtype) >=
+             kBytesBeyondAnyCache &&
+         std::ranges::count(step.loads, step.store.address,
+                            &lowering::Operand::address) == 0;
 }
 
 class FusedKernel final : public Kernel {
@@ -133,8 +147,11 @@ class FusedKernel final : public Kernel {
     constexpr int64_t kTilesBeyondTheCache = 2048;
     if (tiling_.reduced_tiles == 1 &&
         tiling_.kept_tiles >= kTilesBeyondTheCache) {
-      program_.stages[0] =
-          WithPrefetches(program_.stages[0], step, tiling_, kept_axes_[0]);
+      std::vector<Call>& calls = program_.stages[0];
+      streams_ = IsWorthStreaming(step) && MakeStreaming(calls.back());
+      if (calls.size() > 1) {
+        calls = WithPrefetches(calls, step, tiling_, kept_axes_[0], streams_);
+      }
     }
     const int64_t pieces = tiling_.kept_tiles * tiling_.chunks;
     cost_ =
@@ -202,6 +219,7 @@ class FusedKernel final : public Kernel {
       WithFrame(context, [&](Frame& frame) {
         (this->*range)(context, frame, begin, end);
       });
+      if (streams_) simd::FinishStreams();
     });
   }
 
@@ -268,6 +286,7 @@ class FusedKernel final : public Kernel {
   std::vector<lowering::Address> addresses_;  // The loads, then the store.
   int index_count_;
   lowering::Address workspace_;
+  bool streams_ = false;
   std::vector<Axis> kept_axes_;
   std::vector<Axis> reduced_axes_;
 };

@@ -40,7 +40,8 @@ TileOp FunctionOp(ScalarFunction function, const TileValue& out, Values in) {
   TileOp op = {.vector = simd::FunctionLoop(function, dtype),
                .strided = scalar::FunctionLoop(function, dtype),
                .out = out,
-               .in = std::move(in)};
+               .in = std::move(in),
+               .function = function};
   for (const TileValue& value : op.in) op.form = op.form | value.form;
   op.element_ns = op.vector != nullptr ? kCheapNs : kScalarNs;
   if (simd::Approximates(function, dtype)) {
@@ -267,6 +268,10 @@ class Compiler {
         return Emit({fold, nullptr, x.form, out, {x, identity}, kCheapNs});
       }
       accumulate.vector = nullptr;
+    } else if (form.by_column && tiling_.columns >= kFewColumns) {
+      if (const Loop fold = simd::ColumnFoldLoop(combiner, x.dtype)) {
+        return Emit({fold, nullptr, x.form, out, {x, identity}, kCheapNs});
+      }
     }
     Copy(out, identity);
     return Emit(std::move(accumulate));

@@ -20,6 +20,10 @@ constexpr int64_t kMostRegisterBytes = int64_t{1} << 20;
 // Whole vectors and cache lines.
 constexpr int64_t kColumnMultiple = 16;
 constexpr int64_t kTransposeColumns = 32;
+constexpr int64_t kSummedRows = 8;
+constexpr int64_t kMostSummedRows = 32;
+// These need one register at most: two loads, a function and a reduction.
+constexpr int kFewInstructions = 4;
 // Long rows are split until there are this many pieces, or they get this small.
 constexpr int64_t kPieces = 64;
 constexpr int64_t kPieceElements = int64_t{1} << 16;
@@ -100,6 +104,21 @@ void ChooseShape(const FusedStep& step, Tiling& tiling) {
     return;
   }
   tiling.row_axis = TransposedAxis(step, column_axis);
+  if (tiling.row_axis == Tiling::kNoAxis && step.rank() == 2 &&
+      step.reduced_rank == 1 && !along_rows && !SweepsRowsTwice(step)) {
+    // Each tile ends by adding to its columns' totals, so it needs many rows.
+    const int64_t tall =
+        step.code.size() <= kFewInstructions ? 4 * elements : elements;
+    tiling.row_axis = 1;
+    tiling.columns =
+        std::min(width, std::max(tall / kSummedRows, kColumnMultiple));
+    // But an f32 sum of many terms in a row loses accuracy.
+    const int64_t rows =
+        std::max(std::min(tall / tiling.columns, kMostSummedRows),
+                 elements / tiling.columns);
+    tiling.rows = std::min(rows, step.row_length());
+    return;
+  }
   if (tiling.row_axis != Tiling::kNoAxis) {
     tiling.columns =
         columns_beside(step.extents[tiling.row_axis], kTransposeColumns);

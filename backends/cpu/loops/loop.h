@@ -8,6 +8,7 @@
 
 #include <array>
 #include <cstdint>
+#include <vector>
 
 namespace sluice::cpu {
 
@@ -17,6 +18,8 @@ struct Place {
   int64_t offset = 0;
   int64_t row_stride = 0;
   int64_t column_stride = 0;
+
+  bool operator==(const Place&) const = default;
 };
 
 // One of the sizes of the current tile, which shrinks at a tensor's edges.
@@ -38,6 +41,15 @@ struct Frame {
   }
 };
 
+// One operation of a chain: see chain_loops.h.
+struct Link {
+  using Code = void (*)();
+
+  Code block = nullptr;  // For a block of vectors.
+  Code rest = nullptr;   // For one vector or less.
+  Place operand;
+};
+
 struct Call;
 using Loop = void (*)(const Call& call, const Frame& frame);
 
@@ -49,6 +61,7 @@ struct Call {
   Size columns = Size::kOne;
   Place out;
   std::array<Place, 3> in;
+  std::vector<Link> links;  // A chain has these, and no `out` or `in`.
 };
 
 }  // namespace sluice::cpu

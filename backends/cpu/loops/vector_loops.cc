@@ -7,7 +7,6 @@
 #include <type_traits>
 #include <utility>
 
-#include "sluice/backends/cpu/loops/scalar_loops.h"
 #include "sluice/backends/cpu/loops/targets.h"  // IWYU pragma: keep
 
 // clang-format off
@@ -15,7 +14,8 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/loops/vector_loops.cc"
 #include "hwy/foreach_target.h"  // IWYU pragma: keep
 #include "hwy/highway.h"
-#include "sluice/backends/cpu/loops/vector_math-inl.h"
+#include "sluice/backends/cpu/loops/vector_folds-inl.h"
+#include "sluice/backends/cpu/loops/vector_ops-inl.h"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
@@ -93,182 +93,6 @@ void Map(const Call& call, const Frame& frame) {
   operands(std::index_sequence_for<In...>());
 }
 
-template <typename D, typename V>
-HWY_INLINE hn::Vec<D> ToBools(D d, V /*operand*/, hn::Mask<hn::DFromV<V>> m) {
-  const hn::RebindToUnsigned<hn::DFromV<V>> wide;
-  return hn::TruncateTo(
-      d, hn::IfThenElseZero(hn::RebindMask(wide, m), hn::Set(wide, 1)));
-}
-
-// Min and Max leave a NaN operand's effect open. All ones is a NaN.
-template <typename D, typename V>
-HWY_INLINE V KeepingNaN(D d, V a, V b, V result) {
-  if constexpr (std::is_floating_point_v<hn::TFromD<D>>) {
-    return hn::Or(result, hn::VecFromMask(d, hn::IsEitherNaN(a, b)));
-  }
-  return result;
-}
-
-template <typename D, typename V>
-HWY_INLINE hn::Vec<D> RoundToBFloat16(D d, V x) {
-  const hn::DFromV<V> floats;
-  const hn::RebindToUnsigned<decltype(floats)> words;
-  const auto bits = hn::BitCast(words, x);
-  const auto upper = hn::ShiftRight<16>(bits);
-  const auto bias =
-      hn::Add(hn::And(upper, hn::Set(words, 1)), hn::Set(words, 0x7fff));
-  return hn::TruncateTo(
-      d, hn::IfThenElse(hn::RebindMask(words, hn::IsNaN(x)),
-                        hn::Or(upper, hn::Set(words, 0x40)),
-                        hn::ShiftRight<16>(hn::Add(bits, bias))));
-}
-
-// An operation on vectors, whose result has the tag `d`.
-#define SLUICE_OP(Name, expression, ...)                                    \
-  struct Name {                                                             \
-    template <typename D>                                                   \
-    static HWY_INLINE hn::Vec<D> Apply([[maybe_unused]] D d, __VA_ARGS__) { \
-      return expression;                                                    \
-    }                                                                       \
-  }
-
-SLUICE_OP(SameOp, x, auto x);
-SLUICE_OP(NegOp, hn::Neg(x), auto x);
-SLUICE_OP(AbsOp, hn::Abs(x), auto x);
-SLUICE_OP(ReluOp, hn::IfThenElseZero(hn::Gt(x, hn::Zero(d)), x), auto x);
-// Before SSE4, Highway loses the sign of a zero.
-SLUICE_OP(FloorOp, hn::CopySign(hn::Floor(x), x), auto x);
-SLUICE_OP(CeilOp, hn::CopySign(hn::Ceil(x), x), auto x);
-SLUICE_OP(RoundOp, hn::CopySign(hn::Round(x), x), auto x);
-SLUICE_OP(SqrtOp, hn::Sqrt(x), auto x);
-SLUICE_OP(ExpOp, Exp(x), auto x);
-SLUICE_OP(LogOp, Log(x), auto x);
-SLUICE_OP(TanhOp, Tanh(x), auto x);
-SLUICE_OP(ErfOp, Erf(x), auto x);
-SLUICE_OP(SigmoidOp, Sigmoid(x), auto x);
-SLUICE_OP(AddOp, hn::Add(a, b), auto a, auto b);
-SLUICE_OP(SubOp, hn::Sub(a, b), auto a, auto b);
-SLUICE_OP(MulOp, hn::Mul(a, b), auto a, auto b);
-SLUICE_OP(DivOp, hn::Div(a, b), auto a, auto b);
-SLUICE_OP(MinOp, KeepingNaN(d, a, b, hn::Min(a, b)), auto a, auto b);
-SLUICE_OP(MaxOp, KeepingNaN(d, a, b, hn::Max(a, b)), auto a, auto b);
-SLUICE_OP(AndOp, hn::And(a, b), auto a, auto b);
-SLUICE_OP(OrOp, hn::Or(a, b), auto a, auto b);
-SLUICE_OP(XorOp, hn::Xor(a, b), auto a, auto b);
-SLUICE_OP(FalseOp, hn::IfThenElseZero(hn::Eq(x, hn::Zero(d)), hn::Set(d, 1)),
-          auto x);
-SLUICE_OP(EqualOp, ToBools(d, a, hn::Eq(a, b)), auto a, auto b);
-SLUICE_OP(NotEqualOp, ToBools(d, a, hn::Not(hn::Eq(a, b))), auto a, auto b);
-SLUICE_OP(LessOp, ToBools(d, a, hn::Lt(a, b)), auto a, auto b);
-SLUICE_OP(LessEqualOp, ToBools(d, a, hn::Le(a, b)), auto a, auto b);
-SLUICE_OP(GreaterOp, ToBools(d, a, hn::Gt(a, b)), auto a, auto b);
-SLUICE_OP(GreaterEqualOp, ToBools(d, a, hn::Ge(a, b)), auto a, auto b);
-SLUICE_OP(SelectOp,
-          hn::IfThenElse(hn::Eq(hn::PromoteTo(d, c), hn::Zero(d)), b, a),
-          auto c, auto a, auto b);
-SLUICE_OP(PromoteOp, hn::PromoteTo(d, x), auto x);
-SLUICE_OP(TruncateOp, hn::TruncateTo(d, x), auto x);
-SLUICE_OP(ConvertOp, hn::ConvertTo(d, x), auto x);
-SLUICE_OP(FromBoolOp, hn::ConvertTo(d, hn::PromoteTo(IntTag(), x)), auto x);
-SLUICE_OP(FromBFloat16Op,
-          hn::BitCast(d, hn::ShiftLeft<16>(hn::PromoteTo(IntTag(), x))),
-          auto x);
-SLUICE_OP(ToBFloat16Op, RoundToBFloat16(d, x), auto x);
-SLUICE_OP(FromFloat16Op,
-          hn::PromoteTo(d, hn::BitCast(hn::Rebind<hwy::float16_t, D>(), x)),
-          auto x);
-SLUICE_OP(ToFloat16Op,
-          hn::BitCast(d, hn::DemoteTo(hn::Rebind<hwy::float16_t, D>(), x)),
-          auto x);
-
-#undef SLUICE_OP
-
-template <typename Op, typename D>
-HWY_INLINE hn::TFromD<D> FoldLanes(D /*d*/, hn::Vec<D> x) {
-  if constexpr (hn::MaxLanes(D()) == 1) {
-    return hn::GetLane(x);
-  } else {
-    const hn::Half<D> half;
-    return FoldLanes<Op>(
-        half, Op::Apply(half, hn::LowerHalf(half, x), hn::UpperHalf(half, x)));
-  }
-}
-
-template <typename Op, typename T>
-void Fold(const Call& call, const Frame& frame) {
-  const hn::ScalableTag<T> d;
-  constexpr int64_t kLanes = hn::MaxLanes(d);
-  const auto identity = hn::Set(d, *frame.Row<T>(call.in[1], 0));
-  const int64_t columns = frame[call.columns];
-  for (int64_t row = 0; row < frame[call.rows]; ++row) {
-    const T* x = frame.Row<T>(call.in[0], row);
-    auto total = identity;
-    int64_t i = 0;
-    // A tree over each block hides the latency, and rounds less.
-    for (; i + 4 * kLanes <= columns; i += 4 * kLanes) {
-      const auto low =
-          Op::Apply(d, hn::LoadU(d, x + i), hn::LoadU(d, x + i + kLanes));
-      const auto high = Op::Apply(d, hn::LoadU(d, x + i + 2 * kLanes),
-                                  hn::LoadU(d, x + i + 3 * kLanes));
-      total = Op::Apply(d, total, Op::Apply(d, low, high));
-    }
-    for (; i + kLanes <= columns; i += kLanes) {
-      total = Op::Apply(d, total, hn::LoadU(d, x + i));
-    }
-    if (i < columns) {
-      total = Op::Apply(d, total, hn::LoadNOr(identity, d, x + i, columns - i));
-    }
-    *frame.Row<T>(call.out, row) = FoldLanes<Op>(d, total);
-  }
-}
-
-// `in` is adjacent along rows, `out` along columns, and both sizes are at least
-// 4. The last blocks overlap the ones before.
-HWY_INLINE void TransposeWords(const uint32_t* in, int64_t in_stride,
-                               uint32_t* out, int64_t out_stride, int64_t rows,
-                               int64_t columns) {
-  const hn::Full128<uint32_t> d;
-  for (int64_t i = 0; i < rows; i += 4) {
-    for (int64_t j = 0; j < columns; j += 4) {
-      const int64_t row = std::min(i, rows - 4);
-      const int64_t column = std::min(j, columns - 4);
-      const uint32_t* from = in + (column * in_stride + row);
-      uint32_t* to = out + (row * out_stride + column);
-      const auto x0 = hn::LoadU(d, from);
-      const auto x1 = hn::LoadU(d, from + in_stride);
-      const auto x2 = hn::LoadU(d, from + 2 * in_stride);
-      const auto x3 = hn::LoadU(d, from + 3 * in_stride);
-      const auto y0 = hn::InterleaveLower(d, x0, x2);
-      const auto y1 = hn::InterleaveLower(d, x1, x3);
-      const auto y2 = hn::InterleaveUpper(d, x0, x2);
-      const auto y3 = hn::InterleaveUpper(d, x1, x3);
-      hn::StoreU(hn::InterleaveLower(d, y0, y1), d, to);
-      hn::StoreU(hn::InterleaveUpper(d, y0, y1), d, to + out_stride);
-      hn::StoreU(hn::InterleaveLower(d, y2, y3), d, to + 2 * out_stride);
-      hn::StoreU(hn::InterleaveUpper(d, y2, y3), d, to + 3 * out_stride);
-    }
-  }
-}
-
-void Transpose(const Call& call, const Frame& frame) {
-  Place in = call.in[0];
-  Place out = call.out;
-  int64_t rows = frame[call.rows];
-  int64_t columns = frame[call.columns];
-  if (out.column_stride != 4) {
-    std::swap(in.row_stride, in.column_stride);
-    std::swap(out.row_stride, out.column_stride);
-    std::swap(rows, columns);
-  }
-  if (in.row_stride != 4 || out.column_stride != 4 || rows < 4 || columns < 4) {
-    scalar::CopyLoop(4)(call, frame);
-    return;
-  }
-  TransposeWords(frame.Row<uint32_t>(in, 0), in.column_stride / 4,
-                 frame.Row<uint32_t>(out, 0), out.row_stride / 4, rows,
-                 columns);
-}
-
 // clang-format off
 template <typename T>
 Loop NumericLoop(ScalarFunction function) {
@@ -293,6 +117,16 @@ Loop NumericLoop(ScalarFunction function) {
     case kXor:          return &Map<XorOp, Word, Word, Word>;
     case kSelect:       return &Map<SelectOp, Word, Bool, Word, Word>;
     default:            return nullptr;
+  }
+}
+
+template <typename T>
+Loop IntegerLoop(ScalarFunction function) {
+  using Word = hwy::MakeUnsigned<T>;
+  switch (function) {
+    case kNot:       return &Map<NotOp, Word, Word>;
+    case kShiftLeft: return &Map<ShiftLeftOp, Word, Word, Word>;
+    default:         return NumericLoop<T>(function);
   }
 }
 
@@ -335,17 +169,21 @@ Loop BoolLoop(ScalarFunction function) {
 bool IgnoresSign(ScalarFunction function) {
   return std::ranges::count(
       std::array{kNeg, kAdd, kSub, kMul, kEqual, kNotEqual, kAnd, kOr, kXor,
-                 kSelect}, function) > 0;
+                 kSelect, kNot, kShiftLeft}, function) > 0;
 }
 
 Loop FindFunction(ScalarFunction function, DType dtype) {
+  if (function == kShiftRight) {
+    if (dtype == kU32) return &Map<ShiftRightOp, uint32_t, uint32_t, uint32_t>;
+    if (dtype == kU64) return &Map<ShiftRightOp, uint64_t, uint64_t, uint64_t>;
+  }
   if (IsUnsignedInteger(dtype) && !IgnoresSign(function)) return nullptr;
   switch (dtype) {
     case kBool: return BoolLoop(function);
     case kI32:
-    case kU32:  return NumericLoop<int32_t>(function);
+    case kU32:  return IntegerLoop<int32_t>(function);
     case kI64:
-    case kU64:  return NumericLoop<int64_t>(function);
+    case kU64:  return IntegerLoop<int64_t>(function);
     case kF32:  return F32Loop(function);
     case kF64:  return F64Loop(function);
     default:    return nullptr;
@@ -364,6 +202,12 @@ Loop FindCast(DType from, DType to) {
       {kI32,  kI64,  &Map<PromoteOp, int64_t, int32_t>},
       {kU32,  kI64,  &Map<PromoteOp, uint64_t, uint32_t>},
       {kI64,  kI32,  &Map<TruncateOp, uint32_t, uint64_t>},
+      {kI64,  kU32,  &Map<TruncateOp, uint32_t, uint64_t>},
+      {kU64,  kU32,  &Map<TruncateOp, uint32_t, uint64_t>},
+      {kI32,  kU32,  &Map<SameOp, uint32_t, uint32_t>},
+      {kU32,  kI32,  &Map<SameOp, uint32_t, uint32_t>},
+      {kI64,  kU64,  &Map<SameOp, uint64_t, uint64_t>},
+      {kU32,  kF32,  &Map<FromUnsignedOp, float, uint32_t>},
       {kI32,  kF32,  &Map<ConvertOp, float, int32_t>},
       {kF32,  kF64,  &Map<PromoteOp, double, float>},
       {kBF16, kF32,  &Map<FromBFloat16Op, float, uint16_t>},
@@ -410,6 +254,12 @@ Loop FindFold(Combiner combiner, DType dtype) {
 }
 // clang-format on
 
+Loop FindColumnFold(Combiner combiner, DType dtype) {
+  if (dtype != kF32) return nullptr;
+  if (combiner == Combiner::kSum) return &FoldColumns<AddOp, float>;
+  return combiner == Combiner::kMax ? &FoldColumns<MaxOp, float> : nullptr;
+}
+
 Loop FindTranspose(int64_t element_bytes) {
   return element_bytes == 4 ? &Transpose : nullptr;
 }
@@ -425,6 +275,7 @@ HWY_EXPORT(FindCast);
 HWY_EXPORT(FindCopy);
 HWY_EXPORT(FindTranspose);
 HWY_EXPORT(FindFold);
+HWY_EXPORT(FindColumnFold);
 
 Loop FunctionLoop(ScalarFunction function, DType dtype) {
   return HWY_DYNAMIC_DISPATCH(FindFunction)(function, dtype);
@@ -451,6 +302,10 @@ Loop TransposeLoop(int64_t element_bytes) {
 
 Loop FoldLoop(Combiner combiner, DType dtype) {
   return HWY_DYNAMIC_DISPATCH(FindFold)(combiner, dtype);
+}
+
+Loop ColumnFoldLoop(Combiner combiner, DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(FindColumnFold)(combiner, dtype);
 }
 
 }  // namespace sluice::cpu::simd

@@ -33,6 +33,9 @@ Loop TransposeLoop(int64_t element_bytes);
 // combiner's identity) into one element of `out`.
 Loop FoldLoop(Combiner combiner, DType dtype);
 
+// The same for each column, from the first row to the last. `out` is adjacent.
+Loop ColumnFoldLoop(Combiner combiner, DType dtype);
+
 }  // namespace sluice::cpu::simd
 
 #endif  // SLUICE_BACKENDS_CPU_LOOPS_VECTOR_LOOPS_H_

@@ -2,6 +2,7 @@
 // against an evaluator that works one element at a time.
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -52,6 +53,9 @@ class Sample {
              .dtype = kI64,
              .index = static_cast<int32_t>(step_.index_weights.size()) - 1});
     return Apply(kRem, index, Add({.dtype = kI64, .bits = kSlack}));
+  }
+  int Constant(float value) {
+    return Add({.bits = std::bit_cast<uint32_t>(value)});
   }
   int Apply(ScalarFunction function, int a, int b) {
     return Add({.kind = kScalar,
@@ -163,7 +167,8 @@ class Sample {
         out[i] =
             static_cast<double>(Dot(step_.index_weights[op.index], first + i));
       } else if (op.kind == kScalar) {
-        out[i] = op.function == kSub   ? a[i] - b[i]
+        out[i] = op.function == kSub   ? static_cast<float>(a[i] - b[i])
+                 : op.function == kMax ? std::max(a[i], b[i])
                  : op.function == kMul ? a[i] * b[i]
                                        : std::fmod(a[i], b[i]);
       }
@@ -236,16 +241,45 @@ TEST(Fused, ReductionsThatFeedElements) {
   }
 }
 
-TEST(Fused, AStepBeyondTheCacheIsPrefetchedAndStillRight) {
-  Sample sample({2'200'003}, 0, 1);
+TEST(Fused, LongExpressionsThatReuseTheirValues) {
+  for (int seed = 1; seed <= 12; ++seed) {
+    std::minstd_rand random(seed);
+    Sample sample(seed % 2 == 0 ? Shape{7, 203} : Shape{41, 32}, seed % 3 == 0,
+                  seed);
+    std::vector<int> values = {sample.Load(true), sample.Load(seed < 3),
+                               sample.Load(false)};
+    for (int i = 0; i < 90; ++i) {
+      const int a = values[random() % values.size()];
+      const int b = i % 7 == 0 ? a : values.back();
+      int value =
+          i % 2 == 0 ? sample.Apply(kSub, a, b) : sample.Apply(kMax, b, a);
+      if (i == 40 && seed % 3 == 0)
+        value = sample.Reduce(Combiner::kMax, value);
+      if (i % 7 == 0 || i == 40)
+        value =
+            sample.Apply(kSub, value, values[i == 40 ? 0 : values.size() - 1]);
+      values.push_back(value);
+    }
+    sample.Store(values.back(), false, true);
+    EXPECT_TRUE(sample.Run(1) == sample.Expected()) << "seed " << seed;
+  }
+}
+
+TEST(Fused, AStepBeyondTheCacheIsStreamedAndStillRight) {
+  constexpr int64_t kCount = 8'400'003;
+  Sample sample({kCount}, 0, 1);
   const int x = sample.Load(true);
-  sample.Store(sample.Apply(kSub, sample.Apply(kMul, x, x), x), false, true);
+  // No chain has a remainder, so there are two calls to prefetch between.
+  const int y = sample.Apply(kRem, x, sample.Constant(2));
+  sample.Store(sample.Apply(kSub, sample.Apply(kMul, x, x), y), false, true);
   const std::vector<float> stored = sample.Run(3);
   const float* in = sample.loaded(0).data();
   const float* out = stored.data();
   int64_t wrong = 0;
-  for (int64_t i = 0; i < 2'200'003; ++i)
-    wrong += out[i] != in[i] * in[i] - in[i];
+  for (int64_t i = 0; i < kCount; ++i) {
+    wrong += out[i] !=
+             in[i] * in[i] - static_cast<float>(static_cast<int>(in[i]) % 2);
+  }
   EXPECT_EQ(wrong, 0);
 }
 

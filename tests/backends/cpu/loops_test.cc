@@ -5,14 +5,17 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <numeric>
+#include <optional>
 #include <random>
 #include <type_traits>
 #include <vector>
 
 #include "gtest/gtest.h"
 #include "hwy/targets.h"
+#include "sluice/backends/cpu/loops/chain_loops.h"
 #include "sluice/backends/cpu/loops/product_loops.h"
 #include "sluice/backends/cpu/loops/scalar_loops.h"
 #include "sluice/backends/cpu/loops/vector_loops.h"
@@ -45,7 +48,7 @@ INSTANTIATE_TEST_SUITE_P(Target, Loops,
 
 // Operands are matrices, and an extent of 1 is broadcast.
 Array Apply(Loop loop, const TensorType& result, const std::vector<Array>& in,
-            int64_t columns) {
+            int64_t columns, const std::function<void(Call&)>& change = {}) {
   Array out = Array::Zeros(result).value();
   std::vector<int64_t> slots;
   const auto place = [&](const Array& array) -> Place {
@@ -57,6 +60,7 @@ Array Apply(Loop loop, const TensorType& result, const std::vector<Array>& in,
   };
   Call call = {loop, Size::kRows, Size::kColumns, place(out)};
   for (int i = 0; i < in.size(); ++i) call.in[i] = place(in[i]);
+  if (change) change(call);
   loop(call, {slots.data(), {1, result.shape[0], columns}});
   return out;
 }
@@ -113,6 +117,47 @@ TEST_P(Loops, FunctionsAgreeWithTheScalarLoops) {
   EXPECT_GT(tested, 80);
 }
 
+TEST_P(Loops, LinksAgreeWithTheVectorLoops) {
+  std::mt19937_64 random(3);
+  const simd::ChainLoop chain = simd::Chain();
+  const int64_t columns = 2 * chain.block_columns + 19;
+  int tested = 0;
+  for (int i = 0; i < kScalarFunctionCount; ++i) {
+    const ScalarFunctionInfo& info = InfoOf(static_cast<ScalarFunction>(i));
+    for (const DType dtype : {kI32, kU32, kF32}) {
+      for (int variant = 0; variant < (info.arity == 2 ? 4 : 1); ++variant) {
+        const int held = variant % 2;
+        const bool scalar = variant >= 2;
+        std::optional<Link> link = simd::FunctionLink(
+            info.function, dtype, held, {.column_stride = scalar ? 0 : 4});
+        if (!link.has_value()) continue;
+        ++tested;
+        std::vector<Array> in;
+        in.reserve(info.arity);
+        for (int k = 0; k < info.arity; ++k) {
+          in.push_back(
+              Awkward(dtype, {9, scalar && k != held ? 1 : columns}, random));
+        }
+        const auto add_links = [&](Call& call) {
+          call.links = {chain.load, link.value_or(Link()),
+                        scalar ? chain.stream : chain.store, chain.end};
+          call.links[0].operand = call.in[held];
+          call.links[1].operand = call.in[1 - held];
+          call.links[2].operand = call.out;
+        };
+        const TensorType type = {dtype, {9, columns}};
+        EXPECT_EQ(
+            reference::Compare(Apply(chain.run, type, in, columns, add_links),
+                               Apply(simd::FunctionLoop(info.function, dtype),
+                                     type, in, columns)),
+            absl::OkStatus())
+            << info.name << " of " << NameOf(dtype) << ", variant " << variant;
+      }
+    }
+  }
+  EXPECT_GT(tested, 70);
+}
+
 TEST_P(Loops, CastsAgreeWithConvertElement) {
   std::mt19937_64 random(2);
   // Every 16-bit pattern, and every f32 that is a tie when rounded to one.
@@ -161,6 +206,14 @@ TEST_P(Loops, FoldsSeeEveryColumnAndKeepNaN) {
                                      expected.type(), {x, start}, columns),
                                expected),
             absl::OkStatus());
+        const Loop down = simd::ColumnFoldLoop(combiner, kF32);
+        if (down == nullptr) return;
+        const auto all_rows = [](Call& call) { call.rows = Size::kColumns; };
+        expected = expected.Reshape({1, columns}).value();
+        EXPECT_EQ(reference::Compare(Apply(down, expected.type(), {x, start},
+                                           columns, all_rows),
+                                     expected),
+                  absl::OkStatus());
       };
       expect(Combiner::kSum, 0, 6 - columns);
       expect(Combiner::kMax, -Limits::infinity(), 5);

@@ -1,0 +1,122 @@
+#include "sluice/backends/cpu/fused/chains.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "sluice/backends/cpu/loops/chain_loops.h"
+
+namespace sluice::cpu {
+namespace {
+
+Link WithOperand(Link link, const Place& operand) {
+  link.operand = operand;
+  return link;
+}
+
+class Chainer {
+ public:
+  explicit Chainer(const Tiling& tiling) : tiling_(tiling) {}
+
+  void Add(AssembledOp& next) {
+    if (!members_.empty() && !Suits(next)) Finish();
+    if (IsWideEnough(next) && TryLink(next)) return;
+    Finish();
+    calls_.push_back(std::move(next.call));
+  }
+
+  std::vector<Call> Calls() && {
+    Finish();
+    return std::move(calls_);
+  }
+
+ private:
+  bool IsWideEnough(const AssembledOp& next) const {
+    const int64_t rows =
+        next.call.columns == Size::kElements ? tiling_.rows : 1;
+    return next.op->form.by_column && next.call.loop == next.op->vector &&
+           rows * tiling_.columns >= loop_.block_columns;
+  }
+
+  bool Suits(const AssembledOp& next) const {
+    // A store, a load and the operation, and then a store and the end.
+    constexpr int kRoom = 5;
+    return next.op->form == members_[0]->op->form &&
+           links_.size() + kRoom <= simd::kMostLinks;
+  }
+
+  bool TryLink(AssembledOp& next) {
+    const TileOp& op = *next.op;
+    if (!op.function.has_value() || op.out.form != op.form) return false;
+    const AssembledOp* last = members_.empty() ? nullptr : members_.back();
+    const auto is_held = [&](const TileValue& value) {
+      return last != nullptr && value.in_register() &&
+             value.place == last->op->out.place;
+    };
+    const auto uses = std::ranges::count_if(op.in, is_held);
+    const bool holds_first =
+        uses > 0 ? is_held(op.in[0]) : op.in[0].form.by_column;
+    const int held = holds_first ? 0 : 1;
+    const std::optional<Link> link = simd::FunctionLink(
+        *op.function, op.in.back().dtype, held, next.call.in[1 - held]);
+    if (!link.has_value()) return false;
+
+    if (last != nullptr && (uses != 1 || !last->dies_next)) {
+      links_.push_back(WithOperand(loop_.store, last->call.out));
+    }
+    if (uses == 0)
+      links_.push_back(WithOperand(loop_.load, next.call.in[held]));
+    links_.push_back(*link);
+    members_.push_back(&next);
+    return true;
+  }
+
+  void Finish() {
+    if (members_.empty()) return;
+    const TileOp& op = *members_[0]->op;
+    // Alone, only a polynomial gains from a block of vectors.
+    if (members_.size() == 1 && op.strided != nullptr) {
+      calls_.push_back(std::move(members_[0]->call));
+    } else {
+      links_.push_back(WithOperand(loop_.store, members_.back()->call.out));
+      links_.push_back(loop_.end);
+      // Rows are run together only if that suits every member.
+      const Call& shape =
+          std::ranges::min(members_, {}, [](const AssembledOp* member) {
+            return member->call.columns == Size::kElements;
+          })->call;
+      calls_.push_back({.loop = loop_.run,
+                        .rows = shape.rows,
+                        .columns = shape.columns,
+                        .links = links_});
+    }
+    members_.clear();
+    links_.clear();
+  }
+
+  const Tiling& tiling_;
+  const simd::ChainLoop loop_ = simd::Chain();
+  std::vector<Call> calls_;
+  // Of the chain so far.
+  std::vector<AssembledOp*> members_;
+  std::vector<Link> links_;
+};
+
+}  // namespace
+
+std::vector<Call> Chained(std::vector<AssembledOp> ops, const Tiling& tiling) {
+  Chainer chainer(tiling);
+  for (AssembledOp& op : ops) chainer.Add(op);
+  return std::move(chainer).Calls();
+}
+
+bool MakeStreaming(Call& call) {
+  if (call.links.empty()) return false;
+  Link& store = call.links.end()[-2];
+  store = WithOperand(simd::Chain().stream, store.operand);
+  return true;
+}
+
+}  // namespace sluice::cpu

@@ -1,0 +1,169 @@
+// The vector loops whose result has another shape than their operand: folds
+// and transposes. Highway includes this file once for each target.
+
+#if defined(SLUICE_BACKENDS_CPU_LOOPS_VECTOR_FOLDS_INL_H_) == \
+    defined(HWY_TARGET_TOGGLE)
+#ifdef SLUICE_BACKENDS_CPU_LOOPS_VECTOR_FOLDS_INL_H_
+#undef SLUICE_BACKENDS_CPU_LOOPS_VECTOR_FOLDS_INL_H_
+#else
+#define SLUICE_BACKENDS_CPU_LOOPS_VECTOR_FOLDS_INL_H_
+#endif
+
+#include <algorithm>
+#include <cstdint>
+#include <utility>
+
+#include "hwy/highway.h"
+#include "sluice/backends/cpu/loops/loop.h"
+#include "sluice/backends/cpu/loops/scalar_loops.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace sluice::cpu::simd::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+template <typename Op, typename D>
+HWY_INLINE hn::TFromD<D> FoldLanes(D /*d*/, hn::Vec<D> x) {
+  if constexpr (hn::MaxLanes(D()) == 1) {
+    return hn::GetLane(x);
+  } else {
+    const hn::Half<D> half;
+    return FoldLanes<Op>(
+        half, Op::Apply(half, hn::LowerHalf(half, x), hn::UpperHalf(half, x)));
+  }
+}
+
+template <typename Op, typename T>
+void Fold(const Call& call, const Frame& frame) {
+  const hn::ScalableTag<T> d;
+  constexpr int64_t kLanes = hn::MaxLanes(d);
+  const auto identity = hn::Set(d, *frame.Row<T>(call.in[1], 0));
+  const int64_t columns = frame[call.columns];
+  for (int64_t row = 0; row < frame[call.rows]; ++row) {
+    const T* x = frame.Row<T>(call.in[0], row);
+    auto total = identity;
+    int64_t i = 0;
+    // A tree over each block hides the latency, and rounds less.
+    for (; i + 4 * kLanes <= columns; i += 4 * kLanes) {
+      const auto low =
+          Op::Apply(d, hn::LoadU(d, x + i), hn::LoadU(d, x + i + kLanes));
+      const auto high = Op::Apply(d, hn::LoadU(d, x + i + 2 * kLanes),
+                                  hn::LoadU(d, x + i + 3 * kLanes));
+      total = Op::Apply(d, total, Op::Apply(d, low, high));
+    }
+    for (; i + kLanes <= columns; i += kLanes) {
+      total = Op::Apply(d, total, hn::LoadU(d, x + i));
+    }
+    if (i < columns) {
+      total = Op::Apply(d, total, hn::LoadNOr(identity, d, x + i, columns - i));
+    }
+    *frame.Row<T>(call.out, row) = FoldLanes<Op>(d, total);
+  }
+}
+
+// The columns from `first` on, as many as `totals` hold, or `count` in one.
+template <typename Op, typename T, typename... V>
+HWY_INLINE void FoldStrip(const Call& call, const Frame& frame, int64_t first,
+                          int64_t count, V... totals) {
+  const hn::ScalableTag<T> d;
+  constexpr int64_t kLanes = hn::MaxLanes(d);
+  const bool whole = sizeof...(V) > 1 || count == kLanes;
+  const char* row = frame.Row<char>(call.in[0], 0) + first * sizeof(T);
+  const int64_t stride = call.in[0].row_stride;
+  for (int64_t i = 0, rows = frame[call.rows]; i < rows; ++i) {
+    const T* x = reinterpret_cast<const T*>(row + i * stride);
+    ((totals = Op::Apply(d, totals,
+                         whole ? hn::LoadU(d, x) : hn::LoadN(d, x, count)),
+      x += kLanes),
+     ...);
+  }
+  T* out = frame.Row<T>(call.out, 0) + first;
+  ((whole ? hn::StoreU(totals, d, out) : hn::StoreN(totals, d, out, count),
+    out += kLanes),
+   ...);
+}
+
+template <typename Op, typename T>
+void FoldColumns(const Call& call, const Frame& frame) {
+  const hn::ScalableTag<T> d;
+  constexpr int64_t kLanes = hn::MaxLanes(d);
+  const auto e = hn::Set(d, *frame.Row<T>(call.in[1], 0));
+  const int64_t columns = frame[call.columns];
+  int64_t i = 0;
+  for (; i + 4 * kLanes <= columns; i += 4 * kLanes) {
+    FoldStrip<Op, T>(call, frame, i, kLanes, e, e, e, e);
+  }
+  for (; i < columns; i += kLanes) {
+    FoldStrip<Op, T>(call, frame, i, std::min(kLanes, columns - i), e);
+  }
+}
+
+// A block is one or two squares of four, side by side. This is a column of
+// each.
+template <typename D>
+HWY_INLINE hn::Vec<D> LoadColumns(D d, const uint32_t* from, int64_t stride) {
+  if constexpr (hn::MaxLanes(D()) == 4) {
+    return hn::LoadU(d, from);
+  } else {
+    const hn::Half<D> half;
+    return hn::Combine(d, hn::LoadU(half, from + 4 * stride),
+                       hn::LoadU(half, from));
+  }
+}
+
+// `in` is adjacent along rows, `out` along columns, and there is room for a
+// block. The last blocks overlap the ones before.
+template <typename D>
+HWY_INLINE void TransposeWords(D d, const uint32_t* in, int64_t in_stride,
+                               uint32_t* out, int64_t out_stride, int64_t rows,
+                               int64_t columns) {
+  constexpr int64_t kWidth = hn::MaxLanes(D());
+  for (int64_t i = 0; i < rows; i += 4) {
+    for (int64_t j = 0; j < columns; j += kWidth) {
+      const int64_t row = std::min(i, rows - 4);
+      const int64_t column = std::min(j, columns - kWidth);
+      const uint32_t* from = in + (column * in_stride + row);
+      uint32_t* to = out + (row * out_stride + column);
+      const auto x0 = LoadColumns(d, from, in_stride);
+      const auto x1 = LoadColumns(d, from + in_stride, in_stride);
+      const auto x2 = LoadColumns(d, from + 2 * in_stride, in_stride);
+      const auto x3 = LoadColumns(d, from + 3 * in_stride, in_stride);
+      const auto y0 = hn::InterleaveLower(d, x0, x2);
+      const auto y1 = hn::InterleaveLower(d, x1, x3);
+      const auto y2 = hn::InterleaveUpper(d, x0, x2);
+      const auto y3 = hn::InterleaveUpper(d, x1, x3);
+      hn::StoreU(hn::InterleaveLower(d, y0, y1), d, to);
+      hn::StoreU(hn::InterleaveUpper(d, y0, y1), d, to + out_stride);
+      hn::StoreU(hn::InterleaveLower(d, y2, y3), d, to + 2 * out_stride);
+      hn::StoreU(hn::InterleaveUpper(d, y2, y3), d, to + 3 * out_stride);
+    }
+  }
+}
+
+inline void Transpose(const Call& call, const Frame& frame) {
+  Place in = call.in[0];
+  Place out = call.out;
+  int64_t rows = frame[call.rows];
+  int64_t columns = frame[call.columns];
+  if (out.column_stride != 4) {
+    std::swap(in.row_stride, in.column_stride);
+    std::swap(out.row_stride, out.column_stride);
+    std::swap(rows, columns);
+  }
+  if (in.row_stride != 4 || out.column_stride != 4 || rows < 4 || columns < 4) {
+    scalar::CopyLoop(4)(call, frame);
+    return;
+  }
+  const auto in_blocks = [&](auto d) HWY_ATTR {
+    TransposeWords(d, frame.Row<uint32_t>(in, 0), in.column_stride / 4,
+                   frame.Row<uint32_t>(out, 0), out.row_stride / 4, rows,
+                   columns);
+  };
+  columns < 8 ? in_blocks(hn::Full128<uint32_t>())
+              : in_blocks(hn::CappedTag<uint32_t, 8>());
+}
+
+}  // namespace sluice::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif  // SLUICE_BACKENDS_CPU_LOOPS_VECTOR_FOLDS_INL_H_
