@@ -119,4 +119,21 @@ bool MakeStreaming(Call& call) {
   return true;
 }
 
+void AddPrefetches(Call& call) {
+  constexpr int64_t kBytesAhead = 1024;
+  const simd::ChainLoop loop = simd::Chain();
+  std::vector<Link> links;
+  // The last two are the store and the end.
+  for (int64_t i = 0; i + 2 < call.links.size(); ++i) {
+    Place ahead = call.links[i].operand;
+    ahead.offset += kBytesAhead;
+    if (ahead.slot >= kFirstOperandSlot && ahead.column_stride != 0 &&
+        links.size() + call.links.size() < simd::kMostLinks &&
+        std::ranges::count(links, ahead, &Link::operand) == 0) {
+      links.push_back(WithOperand(loop.prefetch, ahead));
+    }
+  }
+  call.links.insert(call.links.begin(), links.begin(), links.end());
+}
+
 }  // namespace sluice::cpu

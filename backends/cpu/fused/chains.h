@@ -24,6 +24,10 @@ std::vector<Call> Chained(std::vector<AssembledOp> ops, const Tiling& tiling);
 // Makes `call` store its result past the caches, if it is a chain.
 bool MakeStreaming(Call& call);
 
+// Makes `call` fetch the tensors that it reads a little ahead, if it is a
+// chain.
+void AddPrefetches(Call& call);
+
 }  // namespace sluice::cpu
 
 #endif  // SLUICE_BACKENDS_CPU_FUSED_CHAINS_H_

@@ -151,6 +151,8 @@ class FusedKernel final : public Kernel {
       streams_ = IsWorthStreaming(step) && MakeStreaming(calls.back());
       if (calls.size() > 1) {
         calls = WithPrefetches(calls, step, tiling_, kept_axes_[0], streams_);
+      } else {
+        AddPrefetches(calls[0]);
       }
     }
     const int64_t pieces = tiling_.kept_tiles * tiling_.chunks;

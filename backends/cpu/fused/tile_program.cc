@@ -90,7 +90,14 @@ class Compiler {
   }
 
  private:
-  bool IsUniform(int i) const { return varying_[i] == 0 && depth_[i] == 0; }
+  // Whether it is the same in every tile.
+  bool IsUniform(int i) const {
+    const bool columns_repeat = code_.whole_columns && tiling_.kept_tiles > 1 &&
+                                tiling_.reduced_tiles == 1;
+    const uint64_t repeating =
+        columns_repeat ? uint64_t{1} << tiling_.column_axis : 0;
+    return (varying_[i] & ~repeating) == 0 && depth_[i] == 0;
+  }
   bool IsPerElement(int i) const {
     return varying_[i] >> step_.kept_rank() != 0;
   }

@@ -164,6 +164,17 @@ struct Stream {
   }
 };
 
+struct Prefetch {
+  static constexpr bool kScalar = false;
+  static HWY_INLINE void Do(auto& cursor, auto&... v) {
+    constexpr int64_t kLineColumns = 16;
+#pragma GCC unroll 8
+    for (int64_t i = 0; i < kLanes * sizeof...(v); i += kLineColumns) {
+      __builtin_prefetch(cursor.at + i);
+    }
+  }
+};
+
 void RunChain(const Call& call, const Frame& frame) {
   const int64_t rows = frame[call.rows];
   const int64_t columns = frame[call.columns];
@@ -256,6 +267,7 @@ ChainLoop FindChain() {
           .load = LinkOf<Binary<SecondOp, float, false>>(),
           .store = LinkOf<Store>(),
           .stream = LinkOf<Stream>(),
+          .prefetch = LinkOf<Prefetch>(),
           .end = EndLink()};
 }
 

@@ -21,14 +21,15 @@ namespace sluice::cpu::simd {
 inline constexpr int kMostLinks = 64;
 
 struct ChainLoop {
-  // Runs Call::links, of which the first is a load and the last is `end`.
+  // Runs Call::links, of which the last is `end`.
   Loop run = nullptr;
   int64_t block_columns = 0;
 
   // Links that lack only their operand.
   Link load;
   Link store;
-  Link stream;  // A store past the caches. Call FinishStreams() afterwards.
+  Link stream;    // A store past the caches. Call FinishStreams() afterwards.
+  Link prefetch;  // Its operand need not exist.
   Link end;
 };
 

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <numeric>
 #include <random>
+#include <utility>
 #include <vector>
 
 #include "gtest/gtest.h"
@@ -265,22 +266,24 @@ TEST(Fused, LongExpressionsThatReuseTheirValues) {
   }
 }
 
-TEST(Fused, AStepBeyondTheCacheIsStreamedAndStillRight) {
-  constexpr int64_t kCount = 8'400'003;
-  Sample sample({kCount}, 0, 1);
-  const int x = sample.Load(true);
-  // No chain has a remainder, so there are two calls to prefetch between.
-  const int y = sample.Apply(kRem, x, sample.Constant(2));
-  sample.Store(sample.Apply(kSub, sample.Apply(kMul, x, x), y), false, true);
-  const std::vector<float> stored = sample.Run(3);
-  const float* in = sample.loaded(0).data();
-  const float* out = stored.data();
-  int64_t wrong = 0;
-  for (int64_t i = 0; i < kCount; ++i) {
-    wrong += out[i] !=
-             in[i] * in[i] - static_cast<float>(static_cast<int>(in[i]) % 2);
+TEST(Fused, AStepBeyondTheCacheIsPrefetchedAndStreamedAndStillRight) {
+  // One chain that is streamed, then two calls with prefetches between them.
+  for (const auto& [count, function] :
+       {std::pair(8'400'003, kMul), std::pair(2'200'003, kRem)}) {
+    Sample sample({count}, 0, 1);
+    const int x = sample.Load(true);
+    sample.Store(
+        sample.Apply(kSub, sample.Apply(function, x, sample.Constant(3)),
+                     sample.Constant(1)),
+        false, true);
+    const std::vector<float> stored = sample.Run(3);
+    const float* in = sample.loaded(0).data();
+    const float* out = stored.data();
+    int64_t wrong = 0;
+    for (int64_t i = 0; i < count; ++i)
+      wrong += out[i] != (function == kMul ? 3 * in[i] : in[i]) - 1;
+    EXPECT_EQ(wrong, 0) << count;
   }
-  EXPECT_EQ(wrong, 0);
 }
 
 TEST(Fused, FewLongRowsAreSplit) {
