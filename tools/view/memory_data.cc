@@ -177,6 +177,9 @@ absl::StatusOr<Json> MemoryData(const Program& program,
       {"weights", report.weight_bytes},
       {"variables", report.variable_bytes},
       {"session", report.session_bytes()},
+      {"recomputed", report.recomputed.size()},
+      {"saved", report.recomputation_saved_bytes},
+      {"extraWork", report.recomputation_cost},
       {"constraints",
        report.explanation.value_or(PeakExplanation()).constraint_cost_bytes}};
   return json;

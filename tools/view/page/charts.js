@@ -51,16 +51,20 @@ function drawTimeAxis({ width, height, x }) {
   return labels;
 }
 
-// The marked steps, with those that touch on the screen as one band.
-function drawBands({ x, height }) {
-  const bands = [];
-  for (const step of steps) {
-    if (!selection.marked.has(step)) continue;
-    const [left, right] = [x(step.time), Math.max(x(step.end), x(step.time) + 2)];
-    const last = bands.at(-1);
-    if (last && left <= last[1] + 0.5) last[1] = Math.max(last[1], right);
-    else bands.push([left, right]);
+// Joins the spans, each [left, right], that touch on the screen.
+function merged(spans) {
+  const joined = [];
+  for (const span of spans.sort((a, b) => a[0] - b[0])) {
+    const last = joined.at(-1);
+    if (last && span[0] <= last[1] + 0.5) last[1] = Math.max(last[1], span[1]);
+    else joined.push(span);
   }
+  return joined;
+}
+
+function drawBands({ x, height }) {
+  const marked = steps.filter((step) => selection.marked.has(step));
+  const bands = merged(marked.map(({ time, end }) => [x(time), Math.max(x(end), x(time) + 2)]));
   return bands.map(([left, right]) =>
     svg("rect", { class: "band", x: left, width: right - left, y: 6, height: height - 6 }),
   );
@@ -126,14 +130,19 @@ function drawBuffer(buffer, { x, y, width, height }) {
   return [element, hasRoom && svg("text", { class: "label", ...middle }, buffer.type)];
 }
 
-// Buffers too many for an element each become one path, which takes no clicks.
+// Buffers too many for an element each become one path, which takes no clicks:
+// the pixels that they cover, row by row.
 function drawSpecks(shapes, state) {
-  const specks = shapes.map(
-    ([, { x, y, width, height }]) =>
-      `M${x | 0},${y | 0}h${Math.ceil(width)}v${Math.ceil(height)}h${-Math.ceil(width)}z`,
+  const rows = new Map();
+  for (const [, { x, y, width, height }] of shapes) {
+    for (let row = Math.floor(y); row < y + height; ++row) {
+      cached(rows, row, () => []).push([Math.floor(x), Math.ceil(x + width)]);
+    }
+  }
+  const strips = [...rows].flatMap(([row, spans]) =>
+    merged(spans).map(([left, right]) => `M${left},${row}H${right}v1H${left}z`),
   );
-  const d = [...new Set(specks)].join("");
-  return d && svg("path", { class: `buffer tensor ${state}`, d });
+  return strips.length > 0 && svg("path", { class: `buffer tensor ${state}`, d: strips.join("") });
 }
 
 function drawArena() {

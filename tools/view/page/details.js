@@ -187,12 +187,14 @@ function describeBuffer(buffer) {
 }
 
 function describePlan() {
-  const { peak, constraints, weights, variables } = figures;
+  const { peak, constraints, weights, variables, recomputed, saved, extraWork } = figures;
+  const bargain = `saving ${formatBytes(saved)} for about ${Math.round(extraWork * 100)}% more work`;
   return [
     heading("peak", peak ? exactBytes(peak) : "no temporaries"),
     facts([
       ["At", peak && [link(peakStep), `: ${peakStep.summary}`]],
       ["Ordering edges", constraints && `cost ${exactBytes(constraints)}`],
+      ["Recomputed", recomputed && `${counted(recomputed, "tensor")}, ${bargain}`],
       ["Beside the arena", `${formatBytes(weights)} of weights, ${formatBytes(variables)} of variables`],
     ]),
     peak > 0 && buffersTable("In the arena at the peak", liveAt(peakStep)),

@@ -182,16 +182,18 @@ function routes(link, rows) {
       ? lane.map((x, i) => [x, rows[from.row + 1 + i].top, rows[from.row + 1 + i].bottom, 1])
       : lane.map((x, i) => [x, rows[to.row + i].bottom, rows[to.row + i].top, -1]).reverse();
   const found = new Map();
-  for (const value of link.values) {
-    for (const start of departures(link, value)) {
-      for (const end of arrivals(link, value)) {
+  const mayPart = from.sections || to.sections;
+  for (const values of mayPart ? link.values.map((value) => [value]) : [link.values]) {
+    for (const start of departures(link, values[0])) {
+      for (const end of arrivals(link, values[0])) {
         const path = pathThrough([
           [start.x, start.y, rows[from.row].bottom, 1],
           ...passes,
           [end.x, to.y - (end.ends ? 5 : 0), end.y - (end.ends ? 5 : 0), 1],
         ]);
         const isUnrouted = !lane.length && to.row !== from.row + 1;
-        cached(found, path, () => ({ path, end, isUnrouted, values: [] })).values.push(value);
+        const route = cached(found, path, () => ({ path, end, isUnrouted, values: [] }));
+        for (const value of values) route.values.push(value);
       }
     }
   }

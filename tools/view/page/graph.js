@@ -99,11 +99,15 @@ function drawEdge({ path, end, values, isUnrouted }, { from, to }, site) {
 }
 
 function drawSection({ group, boxes, links, rows, left = 0, top = 0 }, originX, originY) {
+  const edges = links.flatMap((link) =>
+    routes(link, rows).map((route) => drawEdge(route, link, group.site)),
+  );
   return svg(
     "g",
     { transform: `translate(${left},${top})` },
+    svg("g", {}, edges.filter((edge) => edge.matches(".unrouted"))),
     boxes.map((box) => box.item && drawBox(box, originX + left, originY + top)),
-    links.map((link) => routes(link, rows).map((route) => drawEdge(route, link, group.site))),
+    edges.filter((edge) => !edge.matches(".unrouted")),
   );
 }
 

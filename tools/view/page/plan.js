@@ -82,9 +82,10 @@ function asResult({ site, id }) {
 // A tensor that is recomputed has several.
 function writtenFor(tensor) {
   const own = new Set(tensor.maker.steps);
+  const isOther = (step) => !own.has(step);
   const written = [...new Set([...own].flatMap((step) => step.writes))].filter(
     ({ kind, readers, writers }) =>
-      kind === "tensor" && [...readers, ...writers].some((step) => !own.has(step)),
+      kind === "tensor" && (readers.some(isOther) || writers.some(isOther)),
   );
   const exact = written.filter((buffer) => buffer.type === tensor.value.type);
   return exact.length ? exact : written.filter((buffer) => buffer.bytes >= tensor.value.bytes);
