@@ -33,10 +33,6 @@ INSTANTIATE_TEST_SUITE_P(, LaunchTest,
                                            "SimulatedStream", "Gpu"),
                          PlaceName);
 
-Array Floats(const std::vector<float>& values) {
-  return Array::FromValues<float>({std::ssize(values)}, values).value();
-}
-
 Array Tally(uint64_t count) { return Array::Scalar(count); }
 
 TEST_P(LaunchTest, Big2_OneBlockStillCoversEveryItem) {

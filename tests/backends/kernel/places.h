@@ -7,34 +7,16 @@
 #include <string>
 #include <vector>
 
-#include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "absl/strings/match.h"
-#include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "sluice/backends/kernel/kernel.h"
 #include "sluice/backends/session.h"
 #include "sluice/ir/program.h"
 #include "sluice/ops/builder.h"
 #include "sluice/tests/backends/cuda/simulator/simulator.h"
+#include "sluice/tests/backends/testing.h"  // IWYU pragma: export
 
 namespace sluice {
-
-inline absl::Status StatusOf(const absl::Status& status) { return status; }
-template <typename T>
-absl::Status StatusOf(const absl::StatusOr<T>& result) {
-  return result.status();
-}
-
-MATCHER_P2(FailsWith, code, text, "") {
-  *result_listener << StatusOf(arg);
-  return StatusOf(arg).code() == code &&
-         absl::StrContains(StatusOf(arg).message(), text);
-}
-inline auto Succeeds() { return FailsWith(absl::StatusCode::kOk, ""); }
-inline auto IsRefused(const char* text) {
-  return FailsWith(absl::StatusCode::kInvalidArgument, text);
-}
 
 std::vector<Kernel> SampleKernels();
 
