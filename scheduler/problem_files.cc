@@ -162,8 +162,9 @@ class CsvReader : Reader {
     while (true) {
       SLUICE_ASSIGN_OR_RETURN(std::vector<std::string> row, NextRow());
       if (row.empty()) return file;
-      if (row.size() != kColumns.size()) {
-        return Fault(absl::StrCat("expected 4 fields, found ", row.size()));
+      if (row.size() != field_count_) {
+        return Fault(absl::StrCat("expected ", field_count_, " fields, found ",
+                                  row.size()));
       }
       const auto [id, lower, upper, size] = field_of_column_;
       Lifetime lifetime;
@@ -195,10 +196,12 @@ class CsvReader : Reader {
       return Fault(absl::StrCat(what, " column ", Quote(name),
                                 "; the header must be id,lower,upper,size"));
     };
+    field_count_ = names.size();
     for (std::string& name : names) {
       absl::AsciiStrToLower(&name);
-      if (std::ranges::count(kColumns, name) == 0)
+      if (!name.empty() && std::ranges::count(kColumns, name) == 0) {
         return fault("unknown", name);
+      }
     }
     for (size_t i = 0; i < kColumns.size(); ++i) {
       const auto count = std::ranges::count(names, kColumns[i]);
@@ -255,6 +258,7 @@ class CsvReader : Reader {
   std::string_view rest_;
   std::string_view field_ends_ = ",\r\n";  // The separator comes first.
   int64_t newlines_ = 0;
+  size_t field_count_ = 0;
   std::array<ptrdiff_t, 4> field_of_column_ = {};
 };
 

@@ -35,8 +35,9 @@ struct LifetimeFile {
 };
 
 // CSV whose header names the columns id, lower, upper and size, in any order.
-// Each row is a buffer that is live on [lower, upper). Any other column is
-// refused, since it may state a constraint that a packing would break.
+// Each row is a buffer that is live on [lower, upper). A column without a name,
+// such as pandas' row numbers, is skipped. Any other is refused, since it may
+// state a constraint that a packing would break.
 absl::StatusOr<LifetimeFile> ParseLifetimes(std::string_view csv);
 
 }  // namespace sluice::scheduler

@@ -72,10 +72,12 @@ TEST(ParseLifetimes, ReadsWhatSpreadsheetsWrite) {
   EXPECT_TRUE(ParseLifetimes("id,lower,upper,size").value().ids.empty());
 }
 
-TEST(ParseLifetimes, TakesOtherSeparatorsAndEmptyRows) {
-  for (const char* text : {"id;lower;upper;size\n;;;\na,b;1;2;3\n",
-                           "id\tlower\tupper\tsize\r\n\t1\t2\t3\r\n\t\t\t",
-                           "id,lower,upper,size\ra;b,1,2,3\r,,,\r"}) {
+TEST(ParseLifetimes, TakesOtherSeparatorsEmptyRowsAndUnnamedColumns) {
+  for (const char* text :
+       {",id,lower,upper,size\n0,a,1,2,3\n", "id,lower,upper,size,\na,1,2,3,\n",
+        "id;lower;upper;size\n;;;\na,b;1;2;3\n",
+        "id\tlower\tupper\tsize\r\n\t1\t2\t3\r\n\t\t\t",
+        "id,lower,upper,size\ra;b,1,2,3\r,,,\r"}) {
     EXPECT_EQ(ParseLifetimes(text).value().lifetimes,
               (std::vector<Lifetime>{{1, 2, 3}}));
   }
