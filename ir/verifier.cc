@@ -30,11 +30,15 @@ struct Summary {
   int64_t inlined_parts = 0;
 };
 
+struct Faults {
+  std::vector<std::string> shown;
+  int64_t hidden = 0;
+};
+
 class GraphVerifier {
  public:
   GraphVerifier(const Program& program, GraphId id,
-                const std::vector<Summary>& summaries,
-                std::vector<std::string>& faults)
+                const std::vector<Summary>& summaries, Faults& faults)
       : program_(program),
         id_(id),
         graph_(program.graph(id)),
@@ -78,8 +82,12 @@ class GraphVerifier {
   void Report(const absl::Status& status, const auto&... place) {
     if (status.ok()) return;
     summary_.sound = false;
-    faults_.push_back(absl::StrCat("graph ", Quoted(graph_.name), ", ",
-                                   place..., ": ", status.message()));
+    if (faults_.shown.size() == kMaxFaultsShown) {
+      ++faults_.hidden;
+      return;
+    }
+    faults_.shown.push_back(absl::StrCat("graph ", Quoted(graph_.name), ", ",
+                                         place..., ": ", status.message()));
   }
 
   bool is_main() const { return id_ == kMainGraph; }
@@ -149,7 +157,12 @@ class GraphVerifier {
       status.Update(Define(result, {.producer = &op}));
     }
     SLUICE_RETURN_IF_ERROR(status);
-    SLUICE_RETURN_IF_ERROR(CheckCallees(op));
+    SLUICE_ASSIGN_OR_RETURN(const bool callees_are_sound, CheckCallees(op));
+    if (!callees_are_sound) {
+      // The fault has been reported where it lies.
+      summary_.sound = false;
+      return absl::OkStatus();
+    }
     SLUICE_RETURN_IF_ERROR(CheckSignature(op));
     for (int32_t slot : op.updates) {
       ValueState& state = values_[op.operands[slot].index()];
@@ -182,7 +195,7 @@ class GraphVerifier {
     return absl::OkStatus();
   }
 
-  absl::Status CheckCallees(const Op& op) {
+  absl::StatusOr<bool> CheckCallees(const Op& op) {
     ++summary_.inlined_ops;
     summary_.inlined_parts += std::ssize(op.operands);
     for (GraphId callee : op.primitive.callees()) {
@@ -196,14 +209,12 @@ class GraphVerifier {
                                "graph may not call itself, directly or not");
       }
       const Summary& summary = summaries_[callee.index()];
-      if (!summary.sound) {
-        return InvalidArgument("it calls the faulty graph ", Quoted(name));
-      }
+      if (!summary.sound) return false;
       summary_.depth = std::max(summary_.depth, summary.depth + 1);
       summary_.inlined_ops += summary.inlined_ops;
       summary_.inlined_parts += summary.inlined_parts;
     }
-    return absl::OkStatus();
+    return true;
   }
 
   absl::Status CheckSignature(const Op& op) const {
@@ -290,7 +301,7 @@ class GraphVerifier {
   const GraphId id_;
   const Graph& graph_;
   const std::vector<Summary>& summaries_;
-  std::vector<std::string>& faults_;
+  Faults& faults_;
   std::vector<ValueState> values_;
   absl::flat_hash_set<std::string_view> output_names_;
   Summary summary_;
@@ -319,19 +330,17 @@ absl::Status Verify(const Program& program) {
     return InvalidArgument("the program has no main graph");
   }
   std::vector<Summary> summaries(program.graphs.size());
-  std::vector<std::string> faults;
+  Faults faults;
   // Callees come first, and the main graph last.
   for (size_t i = 1; i <= summaries.size(); ++i) {
     const GraphId id(static_cast<int64_t>(i % summaries.size()));
     summaries[id.index()] = GraphVerifier(program, id, summaries, faults).Run();
   }
-  if (faults.empty()) return CheckStreams(program);
-  if (faults.size() > kMaxFaultsShown) {
-    const size_t hidden = faults.size() - kMaxFaultsShown;
-    faults.resize(kMaxFaultsShown);
-    faults.push_back(absl::StrCat("and ", hidden, " more faults"));
+  if (faults.shown.empty()) return CheckStreams(program);
+  if (faults.hidden > 0) {
+    faults.shown.push_back(absl::StrCat("and ", faults.hidden, " more faults"));
   }
-  return InvalidArgument(absl::StrJoin(faults, "\n"));
+  return InvalidArgument(absl::StrJoin(faults.shown, "\n"));
 }
 
 }  // namespace sluice

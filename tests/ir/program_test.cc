@@ -122,7 +122,7 @@ TEST(VerifierTest, NamesEachKindOfFault) {
        [](G g) { g[0].ops[3].primitive = prim::Call{GraphId(2)}; }},
       {"may not call itself",
        [](G g) { g[1].ops.push_back({prim::Call{GraphId(1)}}); }},
-      {"calls the faulty graph \"twice\"", [](G g) { g[1].values.pop_back(); }},
+      {"graph \"twice\", ", [](G g) { g[1].values.pop_back(); }},
       {"op #4 does not exist", [](G g) { g[0].edges[0].after = OpId(4); }},
       {"cannot precede itself", [](G g) { g[0].edges[0].after = OpId(2); }},
       {"cannot cross execution contexts",
