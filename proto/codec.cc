@@ -48,6 +48,8 @@ void Assign(List* list, const auto& values) {
 }
 
 void EncodeElements(const Array& array, format::Data& message) {
+  // Its shape may be valid for its own dtype and for no wider one.
+  if (array.element_count() == 0) return;
   if (HasNan(array)) return message.set_raw(AsChars(array.bytes()));
   const Array list = array.Cast(ListedAs(array.dtype())).value();
   switch (list.dtype()) {

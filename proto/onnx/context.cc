@@ -15,6 +15,7 @@ namespace sluice::onnx {
 namespace {
 
 constexpr int64_t kMaxTableEntries = int64_t{1} << 24;
+constexpr int64_t kMaxEntriesOfAllTables = 2 * kMaxTableEntries;
 
 // The builder names its caller's line, which here would be the importer's.
 absl::Status WithoutLocation(const absl::Status& status) {
@@ -225,6 +226,9 @@ bool Context::AllowTable(int64_t count) {
   if (count < 0 || count > kMaxTableEntries) {
     Refuse("it would need a table of ", count, " entries; the limit is ",
            kMaxTableEntries);
+  } else if (scope().AddTableEntries(count) > kMaxEntriesOfAllTables) {
+    Refuse("the model's tables would pass the limit of ",
+           kMaxEntriesOfAllTables, " entries in all");
   }
   return ok();
 }

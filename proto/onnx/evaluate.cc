@@ -327,9 +327,14 @@ std::optional<Array> Evaluate(const Primitive& primitive,
                               const TensorType& result) {
   // A reshape shares its bytes, so it is free at any size.
   if (primitive.As<prim::Reshape>() == nullptr) {
-    if (result.element_count() > kMaxEvaluatedElements) return std::nullopt;
+    // Elements are widened, which an empty tensor's other extents may forbid.
+    const auto is_small = [](const TensorType& type) {
+      return type.element_count() <= kMaxEvaluatedElements &&
+             TensorType{kF64, type.shape}.Validate().ok();
+    };
+    if (!is_small(result)) return std::nullopt;
     for (const Array& operand : operands) {
-      if (operand.element_count() > kMaxEvaluatedElements) return std::nullopt;
+      if (!is_small(operand.type())) return std::nullopt;
     }
   }
   return std::visit(Evaluator(operands, result), prim::Unwrap(primitive));

@@ -7,11 +7,16 @@
 #include <utility>
 #include <vector>
 
+#include "sluice/ir/limits.h"
 #include "sluice/ops/primitives/primitives.h"
 #include "sluice/proto/onnx/evaluate.h"
 
 namespace sluice::onnx {
 namespace {
+
+// Past this many evaluated elements in one graph, only results as small as a
+// shape are worked out, and the rest is left to the device.
+constexpr int64_t kMostFoldedElements = int64_t{1} << 22;
 
 // Marks, by value, all that the marked values are computed from. The search
 // passes only through the ops that `follow` accepts.
@@ -33,7 +38,14 @@ void KnownValues::CatchUp(const Graph& graph) {
   }
   for (; ops_seen_ < graph.ops.size(); ++ops_seen_) {
     const Op& op = graph.ops[ops_seen_];
-    if (op.results.size() != 1 || !op.updates.empty()) continue;
+    if (op.results.size() != 1 || !op.updates.empty() ||
+        arrays_.contains(op.results[0])) {
+      continue;
+    }
+    const TensorType& type = graph.type(op.results[0]);
+    const bool is_free = type.element_count() <= 2 * kMaxRank ||
+                         op.primitive.As<prim::Reshape>() != nullptr;
+    if (!is_free && folded_elements_ > kMostFoldedElements) continue;
     std::vector<Array> operands;
     for (ValueId operand : op.operands) {
       const auto found = arrays_.find(operand);
@@ -41,12 +53,11 @@ void KnownValues::CatchUp(const Graph& graph) {
       operands.push_back(found->second);
     }
     if (operands.size() < op.operands.size()) {
-      const TensorType& type = graph.type(op.results[0]);
       if (type.dtype == kI64 && type.element_count() == 1) NoteIfLinear(op);
       continue;
     }
-    if (std::optional<Array> array =
-            Evaluate(op.primitive, operands, graph.type(op.results[0]))) {
+    if (std::optional<Array> array = Evaluate(op.primitive, operands, type)) {
+      if (!is_free) folded_elements_ += type.element_count();
       arrays_[op.results[0]] = *std::move(array);
     }
   }

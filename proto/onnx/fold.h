@@ -45,6 +45,7 @@ class KnownValues {
   absl::flat_hash_map<ValueId, Linear> linear_;  // Of single unknown i64s.
   size_t constants_seen_ = 0;
   size_t ops_seen_ = 0;
+  int64_t folded_elements_ = 0;
 };
 
 // The graph with constants for its known values, and without the ops and

@@ -50,6 +50,13 @@ class Scope {
   const Tensors* ElementsOf(const Tensor& value) const;
   absl::Status ExpectTensor(const Tensor& value) const;
 
+  // Counts entries of tables that are built at import, and returns the model's
+  // total so far.
+  int64_t AddTableEntries(int64_t count) {
+    return parent_ != nullptr ? parent_->AddTableEntries(count)
+                              : table_entries_ += count;
+  }
+
   struct Nested {
     Invocation invocation;
     Tensors buffers;  // Of this scope: one for each call of Buffer.
@@ -90,6 +97,7 @@ class Scope {
   std::vector<Argument> arguments_;  // By input of the subgraph.
   KnownValues known_;
   absl::flat_hash_map<ValueId, Tensors> sequences_;
+  int64_t table_entries_ = 0;
 };
 
 }  // namespace sluice::onnx

@@ -18,8 +18,12 @@
 namespace sluice::onnx {
 namespace {
 
+// A node becomes a few ops for each input, so the importer cannot be made to
+// work long on a program that the verifier would then refuse.
+constexpr int64_t kMaxInlinedParts = kMaxInlinedOps / 8;
+
 struct Size {
-  int64_t nodes = 0;  // With functions inlined.
+  int64_t parts = 0;  // Nodes and their inputs, with functions inlined.
   int depth = 0;
 };
 
@@ -39,16 +43,22 @@ class Surveyor {
       return Unsupported("opset ", opset, " is not supported; the newest is ",
                          kNewestOpset);
     }
-    Size size = {.nodes = std::ssize(graph.nodes)};
+    Size size;
     auto add = [&](const absl::StatusOr<Size>& inner) -> absl::Status {
       SLUICE_RETURN_IF_ERROR(inner.status());
-      size = {size.nodes + inner->nodes,
+      size = {size.parts + inner->parts,
               std::max(size.depth, inner->depth + 1)};
-      if (size.nodes <= kMaxInlinedOps) return CheckDepth(size.depth);
-      return InvalidArgument("with its functions inlined, the model has more ",
-                             "than the limit of ", kMaxInlinedOps, " nodes");
+      // What the file spells out costs no more than its size suggests.
+      if (size.parts - written_ <= kMaxInlinedParts) {
+        return CheckDepth(size.depth);
+      }
+      return InvalidArgument("inlining its functions would add more than the ",
+                             "limit of ", kMaxInlinedParts,
+                             " nodes and inputs to the model");
     };
     for (const Node& node : graph.nodes) {
+      size.parts += 1 + std::ssize(node.inputs);
+      written_ += 1 + std::ssize(node.inputs);
       if (model_.functions.contains(node.op)) {
         SLUICE_RETURN_IF_ERROR(add(VisitFunction(node.op, depth + 1)));
       } else if (FindOp(node.op, opset) == nullptr) {
@@ -80,6 +90,7 @@ class Surveyor {
 
   const Model& model_;
   std::map<std::string, Size> sizes_;
+  int64_t written_ = 0;  // The parts seen so far, each counted once.
   std::set<std::string> lacking_;
 };
 

@@ -115,6 +115,7 @@ TEST_P(EachForm, KeepsEveryBitOfEveryDType) {
   add_extremes(std::numeric_limits<double>());
   add_extremes(std::numeric_limits<int64_t>());
   add_extremes(std::numeric_limits<uint64_t>());
+  arrays.push_back(Array::Zeros({kI8, {0, int64_t{1} << 44}}).value());
 
   const Program loaded = Loaded(Saved(Holding(arrays), name_));
   ASSERT_THAT(loaded.main().constants, SizeIs(arrays.size()));

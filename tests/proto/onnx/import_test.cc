@@ -246,6 +246,33 @@ TEST_F(OnnxImport, RecursionAndExplosiveInliningAreRefused) {
               FailsWith("more than the limit of"));
 }
 
+TEST_F(OnnxImport, FoldingHasABudgetThatSparesShapes) {
+  std::string graph = In("x", "6") + Floats("one", "", "1") +
+                      Longs("size", "1", "4096") + Longs("rows", "2", "1, 2") +
+                      Longs("ones", "2", "1, 1") +
+                      Op("t0", "Expand", "one size");
+  for (int i = 0; i < 1100; ++i) {
+    graph += Op(absl::StrCat("t", i + 1), "Neg", absl::StrCat("t", i));
+  }
+  const absl::StatusOr<Program> program =
+      Import(graph + Op("shape", "Add", "rows ones") +
+             Op("y", "Reshape", "x shape") + Out("t1100") + Out("y"));
+  EXPECT_THAT(Labels(program.value().main()),
+              testing::Contains("Neg").Times(testing::Lt(100)));
+  EXPECT_THAT(Labels(program->main()), testing::Contains("Neg"));
+  EXPECT_THAT(Run(program, {{"x", F32({6}, std::vector<float>(6))}}),
+              ElementsAre(F32({4096}, std::vector<float>(4096, 1)),
+                          F32({2, 3}, std::vector<float>(6))));
+}
+
+TEST_F(OnnxImport, AnEmptyConstantMayHaveHugeExtents) {
+  const Shape shape = {0, int64_t{1} << 42};
+  EXPECT_THAT(Run(Import(Floats("w", "0, 4398046511104", "") +
+                         Op("y", "Neg", "w") + Out("y")),
+                  {}),
+              ElementsAre(F32(shape, {})));
+}
+
 TEST_F(OnnxImport, EveryLackingOpIsListed) {
   const std::string graph =
       In("x") + Op("a", "Unique", "x") + Op("b", "F", "x", kMine) +
