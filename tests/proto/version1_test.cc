@@ -1,0 +1,77 @@
+// The files of format version 1, which every release must read and run alike.
+
+#include <filesystem>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "sluice/backends/session.h"
+#include "sluice/ops/primitives/catalog.h"
+#include "sluice/proto/program_file.h"
+
+namespace sluice {
+namespace {
+
+constexpr std::string_view kFrozenFolder = "tests/proto/version1";
+
+TEST(Version1, TheFilesUseEveryPrimitiveFunctionAndDType) {
+  std::set<std::string> used;
+  for (const auto& file : std::filesystem::directory_iterator(kFrozenFolder)) {
+    if (file.path().extension() != ".sluice") continue;
+    const Program program = LoadProgram(file.path()).value();
+    for (const Graph& graph : program.graphs) {
+      for (const TensorType& type : graph.values) {
+        used.emplace(NameOf(type.dtype));
+      }
+      for (const Op& op : graph.ops) {
+        used.emplace(op.primitive.name());
+        used.emplace(op.primitive.label());
+        used.emplace(NameOf(op.context));
+      }
+    }
+  }
+  std::vector<std::string_view> names = prim::AllNames();
+  for (int i = 0; i < kScalarFunctionCount; ++i) {
+    names.push_back(NameOf(static_cast<ScalarFunction>(i)));
+  }
+  for (DType dtype : kAllDTypes) names.push_back(NameOf(dtype));
+  names.insert(names.end(), {"load-weights", "store-weights"});
+  for (std::string_view name : names) {
+    EXPECT_TRUE(used.contains(std::string(name)))
+        << name << " needs a new file";
+  }
+}
+
+TEST(Version1, StreamsGiveTheExpectedItems) {
+  const auto pair = [](float a, float b) {
+    return Array::FromValues<float>({2}, {a, b}).value();
+  };
+  for (const char* form : {"sluice", "txtpb", "json"}) {
+    const Program program =
+        LoadProgram(absl::StrCat(kFrozenFolder, "/streams.", form)).value();
+    float count = 0;
+    std::vector<Array> sent;
+    const auto give = [&](Array& item) {
+      ++count;
+      item = pair(count, -count);
+      return absl::OkStatus();
+    };
+    const auto take = [&](const Array& item) {
+      sent.push_back(item);
+      return absl::OkStatus();
+    };
+    const RunOptions options = {{{"in", give}}, {{"out", take}}};
+    EXPECT_EQ(Session::Create(program).value().Run({}, options).value()[0],
+              pair(16, 14));
+    EXPECT_THAT(sent,
+                testing::ElementsAre(pair(11, 19), pair(13, 17), pair(16, 14)));
+  }
+}
+
+}  // namespace
+}  // namespace sluice
