@@ -227,6 +227,7 @@ absl::Status StreamSafetensors(
     absl::FunctionRef<absl::StatusOr<Array>(const std::string&)> fetch,
     const std::filesystem::path& path) {
   SLUICE_ASSIGN_OR_RETURN(const FilePlan plan, PlanFile(types));
+  RemoveAbandonedDrafts(FolderOf(FollowLink(path.native())));
   return StreamFile(path.native(), [&](AppendToFile append) -> absl::Status {
     SLUICE_RETURN_IF_ERROR(append(plan.header));
     for (const std::string& name : plan.names) {
@@ -250,6 +251,7 @@ absl::Status SaveSafetensors(const std::map<std::string, Array>& arrays,
                              const std::filesystem::path& path) {
   SLUICE_ASSIGN_OR_RETURN(const SafetensorsImage image,
                           LayOutSafetensors(arrays));
+  RemoveAbandonedDrafts(FolderOf(FollowLink(path.native())));
   return WriteFile(path.native(), image.Pieces());
 }
 

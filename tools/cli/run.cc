@@ -43,9 +43,12 @@ double MillisecondsSince(Clock::time_point start) {
 absl::Status MakeOutputFolder(const std::string& folder) {
   std::error_code error;
   std::filesystem::create_directories(folder, error);
-  if (!error) return absl::OkStatus();
-  return InvalidArgument(
-      Quoted(folder), ": cannot create the output folder: ", error.message());
+  if (error) {
+    return InvalidArgument(
+        Quoted(folder), ": cannot create the output folder: ", error.message());
+  }
+  RemoveAbandonedDrafts(folder);
+  return absl::OkStatus();
 }
 
 // Returns the path of each.
