@@ -92,13 +92,13 @@ struct StepCompiler {
     return CompileFused(step, workspace, compilation.threads);
   }
   Compiled operator()(const lowering::MatMulStep& step) const {
-    return CompileProduct(step, workspace, compilation);
+    return CompileProduct(step, workspace, compilation.threads);
   }
   Compiled operator()(const lowering::ConvStep& step) const {
-    return CompileProduct(step, workspace, compilation);
+    return CompileProduct(step, workspace, compilation.threads);
   }
   Compiled operator()(const lowering::PackStep& step) const {
-    return CompilePack(step, compilation);
+    return CompilePack(step, compilation.threads);
   }
   Compiled operator()(const lowering::ScanStep& step) const {
     return CompileScan(step, compilation.threads);

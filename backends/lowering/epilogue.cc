@@ -45,26 +45,36 @@ bool Absorb(const FlatGraph& graph, const FlatOp& next, Product& product) {
   const ValueId sum = graph.ops[product.ops.back()].results[0];
   const TensorType& type = graph.type(sum);
   const auto* elementwise = next.As<prim::Elementwise>();
-  if (elementwise == nullptr || product.relu ||
+  if (elementwise == nullptr || product.ceiling.valid() ||
       graph.type(next.results[0]) != type ||
       std::ranges::count(next.operands, sum) != 1) {
     return false;
   }
-  if (elementwise->function == ScalarFunction::kRelu)
-    return product.relu = true;
-  if (elementwise->function != ScalarFunction::kAdd ||
-      product.residual.valid()) {
-    return false;
-  }
-  const ValueId addend = next.operands[next.operands[0] == sum ? 1 : 0];
-  const int channels =
-      graph.ops[product.ops[0]].As<prim::Conv>() ? 1 : type.rank() - 1;
-  if (!product.bias.valid() && IsBias(graph.type(addend), type, channels)) {
-    product.bias = addend;
+  const ScalarFunction function = elementwise->function;
+  const ValueId other = next.operands[next.operands.back() == sum ? 0 : 1];
+  const bool is_bound = graph.type(other).element_count() == 1;
+  if (function == ScalarFunction::kMin && is_bound) {
+    product.ceiling = other;
     return true;
   }
-  if (graph.type(addend) != type) return false;
-  product.residual = addend;
+  if (product.floor.valid()) return false;
+  if (function == ScalarFunction::kMax && is_bound) {
+    product.floor = other;
+    return true;
+  }
+  if (product.relu) return false;
+  if (function == ScalarFunction::kRelu) return product.relu = true;
+  if (function != ScalarFunction::kAdd || product.residual.valid()) {
+    return false;
+  }
+  const int channels =
+      graph.ops[product.ops[0]].As<prim::Conv>() ? 1 : type.rank() - 1;
+  if (!product.bias.valid() && IsBias(graph.type(other), type, channels)) {
+    product.bias = other;
+    return true;
+  }
+  if (graph.type(other) != type) return false;
+  product.residual = other;
   return true;
 }
 

@@ -1,5 +1,5 @@
-// Finds the additions and the Relu that a matrix product or a convolution can
-// do on the way out.
+// Finds the additions, the Relu and the clamp that a matrix product or a
+// convolution can do on the way out.
 
 #ifndef SLUICE_BACKENDS_LOWERING_EPILOGUE_H_
 #define SLUICE_BACKENDS_LOWERING_EPILOGUE_H_
@@ -12,7 +12,8 @@
 
 namespace sluice::lowering {
 
-// relu(product + bias + residual), where each part is optional.
+// min(max(relu(product + bias + residual), floor), ceiling), where each part is
+// optional. The two bounds have one element each.
 struct Product {
   // The MatMul or Conv, then the ops that it absorbs. It runs in place of the
   // last.
@@ -20,6 +21,8 @@ struct Product {
   ValueId bias;
   ValueId residual;
   bool relu = false;
+  ValueId floor;
+  ValueId ceiling;
 };
 
 // One for each MatMul and Conv. No op is in two.

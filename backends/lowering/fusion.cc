@@ -239,6 +239,9 @@ class Fuser {
       fusion_.wishes[product.bias.index()].weights = true;
     }
     if (product.residual.valid()) NeedInMemory(product.residual, time, layout);
+    for (const ValueId bound : {product.floor, product.ceiling}) {
+      if (bound.valid()) NeedInMemory(bound, time);
+    }
   }
 
   void NeedForOther(int32_t i) {

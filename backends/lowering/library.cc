@@ -1,6 +1,7 @@
 #include "sluice/backends/lowering/library.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -15,10 +16,29 @@
 namespace sluice::lowering {
 namespace {
 
-// The parts of the epilogue, if they lie in memory as a library needs them.
-std::optional<Epilogue> AsEpilogue(const ProductOperands& operands,
+// The value of a bound, or `otherwise` if there is none. NaN if it is unknown.
+double ValueOf(const BufferTable& buffers, const std::optional<View>& bound,
+               double otherwise) {
+  if (!bound) return otherwise;
+  const BufferTable::Entry& buffer = buffers[bound->address.buffer];
+  const bool is_known = buffer.kind == Buffer::Kind::kConstant &&
+                        buffer.data->element_count() == 1 &&
+                        buffer.data->dtype() == bound->dtype &&
+                        IsFloat(bound->dtype);
+  return is_known ? buffer.data->Cast(kF64).value().values<double>()[0] : NAN;
+}
+
+// The parts of the epilogue, if they are as a library needs them.
+std::optional<Epilogue> AsEpilogue(const BufferTable& buffers,
+                                   const ProductOperands& operands,
                                    const View& output) {
   Epilogue epilogue = {.relu = operands.relu};
+  if (operands.floor || operands.ceiling) {
+    auto& [floor, ceiling] = epilogue.clamp.emplace();
+    floor = ValueOf(buffers, operands.floor, floor);
+    ceiling = ValueOf(buffers, operands.ceiling, ceiling);
+    if (std::isnan(floor) || std::isnan(ceiling)) return std::nullopt;
+  }
   if (const auto& bias = operands.bias) {
     if (!IsRowMajor(*bias)) return std::nullopt;
     epilogue.bias = bias->address;
@@ -33,13 +53,21 @@ std::optional<Epilogue> AsEpilogue(const ProductOperands& operands,
 // Applies the epilogue to `product` as a step of its own.
 View WriteEpilogue(StepWriter& writer, const ProductOperands& operands,
                    const View& product) {
-  if (!operands.bias && !operands.residual && !operands.relu) return product;
+  if (!operands.bias && !operands.residual && !operands.relu &&
+      !operands.floor && !operands.ceiling) {
+    return product;
+  }
   Expression e(writer.context().buffers, product.shape);
   Term sum = e.Load(product);
-  for (const std::optional<View>& addend : {operands.bias, operands.residual}) {
-    if (addend) sum = e.Apply(ScalarFunction::kAdd, {sum, e.Load(*addend)});
-  }
+  const auto apply = [&](ScalarFunction function,
+                         const std::optional<View>& operand) {
+    if (operand) sum = e.Apply(function, {sum, e.Load(*operand)});
+  };
+  apply(ScalarFunction::kAdd, operands.bias);
+  apply(ScalarFunction::kAdd, operands.residual);
   if (operands.relu) sum = e.Apply(ScalarFunction::kRelu, {sum});
+  apply(ScalarFunction::kMax, operands.floor);
+  apply(ScalarFunction::kMin, operands.ceiling);
   View result = writer.Allocate(product.type(), AxisOrder(product));
   writer.Write(std::move(e).Finish(sum, result));
   return result;
@@ -97,7 +125,8 @@ void Pack(StepWriter& writer, Step& step, const Needs& needs) {
 View WriteProduct(StepWriter& writer, const ProductOperands& operands,
                   const View& output, const Form& input, const Form& weights,
                   auto make_step) {
-  const std::optional<Epilogue> epilogue = AsEpilogue(operands, output);
+  const std::optional<Epilogue> epilogue =
+      AsEpilogue(writer.context().buffers, operands, output);
   const bool is_empty = ElementCount(input.source.shape) == 0;
   // Fewer copies come first, and for each choice the epilogue is tried first.
   for (int attempt = 0; attempt < 8 && !is_empty; ++attempt) {

@@ -18,6 +18,8 @@ struct ProductOperands {
   std::optional<View> bias;
   std::optional<View> residual;
   bool relu = false;
+  std::optional<View> floor;
+  std::optional<View> ceiling;
 };
 
 // Both return the result, which has `type`.

@@ -228,6 +228,8 @@ class RegionWriter {
                                 .relu = product.relu};
     if (product.bias.valid()) operands.bias = view(product.bias);
     if (product.residual.valid()) operands.residual = view(product.residual);
+    if (product.floor.valid()) operands.floor = view(product.floor);
+    if (product.ceiling.valid()) operands.ceiling = view(product.ceiling);
     const TensorType& type = graph_.type(op.results[0]);
     const auto* conv = op.As<prim::Conv>();
     view(graph_.ops[product.ops.back()].results[0]) =

@@ -1,6 +1,7 @@
 #include "sluice/backends/cpu/loops/product_loops.h"
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 
 #include "sluice/backends/cpu/loops/targets.h"  // IWYU pragma: keep
@@ -10,101 +11,169 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/loops/product_loops.cc"
 #include "hwy/foreach_target.h"  // IWYU pragma: keep
 #include "hwy/highway.h"
+#include "sluice/backends/cpu/loops/destination-inl.h"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
 namespace sluice::cpu::simd::HWY_NAMESPACE {
 
-namespace hn = hwy::HWY_NAMESPACE;
+// The depth that one turn of a loop covers, and in which it fetches one line.
+constexpr int kTurn = 4;
+constexpr int kMostRows = 6;
 
-// Stores one vector of sums, which starts at `column`.
-template <typename D, typename T = hn::TFromD<D>>
-HWY_INLINE void Finish(D d, hn::Vec<D> sum, const PanelProduct& p, int64_t row,
-                       int64_t column) {
-  const int64_t count = p.columns - column;
-  if (count <= 0) return;
-  const bool whole = count >= hn::MaxLanes(d);
-  const int64_t at = row * p.out_stride + column;
-  if (p.bias != nullptr) {
-    const T* bias = reinterpret_cast<const T*>(p.bias) + column;
-    sum = hn::Add(sum, whole ? hn::LoadU(d, bias) : hn::LoadN(d, bias, count));
+template <typename T, int kRows, int kVectors>
+HWY_INLINE void AddOuterProduct(const T* left, int64_t left_stride,
+                                const T* right,
+                                Vector<T> (&sums)[kRows][kVectors]) {
+  const hn::ScalableTag<T> d;
+  Vector<T> row[kVectors];
+  SLUICE_UNROLLED for (int j = 0; j < kVectors; ++j) {
+    row[j] = hn::LoadU(d, right + j * kLanes<T>);
   }
-  if (p.addend != nullptr) {
-    const T* addend = reinterpret_cast<const T*>(p.addend) + at;
-    sum = hn::Add(sum,
-                  whole ? hn::LoadU(d, addend) : hn::LoadN(d, addend, count));
-  }
-  if (p.relu) sum = hn::IfThenElseZero(hn::Gt(sum, hn::Zero(d)), sum);
-  T* out = reinterpret_cast<T*>(p.out) + at;
-  if (whole) {
-    hn::StoreU(sum, d, out);
-  } else {
-    hn::StoreN(sum, d, out, count);
+  SLUICE_FOR_TILE(i, j) {
+    sums[i][j] =
+        hn::MulAdd(hn::Set(d, left[i * left_stride]), row[j], sums[i][j]);
+    // Left to move this past later loads, GCC runs out of registers.
+    asm volatile("" : "+v"(sums[i][j].raw));
   }
 }
 
-// The sums of kRows rows of two vectors each stay in registers.
 template <typename T, int kRows>
-HWY_INLINE void MultiplyRows(const PanelProduct& p, int64_t first_row) {
-  const hn::ScalableTag<T> d;
-  constexpr int64_t kLanes = hn::MaxLanes(d);
-  hn::Vec<decltype(d)> sums[kRows][2];
-#pragma GCC unroll 6
-  for (auto& pair : sums) pair[0] = pair[1] = hn::Zero(d);
-
-  const int64_t row_stride = p.left_row_stride;
-  const T* left = reinterpret_cast<const T*>(p.left) + first_row * row_stride;
-  const T* right = reinterpret_cast<const T*>(p.right);
-#pragma GCC unroll 2
-  for (int64_t k = 0; k < p.depth; ++k) {
-    const auto low = hn::LoadU(d, right);
-    const auto high = hn::LoadU(d, right + kLanes);
-#pragma GCC unroll 6
-    for (int i = 0; i < kRows; ++i) {
-      const auto factor = hn::Set(d, left[i * row_stride]);
-      sums[i][0] = hn::MulAdd(factor, low, sums[i][0]);
-      sums[i][1] = hn::MulAdd(factor, high, sums[i][1]);
-    }
-    left += p.left_depth_stride;
-    right += p.right_stride;
+HWY_INLINE void FetchTile(const std::byte* data, int64_t offset,
+                          int64_t stride) {
+  const T* row = reinterpret_cast<const T*>(data) + offset;
+  SLUICE_UNROLLED for (int i = 0; i < kRows; ++i, Step(row, stride)) {
+    __builtin_prefetch(row);
   }
-#pragma GCC unroll 6
-  for (int i = 0; i < kRows; ++i) {
-    Finish(d, sums[i][0], p, first_row + i, 0);
-    Finish(d, sums[i][1], p, first_row + i, kLanes);
+}
+
+template <typename T, int kRows, int kVectors>
+HWY_INLINE void MultiplyTile(const PanelProduct& p, const T* left,
+                             const T* right, Patch patch,
+                             const std::byte* fetch, int64_t fetch_stride) {
+  const hn::ScalableTag<T> d;
+  // With so few rows, each sum would wait for its last term.
+  constexpr int kChains = kRows <= 2 ? kTurn / kRows : 1;
+  Vector<T> sums[kChains][kRows][kVectors];
+  SLUICE_UNROLLED for (auto& chain : sums) {
+    SLUICE_FOR_TILE(i, j) chain[i][j] = hn::Zero(d);
+  }
+  FetchTile<T, kRows>(p.to.addend != nullptr ? p.to.addend : p.to.data,
+                      patch.offset + patch.column, p.to.stride);
+
+  const int64_t left_stride = p.left_stride;
+  const int64_t right_stride = p.right_stride;
+  const T* const end = left + p.depth;
+  for (const T* last = left + (p.depth & -kTurn); left != last; left += kTurn) {
+    __builtin_prefetch(fetch, /*rw=*/0, /*locality=*/2);
+    fetch += fetch_stride;
+    SLUICE_UNROLLED for (int k = 0; k < kTurn; ++k, right += right_stride) {
+      AddOuterProduct(left + k, left_stride, right, sums[k % kChains]);
+    }
+  }
+#pragma GCC unroll 1
+  for (; left != end; ++left, right += right_stride) {
+    AddOuterProduct(left, left_stride, right, sums[0]);
+  }
+  SLUICE_UNROLLED for (int chain = 1; chain < kChains; ++chain) {
+    SLUICE_FOR_TILE(i, j) {
+      sums[0][i][j] = hn::Add(sums[0][i][j], sums[chain][i][j]);
+    }
+  }
+  StoreTile<T>(sums[0], p.to, patch);
+}
+
+// kRows rows at a time stay in the first-level cache while the panels pass.
+template <typename T, int kRows>
+void MultiplyRows(const PanelProduct& p, int64_t row, int64_t end_row) {
+  for (; row < end_row; row += kRows) {
+    const T* left = reinterpret_cast<const T*>(p.left) + row * p.left_stride;
+    const T* right = reinterpret_cast<const T*>(p.right);
+    const int64_t line = (row + kMostRows - 1) / kMostRows * (p.depth / kTurn);
+    const bool fetches = line < p.upcoming.lines;
+    const int64_t stride = fetches ? p.upcoming.line_stride_bytes : 0;
+    const int64_t panel_stride = fetches ? p.upcoming.panel_stride_bytes : 0;
+    const std::byte* fetch =
+        fetches ? p.upcoming.first + line * stride : p.right;
+    Patch patch = {kRows, 0, row * p.to.stride};
+    for (; patch.column + kLanes<T> < p.to.columns;
+         patch.column += 2 * kLanes<T>) {
+      MultiplyTile<T, kRows, 2>(p, left, right, patch, fetch, stride);
+      right += p.panel_stride;
+      fetch += panel_stride;
+    }
+    if (patch.column < p.to.columns) {
+      MultiplyTile<T, kRows, 1>(p, left, right, patch, fetch, stride);
+    }
   }
 }
 
 template <typename T>
-void Multiply(const PanelProduct& product) {
-  const PanelProduct p = product;  // A copy that no store can alias.
-  constexpr int64_t kLineBytes = 64;
-  // Many fetches at once would stall the sums.
-  const int64_t fetch_bytes =
-      std::min(p.upcoming_bytes / (p.rows / 6 + 1) + 1, 24 * kLineBytes);
-  int64_t fetched = 0;
-  for (int64_t row = 0; row < p.rows;) {
-    for (const int64_t end = std::min(fetched + fetch_bytes, p.upcoming_bytes);
-         fetched < end; fetched += kLineBytes) {
-      __builtin_prefetch(p.upcoming + fetched, /*rw=*/0, /*locality=*/2);
+void Multiply(const PanelProduct& p) {
+  static constexpr decltype(&MultiplyRows<T, 1>) kByRows[kMostRows] = {
+      MultiplyRows<T, 1>, MultiplyRows<T, 2>, MultiplyRows<T, 3>,
+      MultiplyRows<T, 4>, MultiplyRows<T, 5>, MultiplyRows<T, 6>};
+  // The tiles share the rows evenly, as a short one is slow.
+  const int64_t tiles = (p.rows + kMostRows - 1) / kMostRows;
+  int64_t tall = kMostRows;
+  while (tiles * (tall - 1) >= p.rows) --tall;
+  const int64_t tall_rows = (p.rows - tiles * (tall - 1)) * tall;
+  kByRows[tall - 1](p, 0, tall_rows);
+  if (tall_rows < p.rows) kByRows[tall - 2](p, tall_rows, p.rows);
+}
+
+// Of one row with each of kColumns columns.
+template <typename T, int kColumns>
+HWY_INLINE void DotProducts(const T* row, const T* const (&columns)[kColumns],
+                            int64_t depth, int64_t ahead, T* results) {
+  const hn::ScalableTag<T> d;
+  Vector<T> sums[kColumns];
+  SLUICE_UNROLLED for (auto& sum : sums) sum = hn::Zero(d);
+  int64_t k = 0;
+  for (; k + kLanes<T> <= depth; k += kLanes<T>) {
+    const auto factor = hn::LoadU(d, row + k);
+    SLUICE_UNROLLED for (int j = 0; j < kColumns; ++j) {
+      __builtin_prefetch(columns[j] + k + ahead, /*rw=*/0, /*locality=*/2);
+      sums[j] = hn::MulAdd(factor, hn::LoadU(d, columns[j] + k), sums[j]);
     }
-    const int64_t rest = p.rows - row;
-    if (rest >= 6 && rest != 8) {
-      MultiplyRows<T, 6>(p, row);
-      row += 6;
-    } else if (rest >= 4) {
-      MultiplyRows<T, 4>(p, row);
-      row += 4;
-    } else {
-      MultiplyRows<T, 1>(p, row++);
+  }
+  if (k < depth) {
+    const auto factor = hn::LoadN(d, row + k, depth - k);
+    SLUICE_UNROLLED for (int j = 0; j < kColumns; ++j) {
+      sums[j] =
+          hn::MulAdd(factor, hn::LoadN(d, columns[j] + k, depth - k), sums[j]);
+    }
+  }
+  SLUICE_UNROLLED for (int j = 0; j < kColumns; ++j) {
+    results[j] = hn::ReduceSum(d, sums[j]);
+  }
+}
+
+template <typename T>
+void MultiplyByColumns(const PanelProduct& p) {
+  constexpr int kColumns = 4;
+  const T* right = reinterpret_cast<const T*>(p.right);
+  for (int64_t first = 0; first < p.to.columns; first += kColumns) {
+    const T* columns[kColumns];
+    for (int j = 0; j < kColumns; ++j) {
+      columns[j] =
+          right + std::min(first + j, p.to.columns - 1) * p.right_stride;
+    }
+    for (int64_t i = 0; i < p.rows; ++i) {
+      T sums[kColumns];
+      DotProducts(reinterpret_cast<const T*>(p.left) + i * p.left_stride,
+                  columns, p.depth, kColumns * p.right_stride, sums);
+      StoreElements(sums, kColumns, p.to, {1, first, i * p.to.stride});
     }
   }
 }
 
-PanelLoop FindProduct(DType dtype) {
-  static_assert(2 * HWY_MAX_BYTES <= kMostPanelRowBytes);
-  return {dtype == kF32 ? &Multiply<float> : &Multiply<double>,
-          2 * static_cast<int64_t>(HWY_MAX_BYTES) / ByteSize(dtype)};
+template <typename T>
+constexpr ProductLoops kProductLoops = {2 * kLanes<T>, &Multiply<T>,
+                                        &MultiplyByColumns<T>};
+
+ProductLoops FindProductLoops(DType dtype) {
+  return dtype == kF32 ? kProductLoops<float> : kProductLoops<double>;
 }
 
 }  // namespace sluice::cpu::simd::HWY_NAMESPACE
@@ -113,10 +182,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace sluice::cpu::simd {
 
-HWY_EXPORT(FindProduct);
+HWY_EXPORT(FindProductLoops);
 
-PanelLoop ProductLoop(DType dtype) {
-  return HWY_DYNAMIC_DISPATCH(FindProduct)(dtype);
+ProductLoops ProductLoopsFor(DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(FindProductLoops)(dtype);
 }
 
 }  // namespace sluice::cpu::simd

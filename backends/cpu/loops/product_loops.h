@@ -1,5 +1,8 @@
-// The inner loops of a matrix product, in the best instruction set that this
-// machine has.
+// The inner loops of matrix products and convolutions, in the best instruction
+// set that this machine has.
+//
+// They work on panels: a few adjacent columns (or output channels), as many as
+// two vectors hold. Strides are in elements.
 
 #ifndef SLUICE_BACKENDS_CPU_LOOPS_PRODUCT_LOOPS_H_
 #define SLUICE_BACKENDS_CPU_LOOPS_PRODUCT_LOOPS_H_
@@ -11,41 +14,56 @@
 
 namespace sluice::cpu::simd {
 
-// out = relu(left * right + bias + addend), for a few columns and any number of
-// rows. Strides are in elements, and the columns of all but `left` are
-// adjacent.
-struct PanelProduct {
-  int64_t rows = 0;
+// Where rows of sums go: data = clamp(relu(sum + bias + addend)).
+struct Destination {
+  std::byte* data = nullptr;
+  int64_t stride = 0;
   int64_t columns = 0;
-  int64_t depth = 0;
-
-  const std::byte* left = nullptr;
-  int64_t left_row_stride = 0;
-  int64_t left_depth_stride = 0;
-  // Each row must be readable for the whole width of a panel.
-  const std::byte* right = nullptr;
-  int64_t right_stride = 0;
-  std::byte* out = nullptr;
-  int64_t out_stride = 0;
 
   const std::byte* bias = nullptr;    // One row, or null.
-  const std::byte* addend = nullptr;  // Laid out as `out`, which it may be.
+  const std::byte* addend = nullptr;  // Laid out as `data`, which it may be.
   bool relu = false;
-
-  // Memory to fetch into the cache meanwhile.
-  const std::byte* upcoming = nullptr;
-  int64_t upcoming_bytes = 0;
+  bool clamps = false;
+  double floor = 0;
+  double ceiling = 0;
 };
 
-inline constexpr int64_t kMostPanelRowBytes = 128;
+// Cache lines to fetch while a loop runs: `lines` of them for each panel.
+struct Upcoming {
+  static constexpr int64_t kLineBytes = 64;
 
-struct PanelLoop {
+  const std::byte* first = nullptr;
+  int64_t lines = 0;
+  int64_t line_stride_bytes = kLineBytes;
+  int64_t panel_stride_bytes = 0;
+};
+
+// [rows, depth] by [depth, to.columns]. Each row of `left` is adjacent
+// elements.
+struct PanelProduct {
+  int64_t rows = 0;
+  int64_t depth = 0;
+  const std::byte* left = nullptr;
+  int64_t left_stride = 0;
+  const std::byte* right = nullptr;
+  int64_t right_stride = 0;
+  int64_t panel_stride = 0;
+  Destination to;
+  Upcoming upcoming;
+};
+
+struct ProductLoops {
+  int64_t width = 0;  // The columns of a whole panel.
+  // The last panel of `right` is readable for the whole width. A row's sums do
+  // not depend on how many rows there are, once there are three.
   void (*multiply)(const PanelProduct& product) = nullptr;
-  int64_t width = 0;  // The most columns that it takes.
+  // Here each column of `right` is adjacent elements, and `right_stride` leads
+  // to the next. It suits a few rows.
+  void (*multiply_by_columns)(const PanelProduct& product) = nullptr;
 };
 
 // For f32 or f64.
-PanelLoop ProductLoop(DType dtype);
+ProductLoops ProductLoopsFor(DType dtype);
 
 }  // namespace sluice::cpu::simd
 

@@ -3,275 +3,281 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
+#include <cstdlib>
 #include <memory>
+#include <optional>
+#include <utility>
 
-#include "absl/strings/str_cat.h"
-#include "sluice/backends/cpu/fused/tiling.h"
 #include "sluice/backends/cpu/loops/product_loops.h"
-#include "sluice/backends/cpu/loops/scalar_loops.h"
-#include "sluice/backends/cpu/loops/vector_loops.h"
-#include "sluice/backends/cpu/products/products.h"
-#include "sluice/backends/cpu/workers.h"
+#include "sluice/backends/cpu/products/panels.h"
+#include "sluice/backends/cpu/products/windows.h"
 
 namespace sluice::cpu {
 namespace {
 
 using lowering::Address;
+using lowering::ConvStep;
 using lowering::MatMulStep;
 using lowering::View;
 
-// A panel fits the first-level cache, and a block of input rows the second.
+// Two bands of weights fit the second-level cache beside a block of rows.
 constexpr int64_t kMostDepth = 384;
-constexpr int64_t kMostRows = 144;
-constexpr double kMultiplyAddByteNs = 0.006;
-constexpr double kCopyElementNs = 0.2;
+constexpr int64_t kMostColumns = 128;
+constexpr int64_t kMostRows = 264;
+constexpr int64_t kMostGatheredRows = 144;
+// These pass over a panel once, so it need not fit any cache.
+constexpr int64_t kFewRows = 6;
+constexpr int64_t kMostDepthForFewRows = 4096;
 
-// A size of at most `most` that cuts `count` into nearly equal parts.
-int64_t EvenPart(int64_t count, int64_t most) {
-  return CeilDiv(count, CeilDiv(count, most));
-}
-
-// In elements, to one matrix of a view, numbered over the batch of `shape`.
-int64_t MatrixOffset(const Shape& shape, const lowering::Strides& strides,
-                     int64_t matrix) {
-  int64_t offset = 0;
-  for (int axis = static_cast<int>(shape.size()) - 3; axis >= 0; --axis) {
-    offset += matrix % shape[axis] * strides[axis];
-    matrix /= shape[axis];
-  }
-  return offset;
-}
-
+int64_t RowsOf(const View& view) { return view.shape[view.rank() - 2]; }
 int64_t RowStride(const View& view) { return view.strides[view.rank() - 2]; }
 
-// How the weights are cut into panels. Packed, each matrix holds its slabs of
-// rows in turn, and each slab its panels.
-struct Panels {
-  explicit Panels(const View& weights)
-      : size(ByteSize(weights.dtype)),
-        loop(simd::ProductLoop(weights.dtype)),
-        depth(weights.shape[weights.rank() - 2]),
-        columns(weights.shape.back()),
-        slab_depth(EvenPart(depth, kMostDepth)),
-        count(CeilDiv(columns, loop.width)),
-        stored_shape(WithoutBroadcast(weights).shape) {
-    const int64_t stride = weights.strides.back();
-    copy = {stride == 1 ? simd::CopyLoop(size) : simd::TransposeLoop(size),
-            Size::kRows,
-            Size::kColumns,
-            {0, 0, row_bytes(), size},
-            {{{1, 0, RowStride(weights) * size, stride * size}}}};
-    if (copy.loop == nullptr) copy.loop = scalar::CopyLoop(size);
-  }
-
-  int64_t row_bytes() const { return loop.width * size; }
-  int64_t matrix_bytes() const { return depth * count * row_bytes(); }
-  int64_t stored_matrices() const {
-    return ElementCount(stored_shape) / (depth * columns);
-  }
-  int64_t DepthAt(int64_t k) const { return std::min(slab_depth, depth - k); }
-  int64_t WidthOf(int64_t panel) const {
-    return std::min(loop.width, columns - panel * loop.width);
-  }
-
-  // Of a panel of the slab that starts at row `k`, in bytes from its matrix.
-  int64_t PackedOffset(int64_t k, int64_t panel) const {
-    return (k * count + panel * DepthAt(k)) * row_bytes();
-  }
-  int64_t PlainOffset(int64_t k, int64_t panel) const {
-    return k * copy.in[0].row_stride +
-           panel * loop.width * copy.in[0].column_stride;
-  }
-
-  void Pack(const std::byte* matrix, int64_t k, int64_t panel,
-            std::byte* to) const {
-    // Stray bytes could be subnormals, which are slow to multiply.
-    if (WidthOf(panel) < loop.width)
-      std::memset(to, 0, DepthAt(k) * row_bytes());
-    int64_t slots[] = {
-        reinterpret_cast<intptr_t>(to),
-        reinterpret_cast<intptr_t>(matrix + PlainOffset(k, panel))};
-    copy.loop(copy, {slots, {1, DepthAt(k), WidthOf(panel)}});
-  }
-
-  int64_t size;  // Of an element.
-  simd::PanelLoop loop;
-  int64_t depth;
-  int64_t columns;
-  int64_t slab_depth;
-  int64_t count;  // In a slab.
-  Shape stored_shape;
-  Call copy;  // From slot 1 to slot 0.
+// How a product reads its weights.
+enum class Reading : uint8_t {
+  kPacked,
+  kCopies,
+  kRows,     // As they lie, where a copy would cost more than it saves.
+  kColumns,  // Likewise, as dot products.
 };
 
-class PanelPackKernel final : public Kernel {
+Reading ReadingOf(const View& weights, int64_t rows) {
+  constexpr int64_t kNearRows = 64;
+  if (rows <= kFewRows / 2 && RowStride(weights) == 1) return Reading::kColumns;
+  const bool in_place =
+      weights.strides.back() == 1 &&
+      (rows <= kFewRows || std::abs(RowStride(weights)) <= kNearRows);
+  return in_place ? Reading::kRows : Reading::kCopies;
+}
+
+// Packing pads the columns, which must not multiply the bytes.
+bool PadsLittle(const Panels& panels) {
+  return 2 * panels.count() * panels.width() <= 3 * panels.columns();
+}
+
+// The groups are a batch, and each pixel is a row.
+lowering::LibraryStep AsMatMul(const ConvStep& step, const Windows& windows,
+                               const Panels& weights) {
+  const auto as_rows = [&](View view, int64_t columns) {
+    const int64_t channels = view.shape[1];
+    view.shape = {step.groups, windows.pixels(), columns};
+    view.strides = {channels / step.groups, channels, 1};
+    return view;
+  };
+  lowering::LibraryStep product = step;
+  product.input = as_rows(step.input, weights.depth());
+  product.output = as_rows(step.output, weights.columns());
+  return product;
+}
+
+class PanelKernel final : public ProductKernel {
  public:
-  PanelPackKernel(const View& weights, Address destination, int threads)
-      : weights_(weights), panels_(weights), destination_(destination) {
-    cost_ = Cost::Divisible(kCopyElementNs * static_cast<double>(ElementCount(
-                                                 panels_.stored_shape)),
-                            threads);
-  }
-
-  void Run(Context& context) const override {
-    const auto pack = [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        const int64_t matrix = i / panels_.count;
-        const int64_t panel = i % panels_.count;
-        const std::byte* from =
-            context.At(weights_.address) +
-            panels_.size *
-                MatrixOffset(panels_.stored_shape, weights_.strides, matrix);
-        std::byte* to =
-            context.At(destination_) + matrix * panels_.matrix_bytes();
-        for (int64_t k = 0; k < panels_.depth; k += panels_.slab_depth) {
-          panels_.Pack(from, k, panel, to + panels_.PackedOffset(k, panel));
-        }
-      }
-    };
-    ParallelFor(panels_.stored_matrices() * panels_.count, cost_.threads, pack);
-  }
-
- private:
-  View weights_;
-  Panels panels_;
-  Address destination_;
-};
-
-class PanelKernel final : public Kernel {
- public:
-  PanelKernel(const MatMulStep& step, int threads)
-      : step_(step),
-        panels_(step.weights),
-        rows_(step.output.shape[step.output.rank() - 2]),
-        block_rows_(EvenPart(rows_, kMostRows)),
-        row_blocks_(CeilDiv(rows_, block_rows_)),
-        pieces_(ElementCount(step.output.shape) / (rows_ * panels_.columns) *
-                row_blocks_ * panels_.count),
-        // Rows that are close, or are used once, are not worth a copy.
-        reads_in_place_(step.weights.strides.back() == 1 &&
-                        (rows_ <= 6 || RowStride(step.weights) <= 64)),
-        matrix_strides_(step.weights.strides) {
-    int64_t stride = panels_.matrix_bytes() / panels_.size;
-    for (int axis = step.weights.rank() - 3; step.packed && axis >= 0; --axis) {
-      if (matrix_strides_[axis] != 0) matrix_strides_[axis] = stride;
-      stride *= panels_.stored_shape[axis];
+  // With `windows`, the step is a convolution as AsMatMul gives it.
+  PanelKernel(lowering::LibraryStep step, Panels weights, Reading reading,
+              const std::optional<Windows>& windows, Address workspace,
+              int threads)
+      : ProductKernel(std::move(step), workspace),
+        weights_(std::move(weights)),
+        reading_(step_.packed ? Reading::kPacked : reading),
+        windows_(windows && !windows->IsPointwise() ? windows : std::nullopt),
+        bias_stride_(windows ? weights_.columns() : 0),
+        rows_(RowsOf(step_.output)),
+        slab_(EvenPart(weights_.depth(), MostDepth())),
+        band_(EvenPart(weights_.count(), kMostColumns / weights_.width())),
+        gathers_(windows_ || (step_.input.strides.back() != 1 && slab_ > 1)),
+        gathered_row_bytes_(Staggered(slab_ * size_)),
+        copied_row_bytes_(Staggered(band_ * weights_.row_bytes())),
+        copy_input_(step_.input) {
+    const int64_t matrices =
+        ElementCount(step_.output.shape) / (rows_ * weights_.columns());
+    row_blocks_ = CeilDiv(rows_, gathers_ ? kMostGatheredRows : kMostRows);
+    // Threads share the larger operand, and each reads all of the other.
+    if (matrices < threads && rows_ >= weights_.columns()) {
+      row_blocks_ = std::max(
+          row_blocks_,
+          std::min(CeilDiv(row_blocks_, threads) * threads, rows_ / kFewRows));
     }
+    const int64_t block_rows = CeilDiv(rows_, row_blocks_);
+    gathered_bytes_ = gathers_ ? block_rows * gathered_row_bytes_ : 0;
+    const bool copies = reading_ == Reading::kCopies ||
+                        (reading_ == Reading::kRows &&
+                         weights_.columns() % weights_.width() != 0);
     const double element_ns =
-        kCopyElementNs +
-        kMultiplyAddByteNs * static_cast<double>(block_rows_ * panels_.size);
-    cost_ = Cost::Divisible(
-        element_ns * static_cast<double>(pieces_) *
-            static_cast<double>(panels_.loop.width * panels_.depth),
-        std::min<int64_t>(threads, pieces_));
-  }
-
-  // A piece is one panel's columns of one block of rows of one matrix.
-  void Run(Context& context) const override {
-    ParallelFor(pieces_, cost_.threads, [&](int64_t begin, int64_t end) {
-      while (begin < end) {
-        const int64_t first = begin % panels_.count;
-        const int64_t last = std::min(panels_.count, first + end - begin);
-        RunBlock(context, begin / panels_.count, first, last);
-        begin += last - first;
-      }
-    });
+        kCopyElementNs / 2 +
+        kMultiplyAddByteNs * static_cast<double>(block_rows * size_);
+    Divide(
+        matrices * row_blocks_, weights_.count(),
+        element_ns * static_cast<double>(weights_.width() * weights_.depth()),
+        gathered_bytes_ + (copies ? slab_ * copied_row_bytes_ : 0), threads);
   }
 
  private:
-  void RunBlock(const Context& context, int64_t block, int64_t first_panel,
-                int64_t last_panel) const {
-    const int64_t size = panels_.size;
-    const int64_t matrix = block / row_blocks_;
-    const int64_t row = block % row_blocks_ * block_rows_;
-    const Shape& shape = step_.output.shape;
-    const std::byte* input =
-        context.At(step_.input.address) +
-        size * (MatrixOffset(shape, step_.input.strides, matrix) +
-                row * RowStride(step_.input));
-    const std::byte* weights =
-        context.At(step_.weights.address) +
-        size * MatrixOffset(shape, matrix_strides_, matrix);
-    const int64_t out_offset = size * (matrix * rows_ + row) * panels_.columns;
-    const lowering::Epilogue& epilogue = step_.epilogue;
-    simd::PanelProduct product = {
-        .rows = std::min(block_rows_, rows_ - row),
-        .left_row_stride = RowStride(step_.input),
-        .left_depth_stride = step_.input.strides.back(),
-        .out_stride = panels_.columns};
-    alignas(64) std::byte spare[kMostDepth * simd::kMostPanelRowBytes];
+  // Some adjacent panels of one slab of one matrix.
+  struct Band {
+    int64_t matrix = 0;
+    int64_t k = 0;
+    int64_t first = 0;
+    int64_t panels = 0;
+  };
 
-    for (int64_t k = 0; k < panels_.depth; k += panels_.slab_depth) {
-      product.depth = panels_.DepthAt(k);
-      product.left = input + k * product.left_depth_stride * size;
-      product.relu = epilogue.relu && k + product.depth == panels_.depth;
-      for (int64_t panel = first_panel; panel < last_panel; ++panel) {
-        const int64_t column_offset = panel * panels_.row_bytes();
-        const int64_t at = out_offset + column_offset;
-        product.columns = panels_.WidthOf(panel);
-        product.out = context.At(step_.output.address) + at;
-        product.addend = k > 0 ? product.out : nullptr;
-        product.bias = nullptr;
-        if (k == 0 && epilogue.residual) {
-          product.addend = context.At(*epilogue.residual) + at;
+  int64_t MostDepth() const {
+    // Distant rows are read as this many streams, which the hardware follows.
+    constexpr int64_t kMostStreams = 16;
+    if (rows_ > kFewRows || reading_ == Reading::kCopies) return kMostDepth;
+    if (reading_ != Reading::kRows) return kMostDepthForFewRows;
+    return weights_.columns() > kMostColumns ? kMostStreams : kMostDepth;
+  }
+
+  void RunBlock(const Context& context, const Share& share) const override {
+    const int64_t batch = share.block / row_blocks_;
+    const int64_t part = share.block % row_blocks_;
+    const int64_t row = rows_ * part / row_blocks_;
+    const auto matrix_offset = [&](const View& view) {
+      return OffsetAlong(view.shape, view.strides, 0, view.rank() - 2, batch);
+    };
+    const std::byte* input =
+        context.At(step_.input.address) + size_ * matrix_offset(step_.input);
+    const std::byte* weights = context.At(step_.weights.address);
+    const int64_t matrix = weights_.MatrixOf(batch);
+    const int64_t out_stride = RowStride(step_.output);
+    const int64_t out = matrix_offset(step_.output) + row * out_stride;
+    const auto multiply = reading_ == Reading::kColumns
+                              ? weights_.loops().multiply_by_columns
+                              : weights_.loops().multiply;
+
+    // A loop that applies one matrix to a few rows again and again finds the
+    // end of it still in the cache, if every other pass starts from there.
+    thread_local bool backwards = false;
+    backwards = !backwards && rows_ <= kFewRows;
+    const int64_t bands = CeilDiv(share.end_panel - share.first_panel, band_);
+    const auto band_at = [&](int64_t k, int64_t i) -> Band {
+      const int64_t first =
+          share.first_panel + band_ * (backwards ? bands - 1 - i : i);
+      return {matrix, k, first, std::min(band_, share.end_panel - first)};
+    };
+
+    simd::PanelProduct p = {.rows = rows_ * (part + 1) / row_blocks_ - row};
+    for (int64_t k = 0; k < weights_.depth(); k += slab_) {
+      p.depth = std::min(slab_, weights_.depth() - k);
+      FindRows(input, row, k, share.scratch, p);
+      for (int64_t i = 0; i < bands; ++i) {
+        const Band band = band_at(k, i);
+        const int64_t column = band.first * weights_.width();
+        p.to = OutputAt(context, out + column, batch * bias_stride_ + column);
+        p.to.stride = out_stride;
+        p.to.columns = weights_.WidthOf(band.first, band.panels);
+        if (k > 0) {
+          p.to.bias = nullptr;
+          p.to.addend = p.to.data;
         }
-        if (k == 0 && epilogue.bias) {
-          product.bias = context.At(*epilogue.bias) + column_offset;
-        }
-        FindPanel(weights, k, panel, spare, product);
-        panels_.loop.multiply(product);
+        if (k + p.depth < weights_.depth()) p.to.relu = p.to.clamps = false;
+        FindPanels(weights, band, share.scratch + gathered_bytes_, p);
+        p.upcoming = Ahead(
+            weights, i + 1 < bands ? band_at(k, i + 1) : band_at(k + slab_, 0));
+        multiply(p);
       }
     }
   }
 
-  void FindPanel(const std::byte* weights, int64_t k, int64_t panel,
-                 std::byte* spare, simd::PanelProduct& product) const {
-    product.right_stride = panels_.loop.width;
-    if (step_.packed) {
-      const int64_t begin = panels_.PackedOffset(k, panel);
-      const int64_t end = panels_.PackedOffset(k, panel + 1);
-      product.right = weights + begin;
-      product.upcoming = weights + end;
-      product.upcoming_bytes =
-          std::min(end - begin, panels_.matrix_bytes() - end);
-    } else if (reads_in_place_ && product.columns == panels_.loop.width) {
-      product.right = weights + panels_.PlainOffset(k, panel);
-      product.right_stride = RowStride(step_.weights);
+  void FindRows(const std::byte* input, int64_t row, int64_t k,
+                std::byte* scratch, simd::PanelProduct& p) const {
+    p.left = scratch;
+    p.left_stride = gathered_row_bytes_ / size_;
+    if (windows_) {
+      windows_->Gather(input, row, p.rows, k, p.depth, scratch,
+                       gathered_row_bytes_);
+      return;
+    }
+    const int64_t stride = RowStride(step_.input);
+    input += size_ * (row * stride + k * step_.input.strides.back());
+    if (gathers_) {
+      copy_input_(input, p.rows, p.depth, scratch, gathered_row_bytes_);
     } else {
-      panels_.Pack(weights, k, panel, spare);
-      product.right = spare;
+      p.left = input;
+      p.left_stride = stride;
     }
   }
 
-  MatMulStep step_;
-  Panels panels_;
+  void FindPanels(const std::byte* weights, const Band& band,
+                  std::byte* scratch, simd::PanelProduct& p) const {
+    const auto [matrix, k, first, panels] = band;
+    p.panel_stride = weights_.width();
+    if (reading_ == Reading::kPacked) {
+      p.right = weights + weights_.PackedOffset(matrix, first, k);
+      p.right_stride = weights_.width();
+      p.panel_stride *= weights_.depth();
+    } else if (reading_ == Reading::kColumns) {
+      p.right = weights + weights_.PlainOffset(matrix, first, k);
+      p.right_stride = weights_.view().strides.back();
+    } else if (reading_ == Reading::kRows &&
+               p.to.columns == panels * weights_.width()) {
+      p.right = weights + weights_.PlainOffset(matrix, first, k);
+      p.right_stride = RowStride(weights_.view());
+    } else {
+      weights_.Copy(weights, matrix, first, panels, k, p.depth, scratch,
+                    copied_row_bytes_);
+      p.right = scratch;
+      p.right_stride = copied_row_bytes_ / size_;
+    }
+  }
+
+  // What to fetch for the band that is multiplied next.
+  simd::Upcoming Ahead(const std::byte* weights, const Band& band) const {
+    constexpr int64_t kLine = simd::Upcoming::kLineBytes;
+    const int64_t depth = std::min(slab_, weights_.depth() - band.k);
+    if (depth <= 0 || rows_ <= kFewRows) return {};
+    if (reading_ == Reading::kPacked) {
+      return {weights + weights_.PackedOffset(band.matrix, band.first, band.k),
+              depth * weights_.row_bytes() / kLine, kLine,
+              weights_.PackedOffset(0, 1, 0)};
+    }
+    if (weights_.view().strides.back() != 1) return {};
+    return {weights + weights_.PlainOffset(band.matrix, band.first, band.k),
+            depth, RowStride(weights_.view()) * size_, weights_.row_bytes()};
+  }
+
+  Panels weights_;
+  Reading reading_;
+  std::optional<Windows> windows_;
+  int64_t bias_stride_;  // From one matrix of the batch to the next.
   int64_t rows_;
-  int64_t block_rows_;
-  int64_t row_blocks_;
-  int64_t pieces_;
-  bool reads_in_place_;
-  lowering::Strides matrix_strides_;  // Of the weights, packed or not.
+  // The depth and the panels that are multiplied at a time.
+  int64_t slab_;
+  int64_t band_;
+  bool gathers_;
+  int64_t gathered_row_bytes_;
+  int64_t copied_row_bytes_;
+  MatrixCopy copy_input_;
+  int64_t row_blocks_ = 0;
+  int64_t gathered_bytes_ = 0;
 };
 
 }  // namespace
 
-lowering::Needs PanelProductNeeds(const MatMulStep& step) {
-  const Panels panels(step.weights);
-  // Packing pads the columns, which must not multiply the bytes.
-  if (!step.stable_weights || panels.columns < 2 * panels.loop.width) return {};
-  return {.packed_bytes = panels.stored_matrices() * panels.matrix_bytes(),
-          .packed_layout = absl::StrCat("panels of ", panels.loop.width)};
+bool PanelProductPacks(const MatMulStep& step) {
+  return step.stable_weights && PadsLittle(Panels(step)) &&
+         ReadingOf(step.weights, RowsOf(step.output)) != Reading::kColumns;
 }
 
-KernelPtr CompilePanelPack(const MatMulStep& consumer, Address destination,
-                           int threads) {
-  return std::make_unique<PanelPackKernel>(consumer.weights, destination,
-                                           threads);
+bool PanelProductPacks(const ConvStep& step) {
+  // The taps make a panel slow to copy, which many blocks should not repeat.
+  return Windows(step).pixels() > kMostGatheredRows ||
+         (step.stable_weights && PadsLittle(Panels(step)));
 }
 
-KernelPtr CompilePanelProduct(const MatMulStep& step, int threads) {
-  return std::make_unique<PanelKernel>(step, threads);
+ProductKernelPtr CompilePanelProduct(const MatMulStep& step, Address workspace,
+                                     int threads) {
+  return std::make_unique<PanelKernel>(
+      step, Panels(step), ReadingOf(step.weights, RowsOf(step.output)),
+      std::nullopt, workspace, threads);
+}
+
+ProductKernelPtr CompilePanelProduct(const ConvStep& step, Address workspace,
+                                     int threads) {
+  const Windows windows(step);
+  const Panels weights(step);
+  return std::make_unique<PanelKernel>(AsMatMul(step, windows, weights),
+                                       weights, Reading::kCopies, windows,
+                                       workspace, threads);
 }
 
 }  // namespace sluice::cpu

@@ -1,24 +1,26 @@
-// Sluice's own matrix product, for f32 and f64 with any strides.
+// The matrix product, in f32 or f64 with any strides, and any convolution as
+// the product of its windows with its weights.
 //
-// The weights are read in panels a few columns wide, each used for many rows.
-// Stable weights are packed into panels once, and others on the stack as they
-// are needed. It starts in nanoseconds and needs no workspace.
+// A few panels of the weights stay in the second-level cache while the input's
+// rows pass through the first, so the result is written along its rows. Weights
+// that are not packed ahead are copied as they are needed.
 
 #ifndef SLUICE_BACKENDS_CPU_PRODUCTS_PANEL_PRODUCT_H_
 #define SLUICE_BACKENDS_CPU_PRODUCTS_PANEL_PRODUCT_H_
 
-#include "sluice/backends/cpu/kernel.h"
+#include "sluice/backends/cpu/products/product_kernel.h"
 #include "sluice/backends/lowering/plan.h"
-#include "sluice/backends/lowering/target.h"
 
 namespace sluice::cpu {
 
-lowering::Needs PanelProductNeeds(const lowering::MatMulStep& step);
-KernelPtr CompilePanelPack(const lowering::MatMulStep& consumer,
-                           lowering::Address destination, int threads);
+// Whether packing all of the weights ahead pays.
+bool PanelProductPacks(const lowering::MatMulStep& step);
+bool PanelProductPacks(const lowering::ConvStep& step);
 
-// The results do not depend on `threads`.
-KernelPtr CompilePanelProduct(const lowering::MatMulStep& step, int threads);
+ProductKernelPtr CompilePanelProduct(const lowering::MatMulStep& step,
+                                     lowering::Address workspace, int threads);
+ProductKernelPtr CompilePanelProduct(const lowering::ConvStep& step,
+                                     lowering::Address workspace, int threads);
 
 }  // namespace sluice::cpu
 

@@ -10,16 +10,19 @@
 
 #include "sluice/backends/cpu/fused/fused_kernel.h"
 #include "sluice/backends/cpu/host_memory.h"
-#include "sluice/backends/cpu/products/onednn_product.h"
+#include "sluice/backends/cpu/products/depthwise.h"
 #include "sluice/backends/cpu/products/panel_product.h"
-#include "sluice/ir/status_macros.h"
+#include "sluice/backends/cpu/products/panels.h"
+#include "sluice/backends/cpu/products/windows.h"
+#include "sluice/backends/cpu/products/winograd.h"
 
 namespace sluice::cpu {
 namespace {
 
 using lowering::Address;
+using lowering::ConvStep;
 using lowering::Instruction;
-using lowering::LibraryStep;
+using lowering::MatMulStep;
 using lowering::View;
 
 class Sequence final : public Kernel {
@@ -40,6 +43,14 @@ class Sequence final : public Kernel {
   std::vector<KernelPtr> kernels_;
 };
 
+// An operand of a matrix product, with extent 1 where the batch repeats it.
+View WithoutBroadcast(View view) {
+  for (int axis = 0; axis < view.rank() - 2; ++axis) {
+    if (view.strides[axis] == 0) view.shape[axis] = 1;
+  }
+  return view;
+}
+
 int64_t StoredElements(const View& view) {
   return ElementCount(WithoutBroadcast(view).shape);
 }
@@ -58,114 +69,120 @@ KernelPtr Convert(const View& from, const View& to, int threads) {
   return CompileFused(step, {}, threads);
 }
 
-// oneDNN has no f64 and takes a microsecond to start, and packed panels are a
-// little faster than its packed layouts. It is better at large products whose
-// weights change, at those with too few columns to fill a panel, and at those
-// with too few rows to keep the multipliers busy.
-bool UsesPanels(const Product& product, int threads) {
-  constexpr int64_t kFewRows = 4;
-  constexpr int64_t kFewColumns = 16;
-  constexpr int64_t kFewWeights = int64_t{1} << 14;
-  constexpr int64_t kFewInputElements = int64_t{1} << 12;
-  constexpr int64_t kFewMultiplyAdds = int64_t{1} << 20;
-  const auto* step = std::get_if<lowering::MatMulStep>(&product);
-  if (step == nullptr) return false;
-  if (step->output.dtype != kF32) return step->output.dtype == kF64;
-  const int64_t columns = step->output.shape.back();
-  const int64_t input_elements = ElementCount(step->input.shape);
-  const int64_t rows = step->output.shape[step->output.rank() - 2];
-  bool suits =
-      step->stable_weights || input_elements <= kFewMultiplyAdds / columns;
-  if (columns < kFewColumns) {
-    suits = input_elements <= kFewInputElements;
-  } else if (rows < kFewRows) {
-    suits &= step->input.shape.back() * columns <= kFewWeights;
-  }
-  return suits || !onednn::Query(product, threads).has_value();
+bool Packs(const MatMulStep& step) { return PanelProductPacks(step); }
+bool Packs(const ConvStep& step) {
+  return IsDepthwise(step) || SuitsWinograd(step) || PanelProductPacks(step);
 }
 
-bool IsHalf(DType dtype) { return dtype == kF16 || dtype == kBF16; }
-
-// Few CPUs multiply 16-bit floats, so that is done on f32 copies in the
-// workspace. Returns the product over those, and advances `workspace` past
-// them.
-Product Widened(Product product, Address& workspace) {
-  LibraryStep& step =
-      std::visit([](auto& s) -> LibraryStep& { return s; }, product);
-  for (View* view : {&step.input, &step.weights, &step.output}) {
-    view->dtype = kF32;
-    view->address = workspace;
-    workspace.offset += Aligned(ByteSize(kF32) * StoredElements(*view));
+ProductKernelPtr Choose(MatMulStep step, Address workspace, int threads) {
+  // One column would leave a panel nearly empty, but is also one row.
+  const int last = step.output.rank() - 1;
+  if (step.output.shape[last] == 1 && step.output.strides[last - 1] == 1 &&
+      !step.epilogue.bias) {
+    std::swap(step.input, step.weights);
+    for (View* view : {&step.input, &step.weights, &step.output}) {
+      std::swap(view->shape[last - 1], view->shape[last]);
+      std::swap(view->strides[last - 1], view->strides[last]);
+    }
   }
-  step.stable_weights = false;
-  return product;
+  return CompilePanelProduct(step, workspace, threads);
+}
+ProductKernelPtr Choose(const ConvStep& step, Address workspace, int threads) {
+  if (IsDepthwise(step)) return CompileDepthwise(step, threads);
+  return SuitsWinograd(step) ? CompileWinograd(step, workspace, threads)
+                             : CompilePanelProduct(step, workspace, threads);
 }
 
-absl::StatusOr<KernelPtr> CompileHalf(const Product& product, Address workspace,
-                                      Compilation& compilation) {
-  const Product widened = Widened(product, workspace);
-  const LibraryStep& narrow = OperandsOf(product);
-  const LibraryStep& wide = OperandsOf(widened);
-  std::vector<KernelPtr> kernels;
-  kernels.push_back(Convert(narrow.input, wide.input, compilation.threads));
-  kernels.push_back(Convert(narrow.weights, wide.weights, compilation.threads));
-  SLUICE_ASSIGN_OR_RETURN(kernels.emplace_back(),
-                          CompileProduct(widened, workspace, compilation));
-  kernels.push_back(Convert(wide.output, narrow.output, compilation.threads));
-  return std::make_unique<Sequence>(std::move(kernels));
+// The kernels of one step, in order, and what they need. The workspace is dealt
+// out from its start.
+class Recipe {
+ public:
+  Recipe(const Product& product, Address workspace, int threads)
+      : workspace_(workspace), threads_(threads) {
+    std::visit([&](const auto& step) { Add(step); }, product);
+  }
+
+  const lowering::Needs& needs() const { return needs_; }
+
+  KernelPtr Finish() && {
+    if (kernels_.size() == 1) return std::move(kernels_[0]);
+    return std::make_unique<Sequence>(std::move(kernels_));
+  }
+
+ private:
+  Address Take(int64_t bytes) {
+    const int64_t taken = needs_.workspace_bytes;
+    needs_.workspace_bytes += Aligned(bytes);
+    return {workspace_.buffer, workspace_.offset + taken};
+  }
+
+  // Few CPUs multiply 16-bit floats, so that is done on f32 copies.
+  template <typename Step>
+  void Add(const Step& step) {
+    if (ByteSize(step.output.dtype) >= ByteSize(kF32)) {
+      AddWide(step);
+      return;
+    }
+    Step wide = step;
+    for (View* view : {&wide.input, &wide.weights, &wide.output}) {
+      view->dtype = kF32;
+      view->address = Take(ByteSize(kF32) * StoredElements(*view));
+    }
+    wide.stable_weights = false;
+    kernels_.push_back(Convert(step.input, wide.input, threads_));
+    kernels_.push_back(Convert(step.weights, wide.weights, threads_));
+    AddWide(wide);
+    kernels_.push_back(Convert(wide.output, step.output, threads_));
+  }
+
+  template <typename Step>
+  void AddWide(Step step) {
+    step.packed = Packs(step);
+    if (step.packed && step.stable_weights) {
+      const Panels panels(step);
+      needs_.packed_bytes = panels.packed_bytes();
+      needs_.packed_layout = ShapeToString(panels.view().shape);
+    } else if (step.packed) {
+      const Panels panels(step);
+      step.weights.address = Take(panels.packed_bytes());
+      kernels_.push_back(panels.CompilePack(step.weights.address, threads_));
+    }
+    ProductKernelPtr kernel = Choose(step, Take(0), threads_);
+    Take(kernel->workspace_bytes());
+    kernels_.push_back(std::move(kernel));
+  }
+
+  Address workspace_;
+  int threads_;
+  lowering::Needs needs_;
+  std::vector<KernelPtr> kernels_;
+};
+
+bool Takes(const lowering::LibraryStep& step) {
+  const DType dtype = step.output.dtype;
+  if (dtype == kF32 || dtype == kF64) return true;
+  return IsFloat(dtype) && step.epilogue == lowering::Epilogue() &&
+         lowering::IsDense(WithoutBroadcast(step.input)) &&
+         lowering::IsDense(WithoutBroadcast(step.weights));
 }
 
 }  // namespace
 
 std::optional<lowering::Needs> QueryProduct(const Product& product,
                                             int threads) {
-  const LibraryStep& step = OperandsOf(product);
-  if (UsesPanels(product, threads)) {
-    return PanelProductNeeds(std::get<lowering::MatMulStep>(product));
-  }
-  if (step.output.dtype == kF32) return onednn::Query(product, threads);
-  if (!IsHalf(step.output.dtype) || step.epilogue != lowering::Epilogue() ||
-      !lowering::IsDense(WithoutBroadcast(step.input)) ||
-      !lowering::IsDense(WithoutBroadcast(step.weights))) {
-    return std::nullopt;
-  }
-  Address copies_end;
-  std::optional<lowering::Needs> needs =
-      QueryProduct(Widened(product, copies_end), threads);
-  if (needs.has_value()) needs->workspace_bytes += copies_end.offset;
-  return needs;
+  if (!std::visit(Takes, product)) return std::nullopt;
+  return Recipe(product, {}, threads).needs();
 }
 
-absl::StatusOr<KernelPtr> CompileProduct(const Product& product,
-                                         Address workspace,
-                                         Compilation& compilation) {
-  const LibraryStep& step = OperandsOf(product);
-  if (IsHalf(step.output.dtype)) {
-    return CompileHalf(product, workspace, compilation);
-  }
-  if (UsesPanels(product, compilation.threads)) {
-    return CompilePanelProduct(std::get<lowering::MatMulStep>(product),
-                               compilation.threads);
-  }
-  SLUICE_ASSIGN_OR_RETURN(
-      std::vector<KernelPtr> kernels,
-      onednn::CompileProduct(product, workspace, compilation));
-  View residual = step.output;
-  residual.address = step.epilogue.residual.value_or(step.output.address);
-  if (residual != step.output) {
-    kernels.insert(kernels.begin(),
-                   Convert(residual, step.output, compilation.threads));
-  }
-  return std::make_unique<Sequence>(std::move(kernels));
+KernelPtr CompileProduct(const Product& product, Address workspace,
+                         int threads) {
+  return Recipe(product, workspace, threads).Finish();
 }
 
-absl::StatusOr<KernelPtr> CompilePack(const lowering::PackStep& step,
-                                      Compilation& compilation) {
-  if (UsesPanels(step.consumer, compilation.threads)) {
-    return CompilePanelPack(std::get<lowering::MatMulStep>(step.consumer),
-                            step.destination, compilation.threads);
-  }
-  return onednn::CompilePack(step, compilation);
+KernelPtr CompilePack(const lowering::PackStep& step, int threads) {
+  return std::visit([](const auto& consumer) { return Panels(consumer); },
+                    step.consumer)
+      .CompilePack(step.destination, threads);
 }
 
 }  // namespace sluice::cpu

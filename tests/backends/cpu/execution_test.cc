@@ -1,4 +1,4 @@
-// Whole programs on the CPU, large enough for threads, libraries and tiles.
+// Whole programs on the CPU, large enough for threads and tiles.
 
 #include <algorithm>
 #include <cstdint>
@@ -13,6 +13,7 @@
 #include "sluice/backends/cpu/workers.h"
 #include "sluice/backends/session.h"
 #include "sluice/ops/ops.h"
+#include "sluice/tests/backends/cpu/example.h"
 #include "sluice/tests/backends/cpu/heap_watch.h"
 #include "sluice/tests/backends/testing.h"
 #include "sluice/tests/reference/compare.h"
@@ -20,112 +21,6 @@
 
 namespace sluice {
 namespace {
-
-// A program with inputs of small whole numbers.
-struct Example {
-  Tensor Input(const TensorType& type) {
-    const int index = static_cast<int>(inputs.size());
-    inputs.push_back(
-        {absl::StrCat("x", index), SmallIntegers(type, index + 1)});
-    return b.Input(inputs.back().name, type);
-  }
-  Tensor Constant(const TensorType& type) {
-    return b.Constant(SmallIntegers(type, 100 + constants++));
-  }
-  void Output(const Tensor& y) { b.Output(absl::StrCat("y", outputs++), y); }
-
-  void ExpectExactResults() const {
-    std::vector<Array> arrays;
-    arrays.reserve(inputs.size());
-    for (const NamedArray& input : inputs) arrays.push_back(input.array);
-    const std::vector<Array> expected =
-        reference::Interpreter(b.Build().value()).Run(arrays).value();
-    for (const int threads : {1, 4}) {
-      const Outputs actual =
-          SessionOf(b, {.threads = threads}).Run(inputs).value();
-      for (int i = 0; i < actual.size(); ++i) {
-        EXPECT_THAT(
-            reference::Compare(actual[i], expected[i], {.either_zero = true}),
-            Succeeds())
-            << "output " << i << " on " << threads << " threads";
-      }
-    }
-  }
-
-  Builder b;
-  std::vector<NamedArray> inputs;
-  int constants = 0;
-  int outputs = 0;
-};
-
-TEST(Products, MatchTheInterpreterInEveryFloatTypeAndLayout) {
-  for (const DType t : {kF32, kF64, kF16, kBF16}) {
-    SCOPED_TRACE(NameOf(t));
-    Example e;
-    const Tensor x = e.Input({t, {13, 27}});
-    const Tensor heads = e.Input({t, {7, 3, 9}});
-    const Tensor residual = e.Input({t, {13, 35}});
-    e.Output(Relu(MatMul(x, e.Constant({t, {27, 35}})) + e.Constant({t, {35}}) +
-                  residual));
-    e.Output(MatMul(x, SwapAxes(x, 0, 1)));
-    e.Output(MatMul(SwapAxes(x, 0, 1), residual));
-    e.Output(MatMul(Transpose(heads, {1, 0, 2}), Transpose(heads, {1, 2, 0})));
-    e.Output(MatMul(x, e.Input({t, {2, 27, 1}})));
-    e.Output(MatMul(Reverse(x, 1), e.Constant({t, {2, 27, 5}})));
-    e.ExpectExactResults();
-  }
-}
-
-TEST(Products, LargeOnesAreSharedAmongThreads) {
-  Example e;
-  e.Output(MatMul(e.Input({kF32, {50, 300}}), e.Constant({kF32, {300, 70}})));
-  e.Output(MatMul(e.Input({kF64, {29, 600}}), e.Input({kF64, {600, 41}})));
-  e.Output(Relu(
-      MatMul(e.Input({kF32, {2, 7, 400}}), e.Constant({kF32, {2, 400, 65}})) +
-      e.Constant({kF32, {65}}) + e.Input({kF32, {2, 7, 65}})));
-  e.Output(MatMul(e.Input({kF32, {151, 9}}),
-                  SwapAxes(e.Constant({kF32, {66, 9}}), 0, 1)));
-  e.ExpectExactResults();
-}
-
-TEST(Products, ThoseForOneDnnMatchTheInterpreter) {
-  Example e;
-  const Tensor x = e.Input({kF32, {70, 130}});
-  const Tensor heads = e.Input({kF32, {100, 3, 37}});
-  e.Output(Relu(MatMul(x, e.Input({kF32, {130, 120}})) +
-                e.Constant({kF32, {120}}) + e.Input({kF32, {70, 120}})));
-  e.Output(MatMul(Transpose(heads, {1, 0, 2}), Transpose(heads, {1, 2, 0})));
-  e.Output(MatMul(x, e.Constant({kF32, {130, 5}})));
-  e.Output(MatMul(SwapAxes(x, 0, 1), e.Input({kF32, {2, 70, 1}})));
-  e.ExpectExactResults();
-}
-
-TEST(Products, AFusedReluTurnsNaNIntoZero) {
-  Example e;
-  const Tensor x = e.Input({kF32, {1, 4, 5, 5}});
-  e.inputs[0].array.Fill(std::numeric_limits<float>::quiet_NaN());
-  e.Output(Relu(Conv(x, e.Constant({kF32, {8, 4, 3, 3}}))));
-  e.Output(Relu(MatMul(x, e.Constant({kF32, {5, 20}}))));
-  e.ExpectExactResults();
-}
-
-TEST(Products, ConvolutionsMatchTheInterpreter) {
-  for (const DType t : {kF32, kF16}) {
-    SCOPED_TRACE(NameOf(t));
-    Example e;
-    const Tensor x = e.Input({t, {2, 6, 7, 6}});
-    e.Output(Relu(Conv(x, e.Constant({t, {6, 6, 3, 3}}),
-                       {.bias = e.Constant({t, {6}}), .padding = {1, 1}}) +
-                  x));
-    e.Output(Conv(x, e.Input({t, {4, 3, 2, 3}}),
-                  {.strides = {2, 1}, .dilations = {1, 2}, .groups = 2}));
-    e.Output(Conv(x, e.Constant({t, {6, 1, 3, 3}}), {.groups = 6}));
-    e.Output(Conv(e.Input({t, {1, 3, 20}}), e.Constant({t, {17, 3, 1}})));
-    e.Output(Conv(e.Input({t, {1, 16, 8}}), e.Constant({t, {16, 16, 3}}),
-                  {.strides = {1 << 25}}));
-    e.ExpectExactResults();
-  }
-}
 
 TEST(Execution, ScansAndScattersAreSharedAmongThreads) {
   Example e;
@@ -252,14 +147,14 @@ TEST(Execution, ARunAllocatesNoTensor) {
   fused.Output(Repeat(3, {layer, {x}}).output(0));
   EXPECT_EQ(LargestAllocation(fused, 1), 0);
 
-  // oneDNN keeps a small table of a step's arguments.
   Example e;
   const Tensor image =
       Conv(e.Input({kF32, {1, 32, 32, 32}}), e.Input({kF32, {64, 32, 3, 3}}));
   const Tensor y =
       MatMul(Reshape(image, {64, 900}), e.Constant({kF32, {900, 256}}));
   e.Output(MatMul(SwapAxes(y, 0, 1), y));
-  EXPECT_LT(LargestAllocation(e, 1), 2048);
+  EXPECT_EQ(LargestAllocation(e, 1), 0);
+  // oneTBB may allocate its tasks.
   EXPECT_LT(LargestAllocation(e, 2), 2048);
 }
 

@@ -14,13 +14,12 @@
 #include <vector>
 
 #include "gtest/gtest.h"
-#include "hwy/targets.h"
 #include "sluice/backends/cpu/loops/chain_loops.h"
-#include "sluice/backends/cpu/loops/product_loops.h"
 #include "sluice/backends/cpu/loops/scalar_loops.h"
 #include "sluice/backends/cpu/loops/vector_loops.h"
 #include "sluice/backends/lowering/fused_step.h"
 #include "sluice/ir/array.h"
+#include "sluice/tests/backends/cpu/instruction_sets.h"
 #include "sluice/tests/reference/compare.h"
 
 namespace sluice::cpu {
@@ -31,20 +30,8 @@ using Limits = std::numeric_limits<float>;
 
 constexpr DType kRegisterTypes[] = {kBool, kI32, kU32, kI64, kU64, kF32, kF64};
 
-class Loops : public ::testing::TestWithParam<int64_t> {
- protected:
-  void SetUp() override {
-    if ((hwy::SupportedTargets() & GetParam()) == 0) {
-      GTEST_SKIP() << "this CPU lacks " << hwy::TargetName(GetParam());
-    }
-    hwy::SetSupportedTargetsForTest(GetParam());
-  }
-  void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
-};
-
-INSTANTIATE_TEST_SUITE_P(Target, Loops,
-                         ::testing::Values(HWY_AVX3, HWY_AVX2, HWY_SSE2),
-                         [](auto info) { return hwy::TargetName(info.param); });
+using Loops = InstructionSetTest;
+INSTANTIATE_TEST_SUITE_P(Target, Loops, InstructionSets(), InstructionSetName);
 
 // Operands are matrices, and an extent of 1 is broadcast.
 Array Apply(Loop loop, const TensorType& result, const std::vector<Array>& in,
@@ -219,34 +206,6 @@ TEST_P(Loops, FoldsSeeEveryColumnAndKeepNaN) {
       expect(Combiner::kMax, -Limits::infinity(), 5);
       expect(Combiner::kMin, Limits::infinity(), -1);
     }
-  }
-}
-
-TEST_P(Loops, APanelProductWritesItsColumnsAndNoMore) {
-  constexpr int64_t kRows = 11;
-  constexpr int64_t kDepth = 5;
-  const simd::PanelLoop loop = simd::ProductLoop(kF32);
-  const int64_t width = loop.width;
-  std::vector<float> left(kRows * kDepth);
-  std::vector<float> right(kDepth * width);
-  std::iota(left.begin(), left.end(), -20);
-  std::iota(right.begin(), right.end(), -30);
-  for (const int64_t columns : {int64_t{1}, width - 1, width}) {
-    std::vector<float> out(kRows * width, 0);
-    std::vector<float> expected = out;
-    for (int64_t i = 0; i < kRows; ++i) {
-      for (int64_t j = 0; j < columns; ++j) {
-        for (int64_t k = 0; k < kDepth; ++k) {
-          expected[i * width + j] +=
-              left[i * kDepth + k] * right[k * width + j];
-        }
-      }
-    }
-    loop.multiply({kRows, columns, kDepth,
-                   reinterpret_cast<std::byte*>(left.data()), kDepth, 1,
-                   reinterpret_cast<std::byte*>(right.data()), width,
-                   reinterpret_cast<std::byte*>(out.data()), width});
-    EXPECT_EQ(out, expected);
   }
 }
 

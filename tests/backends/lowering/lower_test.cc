@@ -167,6 +167,16 @@ TEST(Products, BiasResidualAndReluJoinTheProduct) {
   EXPECT_THAT(step.output.shape, ElementsAre(64, 64));
 }
 
+TEST(Products, ConstantBoundsJoinTheProduct) {
+  Builder b;
+  const Tensor x = b.Input("x", {kF32, {32, 64}});
+  b.Output("y", Clamp(MatMul(x, Weights(b)), 0, 6));
+  const Plan plan = PlanOf(b);
+  ASSERT_EQ(Outline(plan.run), "matmul");
+  EXPECT_EQ(std::get<MatMulStep>(plan.run.steps[0].work).epilogue.clamp,
+            Epilogue::Clamp(0, 6));
+}
+
 TEST(Products, ConvolutionsKeepTheirLayoutBetweenThem) {
   Builder b;
   const Tensor w = Weights(b, {kF32, {8, 8, 3, 3}});

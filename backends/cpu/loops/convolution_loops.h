@@ -1,0 +1,68 @@
+// The inner loops of the f32 convolutions that are no plain matrix product.
+// Panels and strides are as in product_loops.h.
+
+#ifndef SLUICE_BACKENDS_CPU_LOOPS_CONVOLUTION_LOOPS_H_
+#define SLUICE_BACKENDS_CPU_LOOPS_CONVOLUTION_LOOPS_H_
+
+#include <array>
+#include <cstdint>
+
+#include "sluice/backends/cpu/loops/product_loops.h"
+
+namespace sluice::cpu::simd {
+
+// Output pixels of a depthwise convolution whose windows have the same taps
+// within the image. The columns of `to` are all the channels.
+struct DepthwiseRun {
+  struct Taps {
+    int64_t count = 0;
+    int64_t input_stride = 0;
+    int64_t weight_stride = 0;
+  };
+
+  int64_t pixels = 0;
+  const float* input = nullptr;  // At the first of those taps.
+  int64_t pixel_stride = 0;
+  const float* weights = nullptr;  // Likewise, in the first panel.
+  int64_t panel_stride = 0;
+  Taps down;
+  Taps across;
+  Destination to;
+};
+
+// Winograd's F(4 x 4, 3 x 3) evaluates a tile of the image and a window as
+// polynomials at 6 x 6 points, where convolving them is multiplying them.
+namespace winograd {
+inline constexpr int kWindow = 3;
+inline constexpr int kOutputs = 4;
+inline constexpr int kInputs = kOutputs + kWindow - 1;
+inline constexpr int kPoints = kInputs * kInputs;
+}  // namespace winograd
+
+// One plane of elements for each of the points, or of the taps of a window.
+template <typename T>
+struct Planes {
+  T* first = nullptr;
+  int64_t stride = 0;
+};
+
+// The counts are multiples of half a panel's width.
+struct ConvolutionLoops {
+  void (*depthwise)(const DepthwiseRun& run) = nullptr;
+
+  void (*transform_input)(
+      const std::array<const float*, winograd::kPoints>& pixels, int64_t count,
+      Planes<float> to) = nullptr;
+  void (*transform_weights)(Planes<const float> taps, int64_t count,
+                            Planes<float> to) = nullptr;
+  // Writes one panel of `height` by `width` pixels.
+  void (*transform_output)(Planes<const float> from, int64_t height,
+                           int64_t width, int64_t line_stride,
+                           const Destination& to) = nullptr;
+};
+
+ConvolutionLoops BestConvolutionLoops();
+
+}  // namespace sluice::cpu::simd
+
+#endif  // SLUICE_BACKENDS_CPU_LOOPS_CONVOLUTION_LOOPS_H_
