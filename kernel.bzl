@@ -175,7 +175,7 @@ def sluice_kernel_library(
         name = name,
         srcs = [name + "_host.cpp"] + ([image] if cuda else []),
         hdrs = [name + ".h", src],
-        copts = ["-O3", "-ffp-contract=off"] + copts,
+        copts = ["-std=c++20", "-O3", "-ffp-contract=off"] + copts,
         deps = deps,
         testonly = testonly,
         **kwargs

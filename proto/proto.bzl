@@ -1,6 +1,6 @@
 """Compiles a Protocol Buffers schema with the environment's protoc."""
 
-load("//tools:rules.bzl", "UNOPTIMISED")
+load("//tools:rules.bzl", "BASE_COPTS", "UNOPTIMISED")
 
 def sluice_proto_library(name, src, **kwargs):
     """A cc_library whose header is included as "sluice/PACKAGE/STEM.pb.h".
@@ -36,7 +36,7 @@ def sluice_proto_library(name, src, **kwargs):
         name = name,
         srcs = [generated + ".pb.cc"],
         hdrs = [generated + ".pb.h"],
-        copts = UNOPTIMISED + ["-w"],
+        copts = BASE_COPTS + UNOPTIMISED + ["-w"],
         includes = [name],
         deps = [Label("@sluice_env//:protobuf")],
         **kwargs

@@ -6,7 +6,14 @@ one unit, except under --config=dev, where an edit should rebuild one file. Name
 that are private to a file must therefore be unique within its target.
 """
 
-COPTS = [
+_IS_DEPENDENCY = Label("//:sluice").repo_name != ""
+
+# What .bazelrc sets, for a workspace that does not read it. The prebuilt Abseil
+# and Protocol Buffers were compiled with NDEBUG. Another compiler's warnings
+# are of no use to someone who only depends on Sluice.
+BASE_COPTS = ["-std=c++20", "-DNDEBUG", "-w"] if _IS_DEPENDENCY else []
+
+COPTS = BASE_COPTS + [
     "-Wall",
     "-Wextra",
     "-Werror",
