@@ -19,6 +19,7 @@ std::vector<std::pair<std::string_view, OpRows>> OpsByKind() {
           {"Attention", AttentionOps()},
           {"Recurrent", RecurrentOps()},
           {"Sampling", SamplingOps()},
+          {"Fourier transforms", FourierOps()},
           {"Quantisation", QuantizationOps()},
           {"Sequences", SequenceOps()},
           {"Control flow", ControlOps()}};

@@ -29,6 +29,7 @@ using OpRows = absl::Span<const OpRow>;
 OpRows AttentionOps();
 OpRows ControlOps();
 OpRows ElementwiseOps();
+OpRows FourierOps();
 OpRows IndexingOps();
 OpRows LinearOps();
 OpRows NormalizationOps();

@@ -168,6 +168,17 @@ Results ImportGelu(Context& n) {
              : Unary<GeluTanh>(n);
 }
 
+Results ImportGeGlu(Context& n) {
+  const Tensor gate = Widen(n.Input(0));
+  const bool exact = n.Choice("approximate", {"none", "tanh"}) == "none";
+  return As((exact ? Gelu(gate) : GeluTanh(gate)) * Widen(n.Input(1)),
+            n.Input(0).dtype());
+}
+
+Results ImportSwiGlu(Context& n) {
+  return As(Swish(n, Widen(n.Input(0))) * Widen(n.Input(1)), n.Input(0).dtype());
+}
+
 constexpr OpRow kElementwiseRows[] = {
     {"Abs", Unary<Abs>},
     {"Acos", Unary<Acos>},
@@ -198,6 +209,7 @@ constexpr OpRow kElementwiseRows[] = {
     {"Exp", Unary<Exp>},
     {"Expm1", Unary<Expm1>},
     {"Floor", Unary<Floor>},
+    {"GeGLU", ImportGeGlu},
     {"Gelu", ImportGelu},
     {"Greater", Binary<Greater>},
     {"GreaterOrEqual", Binary<GreaterEqual>},
@@ -236,6 +248,7 @@ constexpr OpRow kElementwiseRows[] = {
     {"Sqrt", Unary<Sqrt>},
     {"Sub", Binary<Sub>},
     {"Sum", Variadic<Add>},
+    {"SwiGLU", ImportSwiGlu},
     {"Swish", Activation<Swish>},
     {"Tan", Unary<Tan>},
     {"Tanh", Unary<Tanh>},

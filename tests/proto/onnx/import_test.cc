@@ -99,6 +99,17 @@ TEST_F(OnnxImport, BatchNormFoldsIntoAConvolutionThatOnlyItReads) {
               ElementsAre(expected, F32({1, 2, 2}, {3, 7, 3, 9})));
 }
 
+// The node suite is older than these.
+TEST_F(OnnxImport, GatedActivationsFollowTheirFormulas) {
+  const std::string graph =
+      Floats("a", "", "1") + Floats("b", "", "3") + Op("g", "GeGLU", "a b") +
+      Op("s", "SwiGLU", "a b", Attr("alpha", "type: FLOAT f: 2")) + Out("g") +
+      Out("s");
+  const std::vector<Array> results = Run(ImportOnnx(Save(graph, "", 29)), {});
+  EXPECT_NEAR(results[0].values<float>()[0], 3 * 0.8413447, 1e-5);
+  EXPECT_NEAR(results[1].values<float>()[0], 3 * 0.8807971, 1e-5);
+}
+
 std::string Branches(std::string_view on_true, std::string_view on_false) {
   return GraphAttr("then_branch", on_true) + GraphAttr("else_branch", on_false);
 }
@@ -279,9 +290,9 @@ TEST_F(OnnxImport, EveryLackingOpIsListed) {
       Op("c", "Mystery", "x", kMine) +
       Op("y", "If", "x", Branches(Op("d", "Det", "x"), Op("e", "Unique", "x")));
   const absl::Status status =
-      ImportOnnx(Save(graph, Function("F", Op("r", "DFT", "a")))).status();
+      ImportOnnx(Save(graph, Function("F", Op("r", "Bernoulli", "a")))).status();
   EXPECT_TRUE(absl::IsUnimplemented(status));
-  EXPECT_THAT(status, FailsWith("not supported: DFT, Det, Unique, my.Mystery"));
+  EXPECT_THAT(status, FailsWith("not supported: Bernoulli, Det, Unique, my.Mystery"));
   EXPECT_THAT(ImportOnnx(Save(In("x"), "", kNewestOpset + 1)).status(),
               FailsWith("is not supported; the newest is"));
 }
