@@ -23,6 +23,9 @@ struct Trace {
 
   std::vector<Event> events;  // By start.
   int64_t dropped_events = 0;
+  // What other threads did of steps that were split, in no order. It is not
+  // kept beyond kMaxEvents either.
+  std::vector<Event> parts;
 };
 
 }  // namespace sluice

@@ -113,9 +113,7 @@ void BlockRunner::TraceSteps(Context& context, int32_t begin,
                              int32_t end) const {
   for (int32_t i = begin; i < end; ++i) {
     if (kernels_[i] == nullptr) continue;
-    const int64_t start_ns = context.tracer->Now();
-    kernels_[i]->Run(context);
-    context.tracer->Record(names_[i], start_ns);
+    context.tracer->Watch(names_[i], [&] { kernels_[i]->Run(context); });
   }
 }
 

@@ -7,7 +7,9 @@
 #include <cstdint>
 #include <mutex>
 #include <string>
+#include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "sluice/backends/cpu/workers.h"
 #include "sluice/backends/trace.h"
 
@@ -33,6 +35,23 @@ class Tracer {
     } else {
       trace_.events.push_back({name, start_ns, end_ns, thread});
     }
+  }
+
+  // Runs a step, and records it and the parts that other threads take of it.
+  void Watch(const std::string& name, absl::FunctionRef<void()> step) {
+    const int64_t start_ns = Now();
+    const int owner = on_workers_ ? CurrentThread() : 0;
+    WatchParts(step, [&](absl::FunctionRef<void()> part) {
+      const int64_t part_start_ns = Now();
+      part();
+      if (CurrentThread() == owner) return;
+      Trace::Event event = {name, part_start_ns, Now(), CurrentThread()};
+      const std::scoped_lock lock(mutex_);
+      if (trace_.parts.size() < Trace::kMaxEvents) {
+        trace_.parts.push_back(std::move(event));
+      }
+    });
+    Record(name, start_ns);
   }
 
  private:

@@ -16,6 +16,8 @@
 namespace sluice::cpu {
 namespace {
 
+thread_local const AroundPart* around_part = nullptr;
+
 struct Spawner {
   void operator()(int32_t id) const {
     group.run([this, id] { task(id, *this); });
@@ -63,11 +65,24 @@ int CurrentThread() {
   return std::max(tbb::this_task_arena::current_thread_index(), 0);
 }
 
+void WatchParts(absl::FunctionRef<void()> work, AroundPart around) {
+  const AroundPart* const outer = std::exchange(around_part, &around);
+  work();
+  around_part = outer;
+}
+
 void ParallelFor(int64_t count, int threads,
                  absl::FunctionRef<void(int64_t, int64_t)> body) {
   const int64_t parts = std::min<int64_t>(count, threads);
   if (parts <= 1) {
     body(0, count);
+    return;
+  }
+  if (const AroundPart* const around = std::exchange(around_part, nullptr)) {
+    ParallelFor(count, threads, [&](int64_t begin, int64_t end) {
+      (*around)([&] { body(begin, end); });
+    });
+    around_part = around;
     return;
   }
   const auto run_part = [&](int64_t part) {

@@ -39,8 +39,13 @@ int CurrentThread();
 void ParallelFor(int64_t count, int threads,
                  absl::FunctionRef<void(int64_t, int64_t)> body);
 
-// The same for work of unknown or uneven cost: idle threads take over parts of
-// the range.
+// Calls `work`. Each part of a ParallelFor that this thread begins meanwhile is
+// given to `around`, on the part's thread, which must call it.
+using AroundPart = absl::FunctionRef<void(absl::FunctionRef<void()>)>;
+void WatchParts(absl::FunctionRef<void()> work, AroundPart around);
+
+// ParallelFor for work of unknown or uneven cost: idle threads take over parts
+// of the range.
 void BalancedFor(int64_t count, absl::FunctionRef<void(int64_t, int64_t)> body);
 
 // Calls task(root, spawn) side by side for each root, and task(id, spawn) for

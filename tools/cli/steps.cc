@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -37,16 +38,20 @@ std::string FirstOps(std::string_view name) {
 // The format's times are microseconds.
 absl::Status WriteTrace(const Trace& trace, const std::string& path) {
   std::string events;
-  for (const Trace::Event& event : trace.events) {
-    absl::StrAppend(
-        &events, events.empty() ? "" : ",",
-        Dump({{"name", event.name},
-              {"ph", "X"},
-              {"pid", 0},
-              {"tid", event.thread},
-              {"ts", static_cast<double>(event.start_ns) / 1e3},
-              {"dur",
-               static_cast<double>(event.end_ns - event.start_ns) / 1e3}}));
+  for (const auto& [kind, list] :
+       {std::pair("step", &trace.events), {"part", &trace.parts}}) {
+    for (const Trace::Event& event : *list) {
+      absl::StrAppend(
+          &events, events.empty() ? "" : ",",
+          Dump({{"name", event.name},
+                {"cat", kind},
+                {"ph", "X"},
+                {"pid", 0},
+                {"tid", event.thread},
+                {"ts", static_cast<double>(event.start_ns) / 1e3},
+                {"dur",
+                 static_cast<double>(event.end_ns - event.start_ns) / 1e3}}));
+    }
   }
   return WriteFile(path, {R"({"traceEvents":[)", "\n", events,
                           R"(],"otherData":{"dropped_events":)",

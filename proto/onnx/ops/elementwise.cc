@@ -176,7 +176,8 @@ Results ImportGeGlu(Context& n) {
 }
 
 Results ImportSwiGlu(Context& n) {
-  return As(Swish(n, Widen(n.Input(0))) * Widen(n.Input(1)), n.Input(0).dtype());
+  return As(Swish(n, Widen(n.Input(0))) * Widen(n.Input(1)),
+            n.Input(0).dtype());
 }
 
 constexpr OpRow kElementwiseRows[] = {

@@ -60,9 +60,9 @@ Tensor Fourier(Context& n, const Tensor& x, const Transform& how) {
   }
   const int last = x.rank() - 2;
   const Tensor signal = MergeAxes(Slice(x, last, {0, rows}), last, last + 2);
-  const Tensor result =
-      MatMul(As(signal, kF64),
-             Reshape(n.Constant(table), {rows * parts, columns * result_parts}));
+  const Tensor result = MatMul(
+      As(signal, kF64),
+      Reshape(n.Constant(table), {rows * parts, columns * result_parts}));
   return As(ReplaceAxes(result, last, last + 1, {columns, result_parts}),
             x.dtype());
 }
@@ -94,7 +94,8 @@ Results ImportStft(Context& n) {
   }
   const int64_t count = (Extent(x, 1) - length) / step + 1;
   const Tensor starts = n.builder().Iota({kI64, {count, 1}}) * step;
-  Tensor frames = As(Take(x, starts + n.builder().Iota({kI64, {length}}), 1), kF64);
+  Tensor frames =
+      As(Take(x, starts + n.builder().Iota({kI64, {length}}), 1), kF64);
   if (n.Has(2)) frames = frames * As(Reshape(n.Input(2), {length, 1}), kF64);
   return As(Fourier(n, frames, {length, false, n.Flag("onesided", true)}),
             x.dtype());

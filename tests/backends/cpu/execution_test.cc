@@ -101,6 +101,24 @@ TEST(Execution, IndependentStepsRunSideBySide) {
   EXPECT_EQ(ThreadsIn(trace), (std::set{0, 1}));
 }
 
+TEST(Execution, ATraceShowsThePartsOfASplitStep) {
+  if (cpu::AvailableThreads() < 2) GTEST_SKIP() << "this machine has one core";
+  Example e;
+  e.Output(Exp(e.Input({kF32, {200'000}})));
+  Session session = SessionOf(e.b, {.threads = 2});
+  Trace trace;
+  for (int i = 0; i < 2000 && trace.parts.empty(); ++i) {
+    ASSERT_THAT(session.Run(e.inputs, {.trace = &trace}), Succeeds());
+  }
+  ASSERT_EQ(trace.events.size(), 1);
+  ASSERT_FALSE(trace.parts.empty());
+  const Trace::Event& step = trace.events[0];
+  EXPECT_EQ(trace.parts[0].name, step.name);
+  EXPECT_NE(trace.parts[0].thread, step.thread);
+  EXPECT_GE(trace.parts[0].start_ns, step.start_ns);
+  EXPECT_LE(trace.parts[0].end_ns, step.end_ns);
+}
+
 TEST(Execution, OrderedStepsNeverOverlap) {
   Example e;
   {

@@ -290,9 +290,11 @@ TEST_F(OnnxImport, EveryLackingOpIsListed) {
       Op("c", "Mystery", "x", kMine) +
       Op("y", "If", "x", Branches(Op("d", "Det", "x"), Op("e", "Unique", "x")));
   const absl::Status status =
-      ImportOnnx(Save(graph, Function("F", Op("r", "Bernoulli", "a")))).status();
+      ImportOnnx(Save(graph, Function("F", Op("r", "Bernoulli", "a"))))
+          .status();
   EXPECT_TRUE(absl::IsUnimplemented(status));
-  EXPECT_THAT(status, FailsWith("not supported: Bernoulli, Det, Unique, my.Mystery"));
+  EXPECT_THAT(status,
+              FailsWith("not supported: Bernoulli, Det, Unique, my.Mystery"));
   EXPECT_THAT(ImportOnnx(Save(In("x"), "", kNewestOpset + 1)).status(),
               FailsWith("is not supported; the newest is"));
 }
