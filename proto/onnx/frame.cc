@@ -97,7 +97,7 @@ absl::StatusOr<NodeAttributes> Frame::Resolve(
 }
 
 absl::Status Frame::ImportNode(const Node& node) {
-  SLUICE_RETURN_IF_ERROR(scope_.loop_forms().SpendOnNode());
+  SLUICE_RETURN_IF_ERROR(scope_.control_forms().SpendOnNode());
   Tensors inputs(node.inputs.size());
   for (int i = 0; i < inputs.size(); ++i) {
     if (node.inputs[i].empty()) continue;

@@ -16,8 +16,8 @@
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/proto/onnx/batch_norm.h"
+#include "sluice/proto/onnx/control_forms.h"
 #include "sluice/proto/onnx/frame.h"
-#include "sluice/proto/onnx/loop_forms.h"
 #include "sluice/proto/onnx/model.h"
 #include "sluice/proto/onnx/scope.h"
 #include "sluice/proto/onnx/survey.h"
@@ -147,9 +147,9 @@ absl::StatusOr<Tensors> DeclareInputs(const NodeGraph& graph,
 
 absl::StatusOr<Program> BuildProgram(const Model& model,
                                      const OnnxOptions& options,
-                                     LoopForms& loop_forms) {
+                                     ControlForms& control_forms) {
   const NodeGraph& graph = model.graph;
-  Scope scope(options.inputs, loop_forms);
+  Scope scope(options.inputs, control_forms);
   SLUICE_ASSIGN_OR_RETURN(const Tensors inputs,
                           DeclareInputs(graph, options, scope.builder()));
   SLUICE_ASSIGN_OR_RETURN(const Tensors outputs,
@@ -171,11 +171,11 @@ absl::StatusOr<Program> Import(Model model, const OnnxOptions& options) {
   });
   FoldBatchNorms(graph);
 
-  LoopForms loop_forms;
+  ControlForms control_forms;
   absl::StatusOr<Program> program;
   do {
-    program = BuildProgram(model, options, loop_forms);
-  } while (absl::IsUnimplemented(program.status()) && loop_forms.Advance());
+    program = BuildProgram(model, options, control_forms);
+  } while (!program.ok() && control_forms.Advance());
   return program;
 }
 

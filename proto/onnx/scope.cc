@@ -14,13 +14,13 @@
 namespace sluice::onnx {
 
 Scope::Scope(const std::map<std::string, Array>& examples,
-             LoopForms& loop_forms)
-    : examples_(examples), loop_forms_(loop_forms) {}
+             ControlForms& control_forms)
+    : examples_(examples), control_forms_(control_forms) {}
 
 Scope::Scope(Scope* parent)
     : builder_(parent->builder_),
       examples_(parent->examples_),
-      loop_forms_(parent->loop_forms_),
+      control_forms_(parent->control_forms_),
       parent_(parent),
       subgraph_(&builder_.current_graph()) {}
 
@@ -67,7 +67,7 @@ std::optional<int64_t> Scope::Distance(const Tensor& from, const Tensor& to) {
 
 absl::StatusOr<Tensor> Scope::Sequence(Tensors elements) {
   // Copying a handle is far less work than importing a node.
-  SLUICE_RETURN_IF_ERROR(loop_forms_.Spend(std::ssize(elements) / 16));
+  SLUICE_RETURN_IF_ERROR(control_forms_.Spend(std::ssize(elements) / 16));
   return StandIn(std::move(elements));
 }
 

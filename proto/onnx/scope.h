@@ -20,8 +20,8 @@
 #include "sluice/ops/builder.h"
 #include "sluice/ops/control_flow.h"
 #include "sluice/ops/tensor.h"
+#include "sluice/proto/onnx/control_forms.h"
 #include "sluice/proto/onnx/fold.h"
-#include "sluice/proto/onnx/loop_forms.h"
 
 namespace sluice::onnx {
 
@@ -30,10 +30,11 @@ using Tensors = std::vector<Tensor>;
 class Scope {
  public:
   // The main graph of a new program. The arguments must outlive the scope.
-  Scope(const std::map<std::string, Array>& examples, LoopForms& loop_forms);
+  Scope(const std::map<std::string, Array>& examples,
+        ControlForms& control_forms);
 
   Builder& builder() { return builder_; }
-  LoopForms& loop_forms() { return loop_forms_; }
+  ControlForms& control_forms() { return control_forms_; }
 
   // The tensor's value, if it is the same in every run.
   std::optional<Array> Known(const Tensor& tensor);
@@ -91,7 +92,7 @@ class Scope {
 
   Builder builder_;
   const std::map<std::string, Array>& examples_;
-  LoopForms& loop_forms_;
+  ControlForms& control_forms_;
   Scope* parent_ = nullptr;
   const Graph* subgraph_ = nullptr;
   std::vector<Argument> arguments_;  // By input of the subgraph.

@@ -193,7 +193,7 @@ Results ImportScan(Context& n) {
 }
 
 constexpr OpRow kControlRows[] = {
-    {"If", ImportIf},
+    {"If", [](Context& n) { return IfOrChoose(n, ImportIf); }},
     {"Loop", [](Context& n) { return LoopOrUnroll(n, ImportLoop); }},
     {"Scan", ImportScan, 9},
 };

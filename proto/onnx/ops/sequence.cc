@@ -86,11 +86,11 @@ Results ImportSplitToSequence(Context& n) {
   Ints sizes;
   if (n.Has(1) && n.Input(1).rank() > 0) {
     sizes = n.KnownInts(1);
-    n.Check(n.scope().loop_forms().Spend(std::ssize(sizes)));
+    n.Check(n.scope().control_forms().Spend(std::ssize(sizes)));
   } else {
     const int64_t size = n.Has(1) ? n.KnownInt(1) : 1;
     if (size < 1) return n.Invalid("a piece cannot have the size ", size);
-    n.Check(n.scope().loop_forms().Spend(Extent(x, axis) / size));
+    n.Check(n.scope().control_forms().Spend(Extent(x, axis) / size));
     for (int64_t left = Extent(x, axis); n.ok() && left > 0; left -= size) {
       sizes.push_back(std::min(size, left));
     }

@@ -102,7 +102,8 @@ Results ImportSplit(Context& n) {
 // x[i : i + width], where only the width is known. ONNX would cut a window
 // short at the end of the axis, so this is the last resort.
 std::optional<Tensor> MovingWindow(Context& n, const Tensor& x) {
-  if (n.opset() < 10 || n.scope().loop_forms().CanUnroll()) return std::nullopt;
+  if (n.opset() < 10 || n.scope().control_forms().CanUnroll())
+    return std::nullopt;
   const Tensor start = n.Input(1);
   const int64_t width = n.scope().Distance(start, n.Input(2)).value_or(0);
   if (width < 1 || n.scope().Demand(start).ok()) return std::nullopt;

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "sluice/ops/ops.h"
-#include "sluice/proto/onnx/loop_forms.h"
+#include "sluice/proto/onnx/control_forms.h"
 
 namespace sluice::onnx {
 namespace {
@@ -35,7 +35,7 @@ Results Unroll(Context& n) {
   while (n.ok() && std::ssize(passes) < count &&
          KnownScalar<bool>(n, state.front())) {
     if (passes.size() == kMostUnrolledPasses) return n.Refuse("it is too long");
-    n.Check(n.scope().loop_forms().Spend(1));
+    n.Check(n.scope().control_forms().Spend(1));
     Tensors arguments = state;
     arguments.insert(arguments.begin(),
                      n.builder().Constant(Array::Scalar(std::ssize(passes))));
@@ -61,9 +61,19 @@ Results Unroll(Context& n) {
 
 }  // namespace
 
+Results IfOrChoose(Context& n, Results (*as_branch)(Context&)) {
+  ControlForms& forms = n.scope().control_forms();
+  // This fixes the inputs behind the condition, which then picks its branch.
+  if (forms.Enter(n.node()) == ControlForms::Form::kAtImport) n.Known(0);
+  const bool had_choice = !n.scope().Known(n.Input(0));
+  Results results = as_branch(n);
+  forms.Leave(n.node(), /*failed=*/had_choice && !n.ok());
+  return results;
+}
+
 Results LoopOrUnroll(Context& n, Results (*as_loop)(Context&)) {
-  LoopForms& forms = n.scope().loop_forms();
-  const bool unrolls = forms.Enter(n.node()) == LoopForms::Form::kUnrolled;
+  ControlForms& forms = n.scope().control_forms();
+  const bool unrolls = forms.Enter(n.node()) == ControlForms::Form::kAtImport;
   Results results = unrolls ? Unroll(n) : as_loop(n);
   forms.Leave(n.node(), /*failed=*/!n.ok());
   return results;

@@ -1,4 +1,5 @@
-// Imports a Loop in the form that is being tried for it (see loop_forms.h).
+// Imports an If or a Loop in the form that is being tried for it (see
+// control_forms.h).
 
 #ifndef SLUICE_PROTO_ONNX_OPS_UNROLL_H_
 #define SLUICE_PROTO_ONNX_OPS_UNROLL_H_
@@ -7,7 +8,8 @@
 
 namespace sluice::onnx {
 
-// `as_loop` imports the node as a loop of the IR.
+// The function imports the node as a branch or a loop of the IR.
+Results IfOrChoose(Context& n, Results (*as_branch)(Context&));
 Results LoopOrUnroll(Context& n, Results (*as_loop)(Context&));
 
 }  // namespace sluice::onnx

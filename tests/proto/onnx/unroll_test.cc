@@ -56,6 +56,20 @@ TEST_F(OnnxUnroll, SequencesAreListsAtImport) {
               FailsWith("position 3 is outside a sequence of 3"));
 }
 
+TEST_F(OnnxUnroll, AnInputChoosesBetweenBranchesThatCannotBothBeImported) {
+  // One gives another shape, and the other is not valid for these shapes.
+  for (const std::string& other :
+       {Op("z", "Concat", "x x", axis_), Op("z", "Reshape", "x two")}) {
+    const absl::StatusOr<Program> program =
+        Import(values_ + In("p", "1", kBoolean) + Out("y") +
+                   Op("y", "If", "p",
+                      GraphAttr("then_branch", Out("x")) +
+                          GraphAttr("else_branch", other + Out("z"))),
+               {.inputs = {{"p", Array::Scalar(true).Reshape({1}).value()}}});
+    EXPECT_THAT(Run(program, {{"x", x_}}), ElementsAre(x_));
+  }
+}
+
 TEST_F(OnnxUnroll, ALoopFillsOneSequenceFromAnother) {
   const std::string graph =
       values_ + Op("all", "SplitToSequence", "x", IntAttr("keepdims", 0)) +

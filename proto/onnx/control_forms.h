@@ -1,12 +1,12 @@
-// How each Loop is imported, which is found by trial.
+// How each If and Loop is imported, which is found by trial.
 //
-// A loop of the IR keeps its shapes from pass to pass. One that does not, or
-// that fills a sequence, can still be unrolled if its passes are known at
-// import. The builder cannot take anything back, so each trial imports the
-// model afresh.
+// The IR's branches agree in their shapes, and its loops keep theirs from pass
+// to pass. Where a model's do not, they may still be worked out at import: one
+// branch is chosen, or the loop is unrolled. The builder cannot take anything
+// back, so each trial imports the model afresh.
 
-#ifndef SLUICE_PROTO_ONNX_LOOP_FORMS_H_
-#define SLUICE_PROTO_ONNX_LOOP_FORMS_H_
+#ifndef SLUICE_PROTO_ONNX_CONTROL_FORMS_H_
+#define SLUICE_PROTO_ONNX_CONTROL_FORMS_H_
 
 #include <cstdint>
 #include <vector>
@@ -17,13 +17,14 @@
 
 namespace sluice::onnx {
 
-class LoopForms {
+class ControlForms {
  public:
-  // In the order in which they are tried.
-  enum class Form : uint8_t { kExactLoop, kUnrolled, kLoop };
+  // In the order in which they are tried. The last is the first again, but may
+  // use a moving window, and its error is the one that is reported.
+  enum class Form : uint8_t { kExact, kAtImport, kLastResort };
 
-  Form Enter(const Node& loop);
-  void Leave(const Node& loop, bool failed);
+  Form Enter(const Node& node);
+  void Leave(const Node& node, bool failed);
 
   // Whether a refusal here would get a loop around it unrolled.
   bool CanUnroll() const { return exact_loops_ > 0; }
@@ -46,4 +47,4 @@ class LoopForms {
 
 }  // namespace sluice::onnx
 
-#endif  // SLUICE_PROTO_ONNX_LOOP_FORMS_H_
+#endif  // SLUICE_PROTO_ONNX_CONTROL_FORMS_H_
