@@ -82,7 +82,8 @@ Results ImportConcatFromSequence(Context& n) {
 Results ImportSplitToSequence(Context& n) {
   const Tensor x = n.Input(0);
   const int64_t axis = n.Axis(n.Int("axis", 0), x.rank());
-  const bool keeps_axis = n.Flag("keepdims", true) || n.Has(1);
+  const bool may_drop_axis = !n.Flag("keepdims", true);
+  bool drops_axis = false;
   Ints sizes;
   if (n.Has(1) && n.Input(1).rank() > 0) {
     sizes = n.KnownInts(1);
@@ -90,6 +91,9 @@ Results ImportSplitToSequence(Context& n) {
   } else {
     const int64_t size = n.Has(1) ? n.KnownInt(1) : 1;
     if (size < 1) return n.Invalid("a piece cannot have the size ", size);
+    // ONNX's text ignores the flag beside a size. PyTorch writes both for
+    // unbind, and ONNX Runtime drops the axis.
+    drops_axis = may_drop_axis && size == 1;
     n.Check(n.scope().control_forms().Spend(Extent(x, axis) / size));
     for (int64_t left = Extent(x, axis); n.ok() && left > 0; left -= size) {
       sizes.push_back(std::min(size, left));
@@ -98,7 +102,7 @@ Results ImportSplitToSequence(Context& n) {
   if (!n.ok()) return x;
   Tensors pieces = sizes.empty() ? Tensors() : Split(x, sizes, axis);
   for (Tensor& piece : pieces) {
-    if (!keeps_axis) piece = Squeeze(piece, axis);
+    if (drops_axis) piece = Squeeze(piece, axis);
   }
   return MakeSequence(n, std::move(pieces));
 }

@@ -72,7 +72,8 @@ TEST_F(OnnxUnroll, AnInputChoosesBetweenBranchesThatCannotBothBeImported) {
 
 TEST_F(OnnxUnroll, ALoopFillsOneSequenceFromAnother) {
   const std::string graph =
-      values_ + Op("all", "SplitToSequence", "x", IntAttr("keepdims", 0)) +
+      values_ + Longs("size", "", "1") +
+      Op("all", "SplitToSequence", "x size", IntAttr("keepdims", 0)) +
       Op("first", "SequenceEmpty", "") +
       Loop("three", Op("e", "SequenceAt", "all i") + Op("m", "Neg", "e") +
                         Op("next", "SequenceInsert", "v m")) +
