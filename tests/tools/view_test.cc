@@ -1,5 +1,6 @@
 // The page of `sluice view`, opened from its file in Chromium.
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <string>
@@ -268,6 +269,25 @@ TEST_F(ViewPage, SelectionFollowsFusionAndCallSites) {
       .reduce((a, b) => a.left > b.left && a.right < b.right + 1 &&
                         a.top > b.top - 1 && a.bottom < b.bottom + 1))"),
             true);
+}
+
+TEST_F(ViewPage, ARecomputedTensorHasSeveralBuffers) {
+  Builder b;
+  const Tensor w = b.Input("w", {kF32, {64, 64}});
+  std::vector<Tensor> forward(12, w);
+  for (int i = 1; i < 12; ++i) forward[i] = MatMul(forward[i - 1], w);
+  Tensor backward = forward[11];
+  for (int i = 10; i > 0; --i) backward = MatMul(backward, forward[i]);
+  b.Output("y", backward);
+  Show(b.Build().value(), {"--memory-budget=128KiB"});
+  EXPECT_THAT(Details(), HasSubstr("Recomputed"));
+  int most = 0;
+  for (int op = 0; op < 6; ++op) {
+    Find(absl::StrCat("#", op));
+    Click("all('#details td .link').findLast((a) => a.innerText[0] === '%')");
+    most = std::max(most, Count("rect.marked"));
+  }
+  EXPECT_GT(most, 1);
 }
 
 TEST_F(ViewPage, SearchUnfoldsWhatItFinds) {
