@@ -309,6 +309,11 @@ absl::Status Session::WriteVariable(std::string_view name, const Array& value) {
 
 absl::Status Session::SaveCheckpoint(const std::filesystem::path& path) {
   return state_->InTurn([&] {
+    if (variable_state() == VariableState::kUndefined) {
+      return FailedPrecondition(
+          "no checkpoint is saved, for the latest run failed and left the ",
+          "variables undefined");
+    }
     return checkpoint::Save(
         variables(), [&](int index) { return state_->Read(index); }, path);
   });
@@ -321,6 +326,8 @@ absl::Status Session::LoadCheckpoint(const std::filesystem::path& path) {
     for (int index = 0; index < values.size(); ++index) {
       SLUICE_RETURN_IF_ERROR(state_->Write(index, values[index]));
     }
+    state_->variable_state.store(VariableState::kWholeRun,
+                                 std::memory_order_relaxed);
     return absl::OkStatus();
   });
 }

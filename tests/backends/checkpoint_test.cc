@@ -79,6 +79,23 @@ TEST_F(Checkpoint, OfAnotherProgramIsRefusedByNameAndChangesNothing) {
   EXPECT_EQ(session.Run({}).value()[0], Floats({3, 5}));
 }
 
+TEST_F(Checkpoint, IsNotReplacedByWhatAFailedRunLeft) {
+  b_.Send("first", b_.Zeros({kF32, {}}));
+  b_.Output("z", b_.Receive("then", {kF32, {}}));
+  Session session = SessionOf(b_);
+  ASSERT_THAT(SaveSafetensors(Tensors(7), path_), Succeeds());
+  auto accept = [](const Array&) { return absl::OkStatus(); };
+  auto fail = [](Array&) { return absl::InvalidArgumentError("no data"); };
+  ASSERT_THAT(session.Run({}, {.input_streams = {{"then", fail}},
+                               .output_streams = {{"first", accept}}}),
+              IsRefused("no data"));
+  EXPECT_THAT(session.SaveCheckpoint(path_),
+              FailsWith(absl::StatusCode::kFailedPrecondition, "undefined"));
+  ASSERT_THAT(session.LoadCheckpoint(path_), Succeeds());
+  EXPECT_THAT(session.SaveCheckpoint(path_), Succeeds());
+  EXPECT_EQ(LoadSafetensors(path_).value(), Tensors(7));
+}
+
 TEST_F(Checkpoint, ThatFailsHalfwayLeavesTheOldFile) {
   ASSERT_THAT(SaveSafetensors(Tensors(7), path_), Succeeds());
   Session session = SessionOf(b_);
