@@ -1,0 +1,212 @@
+// Each pass of one While takes a token through the layers, which add its keys
+// and values to their caches. Once the prompt is used up, the pass also chooses
+// the next token.
+
+#include "sluice/examples/gpt2.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <filesystem>
+#include <fstream>
+#include <limits>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "nlohmann/json.hpp"
+
+namespace gpt2 {
+namespace {
+
+using namespace sluice;  // NOLINT(google-build-using-namespace)
+using Tensors = std::vector<Tensor>;
+
+// A layer has a weight and a bias for each of these.
+enum Part : uint8_t { kNorm1, kQueryKeyValue, kMix, kNorm2, kUp, kDown };
+constexpr const char* kPartNames[] = {"ln_1", "attn.c_attn", "attn.c_proj",
+                                      "ln_2", "mlp.c_fc",    "mlp.c_proj"};
+
+absl::Status Refusal(const auto&... pieces) {
+  return absl::InvalidArgumentError(absl::StrCat(pieces...));
+}
+
+Tensor Norm(const Model& model, const Tensor& x, const Tensors& w) {
+  return LayerNorm(x, {.scale = w[0], .bias = w[1], .epsilon = model.epsilon});
+}
+
+Tensor Linear(const Tensor& x, const Tensors& w) {
+  return MatMul(x, w[0]) + w[1];
+}
+
+// x is [1, width], and both caches are [heads, capacity, width / heads].
+Tensor Layer(const Model& model, Tensor x, const Tensor& position,
+             const Tensor& mask, const std::vector<Tensors>& w,
+             const Tensors& cache) {
+  // [attention]
+  Tensor all = Linear(Norm(model, x, w[kNorm1]), w[kQueryKeyValue]);
+  Tensors qkv = Split(Reshape(all, {3 * model.heads, 1, -1}), model.heads);
+  Tensor keys = DynamicUpdateInPlace(cache[0], qkv[1], 1, position);
+  Tensor values = DynamicUpdateInPlace(cache[1], qkv[2], 1, position);
+  Tensor scores = MatMul(qkv[0], SwapAxes(keys, 1, 2));
+  // [/attention]
+  if (!scores.ok()) return scores;
+  scores = scores / std::sqrt(keys.shape().back()) + mask;
+  x = Linear(Reshape(MatMul(Softmax(scores), values), {1, -1}), w[kMix]) + x;
+  Tensor hidden = GeluTanh(Linear(Norm(model, x, w[kNorm2]), w[kUp]));
+  return Linear(hidden, w[kDown]) + x;
+}
+
+}  // namespace
+
+absl::StatusOr<Model> Load(std::filesystem::path path) {
+  if (path.extension() != ".safetensors") path /= "model.safetensors";
+  const auto weights = LoadSafetensors(path);
+  if (!weights.ok()) return weights.status();
+  Model model;
+  for (const auto& [name, array] : *weights) {
+    model.weights[std::string(absl::StripPrefix(name, "transformer."))] = array;
+  }
+
+  path.replace_filename("config.json");
+  auto config = nlohmann::json::parse(std::ifstream(path), nullptr, false);
+  if (!config.is_object() || config["model_type"] != "gpt2" ||
+      !config["n_layer"].is_number_unsigned() ||
+      !config["n_head"].is_number_unsigned() || config["n_head"] == 0 ||
+      !config["layer_norm_epsilon"].is_number()) {
+    return Refusal(path.native(), " is missing, or is not that of a GPT-2");
+  }
+  if (config["activation_function"] != "gelu_new" ||
+      config["scale_attn_weights"] == false ||
+      config["scale_attn_by_inverse_layer_idx"] == true ||
+      config["tie_word_embeddings"] == false) {
+    return Refusal(path.native(), " changes GPT-2's activation, its attention ",
+                   "scale or its tied embedding, which is not supported");
+  }
+  model.layers = config["n_layer"];
+  model.heads = config["n_head"];
+  model.epsilon = config["layer_norm_epsilon"];
+  if (config["eos_token_id"].is_number()) {
+    model.stop_token = config["eos_token_id"];
+  }
+  return model;
+}
+
+absl::StatusOr<Program> BuildDecoder(const Model& model, int64_t capacity) {
+  Builder b;
+  auto weight = [&](const std::string& name) {
+    const auto found = model.weights.find(name);
+    if (found == model.weights.end()) {
+      return b.Constant(Refusal("the model has no such tensor"), name);
+    }
+    const Array& array = found->second;
+    return b.Constant(array.dtype() == kF32 ? array : array.Cast(kF32), name);
+  };
+  auto with_bias = [&](const std::string& part) {
+    return Tensors{weight(part + ".weight"), weight(part + ".bias")};
+  };
+  Tensor words = weight("wte.weight");
+  Tensor places = weight("wpe.weight");
+  Tensors last_norm = with_bias("ln_f");
+  if (!b.status().ok()) return b.status();
+  if (words.rank() != 2 || places.rank() != 2 || model.layers < 1) {
+    return Refusal("the model needs a layer, and matrices as its embeddings");
+  }
+  if (words.shape()[1] % model.heads != 0) {
+    return Refusal(model.heads, " heads cannot share the width ",
+                   words.shape()[1]);
+  }
+  if (capacity > places.shape()[0]) {
+    return Refusal("the model has room for ", places.shape()[0],
+                   " tokens, the prompt's included, not for ", capacity);
+  }
+
+  const TensorType cache = {
+      kF32, {model.heads, capacity, words.shape()[1] / model.heads}};
+  std::vector<std::vector<Tensors>> layers;
+  Tensors caches;
+  for (int64_t i = 0; i < model.layers && b.status().ok(); ++i) {
+    layers.emplace_back();
+    for (const char* part : kPartNames) {
+      layers[i].push_back(with_bias(absl::StrCat("h.", i, ".", part)));
+    }
+    caches.insert(caches.end(), {b.Zeros(cache), b.Zeros(cache)});
+  }
+  const TensorType index = {kI64, {}};
+  const TensorType row = {kF32, {1, words.shape()[1]}};
+  Tensor tokens = b.Input("tokens", {kI64, {capacity}});
+  Tensor given = b.Input("prompt_length", index);
+  if (!b.status().ok()) return b.status();
+
+  Subgraph layer = b.Subgraph("layer", Layer, model, row, index,
+                              TensorType{kF32, {capacity}}, layers[0],
+                              std::vector(2, ByRef(cache)));
+
+  // Both return whether to go on.
+  Subgraph read_on = b.Subgraph("read_on", [&] { return Copy(true); });
+  Subgraph choose = b.Subgraph(
+      "choose",
+      [&](Tensor x, Tensor next, Tensor tokens, Tensor words,
+          const Tensors& norm) {
+        Tensor logits = MatMul(Norm(model, x, norm), SwapAxes(words, 0, 1));
+        Tensor token = ArgMax(logits, 1);
+        DynamicUpdateInPlace(tokens, token, 0, next);
+        return Squeeze(NotEqual(token, model.stop_token));
+      },
+      row, index, ByRef(tokens), words, last_norm);
+
+  // [loop]
+  Subgraph pass = b.Subgraph(
+      "pass",
+      [&](Tensor at, Tensor given, Tensor tokens, const Tensors& caches,
+          Tensor words, Tensor places,
+          const std::vector<std::vector<Tensors>>& w, const Tensors& norm) {
+        Tensor x = Take(words, DynamicSlice(tokens, 0, at, {1}));
+        x += Take(places, at);
+        Tensor mask = Select(b.Iota({kI64, {capacity}}) <= at, 0,
+                             -std::numeric_limits<float>::infinity());
+        for (size_t i = 0; i < w.size(); ++i) {
+          Tensors cache = {caches[2 * i], caches[2 * i + 1]};
+          x = Call(layer, {x, at, mask, w[i], cache}).output(0);
+        }
+        Tensor next = at + 1;
+        CallSite step = If(next < given, {read_on},
+                           {choose, {x, next, tokens, words, norm}});
+        return Tensors{step.output(0), next};
+      },
+      index, given, ByRef(tokens), ByRef(caches), words, places, layers,
+      last_norm);
+  CallSite loop = While(
+      true,
+      {pass, {0, given, tokens, caches, words, places, layers, last_norm}},
+      /*max_trips=*/capacity - 1);
+  // [/loop]
+  b.Output("tokens", tokens);
+  b.Output("length", loop.output(0) + 1);
+  return std::move(b).Build();
+}
+
+absl::StatusOr<std::vector<int64_t>> Generate(
+    const Model& model, Session& decoder, const std::vector<int64_t>& prompt) {
+  Array tokens = Array::Zeros(decoder.inputs()[0].type).value();
+  const int64_t given = std::ssize(prompt);
+  if (given < 1 || given > tokens.element_count()) {
+    return Refusal("the prompt needs 1 to ", tokens.element_count(), " tokens");
+  }
+  const int64_t vocabulary = model.weights.at("wte.weight").shape()[0];
+  for (const int64_t token : prompt) {
+    if (token >= 0 && token < vocabulary) continue;
+    return Refusal("token ids are from 0 to ", vocabulary - 1, ", not ", token);
+  }
+  std::ranges::copy(prompt, tokens.mutable_values<int64_t>().begin());
+  const absl::StatusOr<Outputs> outputs = decoder.Run(
+      {{"tokens", tokens}, {"prompt_length", Array::Scalar(given)}});
+  if (!outputs.ok()) return outputs.status();
+  const int64_t* all = (*outputs)[0].values<int64_t>().data();
+  return std::vector(all + given, all + (*outputs)[1].values<int64_t>()[0]);
+}
+
+}  // namespace gpt2
