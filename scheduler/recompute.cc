@@ -21,6 +21,7 @@ namespace {
 // Allowances at the default effort; a unit takes a nanosecond or two.
 constexpr int64_t kLeastWork = 300'000'000;
 constexpr int64_t kWorkPerStep = 30'000;
+constexpr int64_t kMostWork = 8'000'000'000;
 constexpr int64_t kImprovingWork = 150'000'000;
 constexpr int kPatience = 60;  // Tries in a row that gain nothing.
 constexpr int kMaxEffortFactor = 10;
@@ -43,8 +44,10 @@ class Search {
  public:
   Search(const Computation& computation, Effort effort)
       : factor_(effort == Effort::kMax ? kMaxEffortFactor : 1),
-        budget_(factor_ *
-                (kLeastWork + kWorkPerStep * std::ssize(computation.steps))),
+        budget_(
+            factor_ *
+            std::min(kLeastWork + kWorkPerStep * std::ssize(computation.steps),
+                     kMostWork)),
         repeats_(computation, budget_),
         auction_(computation, repeats_, budget_),
         best_{.peak = repeats_.profile().peak()} {}
