@@ -1,5 +1,6 @@
 // The contract of the sluice tool, from its arguments to its exit code.
 
+#include <csignal>
 #include <cstdint>
 #include <filesystem>
 #include <ostream>
@@ -7,6 +8,7 @@
 #include <sstream>
 #include <string>
 #include <string_view>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -64,6 +66,73 @@ class Tool : public ScratchTest {
   }
 };
 
+TEST_F(Tool, ServesStreamsAlongALeadingAxis) {
+  Builder b;
+  Repeat(2, {b.Subgraph("pass", [&] {
+           b.Send("twice", b.Receive("x", {kI32, {2}}) * 2);
+         })});
+  const std::string program = Saved(b.Build().value());
+  EXPECT_THAT(Sluice({"inspect", program}),
+              AllOf(HasSubstr("receives"), HasSubstr(R"("twice": i32[2])")));
+  EXPECT_EQ(JsonOf({"inspect", program})["input_streams"][0]["name"], "x");
+
+  const auto run = [&](const std::string& name, const Shape& shape,
+                       const std::vector<int32_t>& values) -> Arguments {
+    return {
+        "run",
+        program,
+        "--output-dir",
+        Path("out"),
+        "--stream",
+        name + "=" + Saved(Array::FromValues<int32_t>(shape, values).value())};
+  };
+  const Json written = JsonOf(run("x", {3, 2}, {1, 2, 3, 4, 5, 6}));
+  EXPECT_EQ(
+      LoadNpy(written["output_streams"][0]["path"].get<std::string>()).value(),
+      Array::FromValues<int32_t>({2, 2}, {2, 4, 6, 8}).value());
+  EXPECT_THAT(
+      Sluice(run("x", {2}, {1, 2}), 1),
+      HasSubstr("items of i32[2] along a leading axis, but got i32[2]"));
+  EXPECT_THAT(Sluice(run("y", {1}, {1}), 1),
+              HasSubstr(R"(no input stream "y")"));
+  EXPECT_THAT(Sluice({"run", program, "--output-dir", Path("out")}, 1),
+              HasSubstr("needs --stream"));
+  Arguments too_few = run("x", {1, 2}, {1, 2});
+  EXPECT_THAT(Sluice(too_few, 1), HasSubstr("ended after 1 item"));
+  too_few[0] = "bench";
+  too_few.insert(too_few.end(), {"--runs", "2"});
+  EXPECT_EQ(JsonOf(too_few)["runs"], 2);
+  EXPECT_EQ(JsonOf({"bench", program, "--runs", "2"})["runs"], 2);
+}
+
+TEST_F(Tool, ATimeoutOrCtrlCStopsAnEndlessLoopAndWritesNothing) {
+  Builder b;
+  const Tensor n = b.Zeros({kI64, {}});
+  const auto pass = [](const Tensor& i) { return std::vector{i >= 0, i + 1}; };
+  b.Output("y", While(true, {b.Subgraph("pass", pass, n), {n}}).output(0));
+  const std::string program = Saved(b.Build().value());
+  const std::string old = Saved(Array::Scalar(7), "y.npy");
+  const auto is_caught = [] {
+    struct sigaction action = {};
+    sigaction(SIGINT, nullptr, &action);
+    return action.sa_handler != SIG_DFL && action.sa_handler != SIG_IGN;
+  };
+  for (const char* command : {"run", "bench"}) {
+    EXPECT_THAT(Sluice({command, program, "--output-dir", Path(""), "--timeout",
+                        "0.02"},
+                       1),
+                HasSubstr("deadline"));
+    ASSERT_FALSE(is_caught());
+    const std::jthread keyboard([&] {
+      while (!is_caught()) std::this_thread::yield();
+      std::raise(SIGINT);
+    });
+    EXPECT_THAT(Sluice({command, program, "--output-dir", Path("")}, 130),
+                HasSubstr("cancelled"));
+    EXPECT_EQ(LoadNpy(old).value(), Array::Scalar(7));
+  }
+}
+
 TEST_F(Tool, EachCommandHasHelpWithAnExample) {
   for (const std::string command :
        {"inspect", "verify", "convert", "schedule", "view", "pack", "run",
@@ -93,6 +162,7 @@ TEST_F(Tool, AUsageMistakeExitsWith2) {
       {{"bench", kProgram, "--gpus", "1,x"}, "not a list of GPU ids"},
       {{"bench", kProgram, "--gpu-memory-limit", "2"}, "at most 1"},
       {{"bench", kProgram, "--runs", "0"}, "--runs"},
+      {{"bench", kProgram, "--timeout", "nan"}, "seconds above 0"},
       {{"schedule", kProgram, "--effort", "some"}, "default or max"},
       {{"schedule", kProgram, "--memory-budget", "lots"}, "is not a size"},
   };

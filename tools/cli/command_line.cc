@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <new>
 #include <ostream>
 #include <string>
@@ -20,6 +21,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
 #include "sluice/backends/cuda_options.h"
 #include "sluice/backends/device.h"
 #include "sluice/backends/runtime.h"
@@ -35,6 +37,7 @@ namespace {
 constexpr char kVersion[] = "sluice 0.1.0";
 constexpr int kRefused = 1;
 constexpr int kUsageMistake = 2;
+constexpr int kInterrupted = 130;  // As a shell reports Ctrl-C.
 
 using Parser = std::function<absl::Status(const std::string& text)>;
 
@@ -80,7 +83,8 @@ absl::Status ParseDim(const std::string& text, Flags& flags) {
   return InvalidArgument(Quoted(name), " is given twice");
 }
 
-absl::Status ParseInput(const std::string& text, Flags& flags) {
+absl::Status ParseNamedPath(const std::string& text,
+                            std::map<std::string, std::string>& paths) {
   size_t split = text.find('=');
   if (split == 0 || split == std::string::npos || split + 1 == text.size()) {
     return InvalidArgument(Quoted(text), " is not NAME=PATH, as in x=x.npy");
@@ -93,7 +97,7 @@ absl::Status ParseInput(const std::string& text, Flags& flags) {
     }
   }
   const std::string name = text.substr(0, split);
-  if (flags.inputs.emplace(name, text.substr(split + 1)).second) {
+  if (paths.emplace(name, text.substr(split + 1)).second) {
     return absl::OkStatus();
   }
   return InvalidArgument(Quoted(name), " is given twice");
@@ -114,7 +118,9 @@ void AddProgramFlags(CLI::App& command, Flags& flags,
   AddParsed(command, "--input", "NAME=PATH",
             "An input, as .npy, .safetensors or ONNX .pb; repeatable. An ONNX "
             "model takes its sizes, and values that decide a shape, from these",
-            [&](const std::string& text) { return ParseInput(text, flags); })
+            [&](const std::string& text) {
+              return ParseNamedPath(text, flags.inputs);
+            })
       ->take_all();
 }
 
@@ -201,6 +207,25 @@ void AddRunFlags(CLI::App& command, Flags& flags) {
   AddProgramFlags(command, flags);
   AddSessionFlags(command, flags);
   AddCudaFlags(command, flags.session.cuda);
+  AddParsed(command, "--stream", "NAME=PATH",
+            "The items of an input stream, along the leading axis of a file as "
+            "for --input; repeatable",
+            [&](const std::string& text) {
+              return ParseNamedPath(text, flags.streams);
+            })
+      ->take_all();
+  AddParsed(
+      command, "--timeout", "SECONDS",
+      "Stop and fail if running takes longer than this, such as 30 or 0.5",
+      [&](const std::string& text) {
+        double seconds = 0;
+        if (absl::SimpleAtod(text, &seconds) && seconds > 0) {
+          flags.timeout = absl::Seconds(seconds);
+          return absl::OkStatus();
+        }
+        return InvalidArgument(Quoted(text),
+                               " is not a number of seconds above 0");
+      });
   command
       .add_option("--output-dir", flags.output_dir,
                   "Write each output to DIR/NAME.npy")
@@ -347,7 +372,7 @@ int Main(const std::vector<std::string>& arguments, std::ostream& out,
                           result.ok() ? "cannot write to standard output"
                                       : result.status().message(),
                           "\n"));
-  return kRefused;
+  return absl::IsCancelled(result.status()) ? kInterrupted : kRefused;
 }
 
 }  // namespace sluice::cli

@@ -12,6 +12,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "sluice/backends/runtime.h"
 #include "sluice/backends/session_options.h"
 
@@ -20,7 +21,9 @@ namespace sluice::cli {
 struct Flags {
   std::string file;
   std::map<std::string, int64_t> dims;
-  std::map<std::string, std::string> inputs;  // Paths, by name.
+  std::map<std::string, std::string> inputs;   // Paths, by name.
+  std::map<std::string, std::string> streams;  // Likewise.
+  absl::Duration timeout = absl::InfiniteDuration();
   SessionOptions session;
   bool device_given = false;
   RuntimeOptions runtime;

@@ -16,6 +16,7 @@
 #include "sluice/ir/listing.h"
 #include "sluice/ir/program.h"
 #include "sluice/ir/status_macros.h"
+#include "sluice/ir/streams.h"
 #include "sluice/proto/file.h"
 #include "sluice/proto/program_file.h"
 #include "sluice/tools/cli/bindings.h"
@@ -78,6 +79,15 @@ Json CallSitesJson(const Program& program, const Graph& graph) {
   return sites;
 }
 
+Json StreamsJson(const Program& program, bool inputs) {
+  Json list = Json::array();
+  const std::vector<HostStream> streams = StreamsOf(program).value();
+  for (const auto& [name, type, is_input] : streams) {
+    if (is_input == inputs) list.push_back(TensorJson(name, type));
+  }
+  return list;
+}
+
 Json ProgramJson(const Program& program) {
   Json graphs = Json::array();
   for (const Graph& graph : program.graphs) {
@@ -94,6 +104,8 @@ Json ProgramJson(const Program& program) {
   return {{"inputs", PortsJson(main, main.inputs)},
           {"outputs", PortsJson(main, main.outputs)},
           {"variables", PortsJson(main, main.variables)},
+          {"input_streams", StreamsJson(program, true)},
+          {"output_streams", StreamsJson(program, false)},
           {"graphs", std::move(graphs)}};
 }
 
@@ -133,6 +145,13 @@ std::string GraphText(const Program& program, const Graph& graph) {
   std::string text = PortsText("  input", graph, graph.inputs) +
                      PortsText("  variable", graph, graph.variables) +
                      PortsText("  output", graph, graph.outputs);
+  if (&graph == &program.main()) {
+    const std::vector<HostStream> streams = StreamsOf(program).value();
+    for (const auto& [name, type, is_input] : streams) {
+      text += Row(is_input ? "  receives" : "  sends",
+                  absl::StrCat(Quoted(name), ": ", type));
+    }
+  }
   text += Row("  constants", absl::StrCat(graph.constants.size(), ", ",
                                           FormatBytes(ConstantBytes(graph))));
   text += Row("  ops",

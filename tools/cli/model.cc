@@ -20,7 +20,22 @@ namespace {
 
 using Arrays = std::map<std::string, Array>;
 
-// Of several tensors in a file, the one that has the input's name.
+absl::StatusOr<Program> LoadOwnForm(const Flags& flags) {
+  if (!IsProgramExtension(ExtensionOf(flags.file))) {
+    SLUICE_RETURN_IF_ERROR(MappedFile::Open(flags.file).status());
+    return InvalidArgument(
+        Quoted(flags.file),
+        ": a program's file must end in .sluice, .txtpb, .json or .onnx");
+  }
+  if (!flags.dims.empty()) {
+    return InvalidArgument("--dim is for ONNX models; the sizes of ",
+                           Quoted(flags.file), " are already fixed");
+  }
+  return LoadProgram(flags.file);
+}
+
+}  // namespace
+
 absl::StatusOr<Array> LoadInput(const std::string& name,
                                 const std::string& path) {
   const std::string extension = ExtensionOf(path);
@@ -38,22 +53,6 @@ absl::StatusOr<Array> LoadInput(const std::string& name,
   return InvalidArgument(Quoted(path), " holds ", arrays.size(),
                          " tensors, and none is named ", Quoted(name));
 }
-
-absl::StatusOr<Program> LoadOwnForm(const Flags& flags) {
-  if (!IsProgramExtension(ExtensionOf(flags.file))) {
-    SLUICE_RETURN_IF_ERROR(MappedFile::Open(flags.file).status());
-    return InvalidArgument(
-        Quoted(flags.file),
-        ": a program's file must end in .sluice, .txtpb, .json or .onnx");
-  }
-  if (!flags.dims.empty()) {
-    return InvalidArgument("--dim is for ONNX models; the sizes of ",
-                           Quoted(flags.file), " are already fixed");
-  }
-  return LoadProgram(flags.file);
-}
-
-}  // namespace
 
 absl::StatusOr<Model> LoadModel(const Flags& flags) {
   Arrays given;

@@ -3,6 +3,7 @@
 #ifndef SLUICE_TOOLS_CLI_MODEL_H_
 #define SLUICE_TOOLS_CLI_MODEL_H_
 
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -20,6 +21,10 @@ struct Model {
 };
 
 absl::StatusOr<Model> LoadModel(const Flags& flags);
+
+// A tensor's file. Of several tensors in it, the one that has this name.
+absl::StatusOr<Array> LoadInput(const std::string& name,
+                                const std::string& path);
 
 // Whether SaveProgram and LoadProgram take it.
 inline bool IsProgramExtension(std::string_view extension) {

@@ -27,6 +27,7 @@
 #include "sluice/tools/cli/commands.h"
 #include "sluice/tools/cli/json.h"
 #include "sluice/tools/cli/model.h"
+#include "sluice/tools/cli/run_host.h"
 #include "sluice/tools/cli/steps.h"
 #include "sluice/tools/cli/text.h"
 
@@ -53,7 +54,8 @@ absl::Status MakeOutputFolder(const std::string& folder) {
 
 // Returns the path of each.
 absl::StatusOr<std::vector<std::string>> WriteOutputs(
-    const Outputs& outputs, const std::filesystem::path& folder) {
+    const std::vector<NamedArray>& outputs,
+    const std::filesystem::path& folder) {
   std::vector<std::string> paths;
   for (const auto& [name, array] : outputs) {
     const int position = static_cast<int>(paths.size());
@@ -98,7 +100,7 @@ absl::StatusOr<std::vector<NamedArray>> WithMadeUpInputs(
 // The milliseconds of each timed run, ascending. Buffers are made beforehand.
 absl::StatusOr<std::vector<double>> TimeRuns(
     Session& session, const std::vector<NamedArray>& inputs,
-    const Flags& flags) {
+    const RunOptions& options, const Flags& flags) {
   SLUICE_ASSIGN_OR_RETURN(const std::vector<BufferView> reading,
                           arguments::InputsByName(session.inputs(), inputs));
   std::vector<Array> outputs;
@@ -108,7 +110,7 @@ absl::StatusOr<std::vector<double>> TimeRuns(
     writing.push_back(BufferView::Writing(outputs.back()));
   }
   for (int i = 0; i < flags.warmup; ++i) {
-    SLUICE_RETURN_IF_ERROR(session.RunInto(reading, writing));
+    SLUICE_RETURN_IF_ERROR(session.RunInto(reading, writing, options));
   }
 
   std::vector<double> times;
@@ -116,27 +118,26 @@ absl::StatusOr<std::vector<double>> TimeRuns(
   while (flags.runs ? times.size() < *flags.runs
                     : times.size() < 5 || MillisecondsSince(first) < 1000) {
     const Clock::time_point start = Clock::now();
-    SLUICE_RETURN_IF_ERROR(session.RunInto(reading, writing));
+    SLUICE_RETURN_IF_ERROR(session.RunInto(reading, writing, options));
     times.push_back(MillisecondsSince(start));
   }
   std::ranges::sort(times);
   return times;
 }
 
-// Traces runs for a moment, and writes the first where the flags say.
+// Traces runs for a moment, and keeps the first trace in `first`.
 absl::StatusOr<StepTable> TraceRuns(Session& session,
                                     const std::vector<NamedArray>& inputs,
-                                    const Flags& flags) {
+                                    const RunHost& host, const Flags& flags,
+                                    Trace& first) {
   StepTable table;
   if (flags.steps == 0 && flags.trace.empty()) return table;
   const Clock::time_point start = Clock::now();
   do {
     Trace trace;
-    SLUICE_RETURN_IF_ERROR(session.Run(inputs, {.trace = &trace}).status());
-    if (table.runs() == 0 && !flags.trace.empty()) {
-      SLUICE_RETURN_IF_ERROR(WriteTrace(trace, flags.trace));
-    }
+    SLUICE_RETURN_IF_ERROR(session.Run(inputs, host.options(&trace)).status());
     table.Add(trace);
+    if (table.runs() == 1) first = std::move(trace);
   } while (table.runs() < flags.runs.value_or(100) &&
            MillisecondsSince(start) < 300);
   return table;
@@ -160,30 +161,38 @@ absl::StatusOr<std::string> RunCommand(const Flags& flags) {
   // Mistakes in the flags show before the slow part.
   SLUICE_RETURN_IF_ERROR(
       arguments::InputsByName(InputsOf(model.program), model.inputs).status());
+  RunHost host;
+  SLUICE_RETURN_IF_ERROR(host.ServeOnce(model.program, flags));
   SLUICE_RETURN_IF_ERROR(MakeOutputFolder(flags.output_dir));
 
   SLUICE_ASSIGN_OR_RETURN(Session session,
                           Session::Create(model.program, flags.session));
+  host.Watch(flags);
   Trace trace;
   SLUICE_ASSIGN_OR_RETURN(
       const Outputs outputs,
       session.Run(model.inputs,
-                  {.trace = flags.trace.empty() ? nullptr : &trace}));
+                  host.options(flags.trace.empty() ? nullptr : &trace)));
+  SLUICE_ASSIGN_OR_RETURN(std::vector<NamedArray> results, host.Sent());
+  results.insert(results.begin(), outputs.begin(), outputs.end());
+  SLUICE_RETURN_IF_ERROR(host.CheckUninterrupted());
   SLUICE_ASSIGN_OR_RETURN(const std::vector<std::string> paths,
-                          WriteOutputs(outputs, flags.output_dir));
+                          WriteOutputs(results, flags.output_dir));
   if (!flags.trace.empty()) {
     SLUICE_RETURN_IF_ERROR(WriteTrace(trace, flags.trace));
   }
 
-  Json list = Json::array();
+  Json json = {{"outputs", Json::array()}};
   std::string text;
-  for (int i = 0; i < outputs.size(); ++i) {
-    const auto& [name, type] = session.outputs()[i];
+  for (int i = 0; i < results.size(); ++i) {
+    const std::string& name = results[i].name;
+    const TensorType& type = results[i].array.type();
+    Json& list = json[i < outputs.size() ? "outputs" : "output_streams"];
     list.emplace_back(TensorJson(name, type))["path"] = paths[i];
     absl::StrAppend(&text, Quoted(name), ": ", type, " -> ", Quoted(paths[i]),
                     type.dtype == kBF16 ? ", as f32\n" : "\n");
   }
-  return flags.json ? Dump({{"outputs", std::move(list)}}) : text;
+  return flags.json ? Dump(json) : text;
 }
 
 absl::StatusOr<std::string> BenchCommand(const Flags& flags) {
@@ -196,22 +205,35 @@ absl::StatusOr<std::string> BenchCommand(const Flags& flags) {
 
   SLUICE_ASSIGN_OR_RETURN(const std::vector<NamedArray> inputs,
                           WithMadeUpInputs(session.inputs(), model.inputs));
+  RunHost host;
+  SLUICE_RETURN_IF_ERROR(host.ServeForEver(model.program, flags, MakeUp));
+  if (!flags.output_dir.empty()) {
+    SLUICE_RETURN_IF_ERROR(MakeOutputFolder(flags.output_dir));
+  }
+  host.Watch(flags);
+  std::vector<NamedArray> results;
   double first_run_ms = 0;
   {
     const Clock::time_point first = Clock::now();
-    SLUICE_ASSIGN_OR_RETURN(const Outputs outputs, session.Run(inputs));
+    SLUICE_ASSIGN_OR_RETURN(const Outputs outputs,
+                            session.Run(inputs, host.options()));
     first_run_ms = MillisecondsSince(first);
     // Runs may update variables, so only the first has the outputs of `run`.
     if (!flags.output_dir.empty()) {
-      SLUICE_RETURN_IF_ERROR(MakeOutputFolder(flags.output_dir));
-      SLUICE_RETURN_IF_ERROR(WriteOutputs(outputs, flags.output_dir).status());
+      results.assign(outputs.begin(), outputs.end());
     }
   }
   SLUICE_ASSIGN_OR_RETURN(const std::vector<double> times,
-                          TimeRuns(session, inputs, flags));
+                          TimeRuns(session, inputs, host.options(), flags));
   const int64_t peak_resident_bytes = PeakResidentBytes();
+  Trace trace;
   SLUICE_ASSIGN_OR_RETURN(const StepTable steps,
-                          TraceRuns(session, inputs, flags));
+                          TraceRuns(session, inputs, host, flags, trace));
+  SLUICE_RETURN_IF_ERROR(host.CheckUninterrupted());
+  SLUICE_RETURN_IF_ERROR(WriteOutputs(results, flags.output_dir).status());
+  if (!flags.trace.empty()) {
+    SLUICE_RETURN_IF_ERROR(WriteTrace(trace, flags.trace));
+  }
 
   const size_t runs = times.size();
   const double median_ms = (times[(runs - 1) / 2] + times[runs / 2]) / 2;
