@@ -35,7 +35,10 @@ class ControlForms {
   // Counts a node, a pass or a sequence's element. Bounds the work that is not
   // in proportion to the model's size.
   absl::Status Spend(int64_t work);
-  absl::Status SpendOnNode() { return Spend(is_retry_ ? 1 : 0); }
+  // For work that the first trial does once.
+  absl::Status SpendIfRetrying(int64_t work) {
+    return Spend(is_retry_ ? work : 0);
+  }
 
  private:
   absl::flat_hash_map<const Node*, Form> forms_;

@@ -29,6 +29,9 @@ std::string_view LabelOf(const Node& node) {
 
 absl::StatusOr<Tensors> Frame::Import(const NodeGraph& graph,
                                       const Tensors& arguments) {
+  SLUICE_RETURN_IF_ERROR(scope_.control_forms().SpendIfRetrying(
+      std::ssize(graph.initializers) + std::ssize(graph.inputs) +
+      std::ssize(graph.outputs)));
   absl::flat_hash_set<std::string_view> initialized;
   for (const auto& [name, array] : graph.initializers) {
     names_[name] = scope_.builder().Constant(array, name);
@@ -97,7 +100,8 @@ absl::StatusOr<NodeAttributes> Frame::Resolve(
 }
 
 absl::Status Frame::ImportNode(const Node& node) {
-  SLUICE_RETURN_IF_ERROR(scope_.control_forms().SpendOnNode());
+  SLUICE_RETURN_IF_ERROR(
+      scope_.control_forms().SpendIfRetrying(1 + std::ssize(node.inputs) / 4));
   Tensors inputs(node.inputs.size());
   for (int i = 0; i < inputs.size(); ++i) {
     if (node.inputs[i].empty()) continue;

@@ -115,6 +115,8 @@ Tensor Scope::Carry(const Tensor& outer) {
 
 Tensor Scope::Capture(const Tensor& outer) {
   if (const Tensors* elements = parent_->ElementsOf(outer)) {
+    // The next node reports it if this passes the limit.
+    control_forms_.Spend(std::ssize(*elements)).IgnoreError();
     Tensors captured = *elements;
     for (Tensor& element : captured) element = Capture(element);
     return StandIn(std::move(captured));
