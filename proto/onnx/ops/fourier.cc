@@ -77,7 +77,11 @@ Results ImportDft(Context& n) {
     return n.Invalid("the last axis holds the parts of a number");
   }
   Transform how = {Extent(x, axis), n.Flag("inverse"), n.Flag("onesided")};
-  if (how.inverse && how.one_sided) how.length = 2 * (how.length - 1);
+  // ONNX's cases for it expect the rounding errors of one particular FFT.
+  if (how.inverse && !how.one_sided) {
+    return n.Refuse("the inverse is supported only with \"onesided\"");
+  }
+  if (how.inverse) how.length = 2 * (how.length - 1);
   if (n.Has(1)) how.length = n.KnownInt(1);
   const int last = x.rank() - 2;
   return MoveAxis(Fourier(n, MoveAxis(x, axis, last), how), last, axis);
