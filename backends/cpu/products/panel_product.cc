@@ -254,8 +254,11 @@ class PanelKernel final : public ProductKernel {
 }  // namespace
 
 bool PanelProductPacks(const MatMulStep& step) {
+  // Dot products keep up with memory, but not with the caches.
+  constexpr int64_t kMostCachedBytes = int64_t{2} << 20;
   return step.stable_weights && PadsLittle(Panels(step)) &&
-         ReadingOf(step.weights, RowsOf(step.output)) != Reading::kColumns;
+         (step.weights.type().byte_size() <= kMostCachedBytes ||
+          ReadingOf(step.weights, RowsOf(step.output)) != Reading::kColumns);
 }
 
 bool PanelProductPacks(const ConvStep& step) {
