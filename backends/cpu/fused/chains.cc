@@ -75,10 +75,16 @@ class Chainer {
 
   void Finish() {
     if (members_.empty()) return;
-    const TileOp& op = *members_[0]->op;
-    // Alone, only a polynomial gains from a block of vectors.
-    if (members_.size() == 1 && op.strided != nullptr) {
-      calls_.push_back(std::move(members_[0]->call));
+    // Entering a chain costs about as much as a store and a load, but a
+    // polynomial always gains from a block of vectors.
+    constexpr int kLeastMembers = 3;
+    const auto is_cheap = [](const AssembledOp* member) {
+      return member->op->strided != nullptr;
+    };
+    if (members_.size() < kLeastMembers &&
+        std::ranges::all_of(members_, is_cheap)) {
+      for (AssembledOp* member : members_)
+        calls_.push_back(std::move(member->call));
     } else {
       links_.push_back(WithOperand(loop_.store, members_.back()->call.out));
       links_.push_back(loop_.end);
