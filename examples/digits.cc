@@ -100,6 +100,7 @@ absl::StatusOr<std::vector<Digit>> ReadCsv(const std::string& path) {
         absl::StrSplit(line.substr(0, line.find_last_not_of('\r') + 1),
                        absl::ByAnyChar(",;\t"));
     std::ranges::transform(fields, fields.begin(), Unquoted);
+    if (fields.size() == 66 && fields.back().empty()) fields.pop_back();
     if (rows.empty() && IsHeader(fields)) continue;
     const absl::StatusOr<Digit> row = ParseRow(fields);
     if (!row.ok()) {

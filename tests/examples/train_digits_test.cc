@@ -66,8 +66,10 @@ TEST_F(TrainDigits, ReadsTheFileAsUsersHaveIt) {
     absl::StrAppend(&numbers, i, ",");
   }
   const std::vector<std::string> forms = {
-      plain, "\xEF\xBB\xBF" + absl::StrReplaceAll(plain, {{"\n", "\r\n\r\n"}}),
+      plain,
+      "\xEF\xBB\xBF" + absl::StrReplaceAll(plain, {{"\n", "\r\n\r\n"}}),
       absl::StrReplaceAll(plain, {{"\n", "\r"}, {",", ".0; "}}),
+      absl::StrReplaceAll(plain, {{"\n", ",\n"}}),
       names + "target\n" + plain.substr(0, plain.size() - 1),
       numbers + "target\n" + plain + ",,,\n"};
   for (int i = 0; i <= forms.size(); ++i) {
