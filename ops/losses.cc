@@ -30,9 +30,12 @@ Tensor IsLabel(const Tensor& label, int64_t classes) {
 // One fused step, which keeps only the logits.
 internal::Tensors LabelLossPullback(const internal::Forward& forward) {
   const Tensor shares = Softmax(forward.operand(0));
-  const Tensor is_label =
-      IsLabel(forward.operand(1), forward.types[0].shape.back());
-  return {forward.gradients[0] * (shares - Cast(is_label, shares.dtype())), {}};
+  const Tensor label = forward.operand(1);
+  const Tensor is_label = IsLabel(label, forward.types[0].shape.back());
+  const Tensor gradient =
+      forward.gradients[0] * (shares - Cast(is_label, shares.dtype()));
+  // The shares of an ignored row may be NaN, which a factor of 0 would keep.
+  return {Select(label < 0, 0, gradient), {}};
 }
 
 // Picks each label's logit by comparison: unlike the gradient of a Gather, that

@@ -30,6 +30,13 @@ TEST_F(Losses, CrossEntropyOfLabels) {
       Near(results[1], {-0.75, 0.75, 0, 0.25, -0.25, 0, 0, 0, 0}, 1e-12));
 }
 
+TEST_F(Losses, AnIgnoredRowHasNoGradientWhateverItHolds) {
+  const Tensor logits = Data({kF32, {2, 2}}, {-INFINITY, -INFINITY, NAN, 1});
+  const Tensor loss = CrossEntropy(logits, Data({kI32, {2}}, {-1, -100}));
+  EXPECT_EQ(Evaluate({loss, Grad(Sum(loss), logits)}),
+            (std::vector<Values>{{0, 0}, {0, 0, 0, 0}}));
+}
+
 TEST_F(Losses, ALabelBeyondTheClassesGivesNan) {
   const Tensor logits = Noise({3, 2});
   for (const DType dtype : {kI64, kU64}) {
