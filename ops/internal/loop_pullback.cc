@@ -12,6 +12,7 @@
 #include "sluice/ops/elementwise.h"
 #include "sluice/ops/internal/axes.h"
 #include "sluice/ops/internal/derivative.h"
+#include "sluice/ops/internal/precision.h"
 #include "sluice/ops/internal/pullbacks.h"
 #include "sluice/ops/internal/saving.h"
 
@@ -51,7 +52,9 @@ class LoopRule {
       if (state.feeds_back) gradients[state.slot] = *next;
       ++next;
     }
-    for (int64_t slot : fixed_) gradients[slot] = *next++;
+    for (int64_t slot : fixed_) {
+      gradients[slot] = Narrowed(*next++, forward_.types[slot].dtype);
+    }
     return gradients;
   }
 
@@ -177,14 +180,15 @@ class LoopRule {
   }
 
   // Runs the backward half from the last pass to the first. Returns the
-  // gradients of the states, then those of the fixed inputs.
+  // gradients of the states, then those of the fixed inputs, whose sums over
+  // the passes are at least f32.
   Tensors Unwind(const ValueIds& outputs) const {
     Tensors operands;
     for (const State& state : states_) {
       operands.push_back(OrZeros(state.seed, forward_.types[state.slot]));
     }
     for (int64_t slot : fixed_) {
-      operands.push_back(Filled(forward_.types[slot], 0));
+      operands.push_back(Widened(Filled(forward_.types[slot], 0)));
     }
     const int64_t count = std::ssize(operands);
     operands.push_back(AsTensor(loop_.count - 1, kI64));
@@ -217,7 +221,7 @@ class LoopRule {
                                forward_.types[state.slot]));
                  }
                  for (int64_t slot : fixed_) {
-                   next.push_back(Plus(in[next.size()], shares[slot]));
+                   next.push_back(Plus(in[next.size()], Widened(shares[slot])));
                  }
                  next.push_back(pass - 1);
                  return next;

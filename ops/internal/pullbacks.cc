@@ -7,6 +7,7 @@
 #include "sluice/ir/errors.h"
 #include "sluice/ops/elementwise.h"
 #include "sluice/ops/internal/axes.h"
+#include "sluice/ops/internal/precision.h"
 #include "sluice/ops/movement.h"
 #include "sluice/ops/nn.h"
 
@@ -106,12 +107,15 @@ struct PullbackRules {
   }
 
   Result operator()(const prim::Gather* op) const {
-    TensorType whole = g.type();
+    // A scatter rounds after every term, so a sum of ones in bf16 stops at 256.
+    const Tensor terms = Widened(g);
+    TensorType whole = terms.type();
     const int64_t extent = whole.shape[op->axis] = type.shape[op->axis];
     const Tensor indices =
         Clamp(Wrapped(forward.operand(1), extent), 0, extent - 1);
-    return Emit(prim::Scatter{op->axis, Combiner::kSum},
-                {Filled(whole, 0), indices, g});
+    return Narrowed(Emit(prim::Scatter{op->axis, Combiner::kSum},
+                         {Filled(whole, 0), indices, terms}),
+                    type.dtype);
   }
 
   Result operator()(const prim::Scatter* op) const {

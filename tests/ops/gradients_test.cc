@@ -161,6 +161,17 @@ TEST_F(GradTest, AConvolutionsWeightGradientAddsUpOverPartsOfTheBatch) {
   EXPECT_EQ(Evaluate(gradient), Values(18, 15 * 80 * 80));
 }
 
+TEST_F(GradTest, LongSumsOfHalvesDoNotStall) {
+  const Tensor w = Data({kBF16, {2}}, {1, 2});
+  const Tensor taken = Take(w, Counting({kI32, {1000}}, 1));
+  const Subgraph add =
+      b.Subgraph("add", [](In sum, In w) { return sum + w; }, w, w);
+  const Tensor sum = Repeat(1000, {add, {b.Zeros(w.type()), w}}).output(0);
+  const Tensor by_take = Grad(Sum(taken), w);
+  EXPECT_EQ(Evaluate({by_take, Grad(Sum(sum), w)}),
+            (std::vector<Values>{{1000, 0}, {1000, 1000}}));
+}
+
 TEST_F(GradTest, TiesShareTheGradient) {
   const Tensor x = Data({kF32, {1, 1, 4}}, {2, 2, 1, 0});
   const Tensor pooled = Grad(Sum(MaxPool(x, {2})), x);
