@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdint>
 #include <iostream>
+#include <limits>
 #include <optional>
 #include <string>
 #include <vector>
@@ -27,7 +28,7 @@ int main(int argc, char** argv) {
       ->required()
       ->delimiter(',');
   app.add_option("--max-new-tokens", most)
-      ->check(CLI::PositiveNumber)
+      ->check(CLI::Range(1, std::numeric_limits<int>::max(), "POSITIVE"))
       ->capture_default_str();
   app.add_option("--stop-token", stop, "By default, the end of text; -1: none");
   app.footer("Example: generate distilgpt2 15496 11 616 1438 318");

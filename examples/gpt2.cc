@@ -10,6 +10,7 @@
 #include <filesystem>
 #include <fstream>
 #include <limits>
+#include <sstream>
 #include <string>
 #include <utility>
 #include <vector>
@@ -72,11 +73,14 @@ absl::StatusOr<Model> Load(std::filesystem::path path) {
   }
 
   path.replace_filename("config.json");
-  auto config = nlohmann::json::parse(std::ifstream(path), nullptr, false);
+  std::stringstream text;  // Unlike the parser, << survives a failed read.
+  text << std::ifstream(path).rdbuf();
+  auto config = nlohmann::json::parse(text.str(), nullptr, false);
   if (!config.is_object() || config["model_type"] != "gpt2" ||
       !config["n_layer"].is_number_unsigned() ||
       !config["n_head"].is_number_unsigned() || config["n_head"] == 0 ||
-      !config["layer_norm_epsilon"].is_number()) {
+      !config["layer_norm_epsilon"].is_number() ||
+      config["layer_norm_epsilon"] < 0) {
     return Refusal(path.native(), " is missing, or is not that of a GPT-2");
   }
   if (config["activation_function"] != "gelu_new" ||

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <iostream>
+#include <limits>
 #include <optional>
 #include <random>
 #include <string>
@@ -140,7 +141,7 @@ int main(int argc, char** argv) {
   int epochs = 15;
   app.add_option("CSV", path, "As examples/fetch_digits writes it")->required();
   app.add_option("--epochs", epochs, "In all, with those of the checkpoint")
-      ->check(CLI::PositiveNumber)
+      ->check(CLI::Range(1, std::numeric_limits<int>::max(), "POSITIVE"))
       ->capture_default_str();
   app.add_option("--checkpoint", checkpoint,
                  "Saved after every epoch, and resumed from if it exists");

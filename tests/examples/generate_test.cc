@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cstdint>
+#include <filesystem>
 #include <map>
 #include <set>
 #include <string>
@@ -112,6 +113,9 @@ TEST_F(Generate, ReadsAModelFolderAndRefusesBadInput) {
   }
   ASSERT_TRUE(SaveSafetensors(saved, Path("model.safetensors")).ok());
   EXPECT_THAT(Run("generate . 1", 1), HasSubstr("config.json is missing"));
+  std::filesystem::create_directory(Path("config.json"));
+  EXPECT_THAT(Run("generate . 1", 1), HasSubstr("config.json is missing"));
+  std::filesystem::remove(Path("config.json"));
   auto configure = [&](const char* sizes) {
     Write("config.json",
           absl::StrCat(R"({"model_type": "gpt2", "layer_norm_epsilon": 1e-5, )",
@@ -124,6 +128,7 @@ TEST_F(Generate, ReadsAModelFolderAndRefusesBadInput) {
   EXPECT_THAT(Run("generate . 1", 1), HasSubstr("room for 24 tokens"));
   EXPECT_THAT(Run("generate . 50 --max-new-tokens 1", 1),
               HasSubstr("from 0 to 49, not 50"));
+  EXPECT_THAT(Run("generate . 1 --max-new-tokens 0", 2), HasSubstr("[1 - "));
   EXPECT_THAT(Run("generate .", 2), HasSubstr("TOKEN is required"));
   configure(R"("n_layer": 3, "n_head": 2)");
   EXPECT_THAT(Run("generate . 1 --max-new-tokens 1", 1),
