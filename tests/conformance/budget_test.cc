@@ -101,7 +101,7 @@ TEST(BudgetTest, ChainsThereAndBackAgreeWithTheReference) {
 }
 
 TEST(BudgetTest, GradientDescentGivesTheSameBits) {
-  CheckUnderBudgets(GradientCase, 4, /*rounds=*/true, /*share=*/2);
+  CheckUnderBudgets(GradientCase, 4, /*rounds=*/true, /*share=*/4);
 }
 
 }  // namespace
