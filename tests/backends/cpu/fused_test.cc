@@ -267,15 +267,14 @@ TEST(Fused, LongExpressionsThatReuseTheirValues) {
 }
 
 TEST(Fused, AStepBeyondTheCacheIsPrefetchedAndStreamedAndStillRight) {
-  // One chain that is streamed, then two calls with prefetches between them.
+  // One chain that is streamed, then three calls with prefetches between.
   for (const auto& [count, function] :
        {std::pair(8'400'003, kMul), std::pair(2'200'003, kRem)}) {
     Sample sample({count}, 0, 1);
     const int x = sample.Load(true);
-    sample.Store(
-        sample.Apply(kSub, sample.Apply(function, x, sample.Constant(3)),
-                     sample.Constant(1)),
-        false, true);
+    const int y = sample.Apply(function, x, sample.Constant(3));
+    const int shifted = sample.Apply(kSub, y, sample.Constant(2));
+    sample.Store(sample.Apply(kSub, shifted, sample.Constant(-1)), false, true);
     const std::vector<float> stored = sample.Run(3);
     const float* in = sample.loaded(0).data();
     const float* out = stored.data();
