@@ -17,18 +17,17 @@
 HWY_BEFORE_NAMESPACE();
 namespace sluice::cpu::simd::HWY_NAMESPACE {
 
-// The depth that one turn of a loop covers, and in which it fetches one line.
-constexpr int kTurn = 4;
+constexpr int kTurn = Upcoming::kDepthPerStep;
 constexpr int kMostRows = 6;
 
 template <typename T, int kRows, int kVectors>
 HWY_INLINE void AddOuterProduct(const T* left, int64_t left_stride,
-                                const T* right,
+                                const T* right, int64_t panel_stride,
                                 Vector<T> (&sums)[kRows][kVectors]) {
   const hn::ScalableTag<T> d;
   Vector<T> row[kVectors];
   SLUICE_UNROLLED for (int j = 0; j < kVectors; ++j) {
-    row[j] = hn::LoadU(d, right + j * kLanes<T>);
+    row[j] = hn::LoadU(d, right + j / 2 * panel_stride + j % 2 * kLanes<T>);
   }
   SLUICE_FOR_TILE(i, j) {
     sums[i][j] =
@@ -51,59 +50,59 @@ template <typename T, int kRows, int kVectors>
 HWY_INLINE void MultiplyTile(const PanelProduct& p, const T* left,
                              const T* right, Patch patch,
                              const std::byte* fetch, int64_t fetch_stride) {
-  const hn::ScalableTag<T> d;
-  // With so few rows, each sum would wait for its last term.
-  constexpr int kChains = kRows <= 2 ? kTurn / kRows : 1;
-  Vector<T> sums[kChains][kRows][kVectors];
-  SLUICE_UNROLLED for (auto& chain : sums) {
-    SLUICE_FOR_TILE(i, j) chain[i][j] = hn::Zero(d);
-  }
+  Vector<T> sums[kRows][kVectors];
+  SLUICE_FOR_TILE(i, j) sums[i][j] = hn::Zero(hn::ScalableTag<T>());
   FetchTile<T, kRows>(p.to.addend != nullptr ? p.to.addend : p.to.data,
                       patch.offset + patch.column, p.to.stride);
 
   const int64_t left_stride = p.left_stride;
   const int64_t right_stride = p.right_stride;
+  const int64_t panel_stride = p.panel_stride;
   const T* const end = left + p.depth;
   for (const T* last = left + (p.depth & -kTurn); left != last; left += kTurn) {
     __builtin_prefetch(fetch, /*rw=*/0, /*locality=*/2);
     fetch += fetch_stride;
     SLUICE_UNROLLED for (int k = 0; k < kTurn; ++k, right += right_stride) {
-      AddOuterProduct(left + k, left_stride, right, sums[k % kChains]);
+      AddOuterProduct(left + k, left_stride, right, panel_stride, sums);
     }
   }
 #pragma GCC unroll 1
   for (; left != end; ++left, right += right_stride) {
-    AddOuterProduct(left, left_stride, right, sums[0]);
+    AddOuterProduct(left, left_stride, right, panel_stride, sums);
   }
-  SLUICE_UNROLLED for (int chain = 1; chain < kChains; ++chain) {
-    SLUICE_FOR_TILE(i, j) {
-      sums[0][i][j] = hn::Add(sums[0][i][j], sums[chain][i][j]);
-    }
-  }
-  StoreTile<T>(sums[0], p.to, patch);
+  StoreTile<T>(sums, p.to, patch);
 }
 
 // kRows rows at a time stay in the first-level cache while the panels pass.
 template <typename T, int kRows>
 void MultiplyRows(const PanelProduct& p, int64_t row, int64_t end_row) {
+  constexpr int64_t kWidth = 2 * kLanes<T>;
   for (; row < end_row; row += kRows) {
     const T* left = reinterpret_cast<const T*>(p.left) + row * p.left_stride;
     const T* right = reinterpret_cast<const T*>(p.right);
-    const int64_t line = (row + kMostRows - 1) / kMostRows * (p.depth / kTurn);
-    const bool fetches = line < p.upcoming.lines;
-    const int64_t stride = fetches ? p.upcoming.line_stride_bytes : 0;
-    const int64_t panel_stride = fetches ? p.upcoming.panel_stride_bytes : 0;
+    const int64_t tile = (row + kMostRows - 1) / kMostRows;
+    const bool fetches = tile < p.upcoming.tiles;
+    const int64_t step = fetches ? p.upcoming.step_bytes : 0;
+    const int64_t panel_bytes = fetches ? p.upcoming.panel_bytes : 0;
     const std::byte* fetch =
-        fetches ? p.upcoming.first + line * stride : p.right;
+        fetches ? p.upcoming.first + tile * p.upcoming.tile_bytes : p.right;
     Patch patch = {kRows, 0, row * p.to.stride};
-    for (; patch.column + kLanes<T> < p.to.columns;
-         patch.column += 2 * kLanes<T>) {
-      MultiplyTile<T, kRows, 2>(p, left, right, patch, fetch, stride);
+    // One or two rows take several panels at once: that keeps eight sums
+    // going, and memory delivers several streams faster than one.
+    if constexpr (constexpr int kPanels = 4 / kRows; kPanels > 1) {
+      for (; patch.column + kPanels * kWidth <= p.to.columns;
+           patch.column += kPanels * kWidth) {
+        MultiplyTile<T, kRows, 2 * kPanels>(p, left, right, patch, fetch, step);
+        right += kPanels * p.panel_stride;
+      }
+    }
+    for (; patch.column + kLanes<T> < p.to.columns; patch.column += kWidth) {
+      MultiplyTile<T, kRows, 2>(p, left, right, patch, fetch, step);
       right += p.panel_stride;
-      fetch += panel_stride;
+      fetch += panel_bytes;
     }
     if (patch.column < p.to.columns) {
-      MultiplyTile<T, kRows, 1>(p, left, right, patch, fetch, stride);
+      MultiplyTile<T, kRows, 1>(p, left, right, patch, fetch, step);
     }
   }
 }

@@ -28,14 +28,16 @@ struct Destination {
   double ceiling = 0;
 };
 
-// Cache lines to fetch while a loop runs: `lines` of them for each panel.
+// Memory to fetch while a product runs. Each of its first `tiles` tiles of rows
+// walks a stretch of it in each panel, one step for every kDepthPerStep terms.
 struct Upcoming {
-  static constexpr int64_t kLineBytes = 64;
+  static constexpr int64_t kDepthPerStep = 4;
 
   const std::byte* first = nullptr;
-  int64_t lines = 0;
-  int64_t line_stride_bytes = kLineBytes;
-  int64_t panel_stride_bytes = 0;
+  int64_t tiles = 0;
+  int64_t step_bytes = 0;
+  int64_t tile_bytes = 0;
+  int64_t panel_bytes = 0;
 };
 
 // [rows, depth] by [depth, to.columns]. Each row of `left` is adjacent
@@ -54,8 +56,8 @@ struct PanelProduct {
 
 struct ProductLoops {
   int64_t width = 0;  // The columns of a whole panel.
-  // The last panel of `right` is readable for the whole width. A row's sums do
-  // not depend on how many rows there are, once there are three.
+  // The last panel of `right` is readable for the whole width. A sum does not
+  // depend on how many rows and columns there are.
   void (*multiply)(const PanelProduct& product) = nullptr;
   // Here each column of `right` is adjacent elements, and `right_stride` leads
   // to the next. It suits a few rows.

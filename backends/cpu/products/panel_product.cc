@@ -82,7 +82,7 @@ class PanelKernel final : public ProductKernel {
         bias_stride_(windows ? weights_.columns() : 0),
         rows_(RowsOf(step_.output)),
         slab_(EvenPart(weights_.depth(), MostDepth())),
-        band_(EvenPart(weights_.count(), kMostColumns / weights_.width())),
+        band_(std::min(weights_.count(), kMostColumns / weights_.width())),
         gathers_(windows_ || (step_.input.strides.back() != 1 && slab_ > 1)),
         gathered_row_bytes_(Staggered(slab_ * size_)),
         copied_row_bytes_(Staggered(band_ * weights_.row_bytes())),
@@ -222,17 +222,24 @@ class PanelKernel final : public ProductKernel {
 
   // What to fetch for the band that is multiplied next.
   simd::Upcoming Ahead(const std::byte* weights, const Band& band) const {
-    constexpr int64_t kLine = simd::Upcoming::kLineBytes;
+    constexpr int64_t kTurn = simd::Upcoming::kDepthPerStep;
     const int64_t depth = std::min(slab_, weights_.depth() - band.k);
     if (depth <= 0 || rows_ <= kFewRows) return {};
+    const int64_t row_bytes = weights_.row_bytes();
     if (reading_ == Reading::kPacked) {
       return {weights + weights_.PackedOffset(band.matrix, band.first, band.k),
-              depth * weights_.row_bytes() / kLine, kLine,
-              weights_.PackedOffset(0, 1, 0)};
+              kTurn * row_bytes / kAlignment, kAlignment,
+              depth / kTurn * kAlignment, weights_.PackedOffset(0, 1, 0)};
     }
-    if (weights_.view().strides.back() != 1) return {};
-    return {weights + weights_.PlainOffset(band.matrix, band.first, band.k),
-            depth, RowStride(weights_.view()) * size_, weights_.row_bytes()};
+    weights += weights_.PlainOffset(band.matrix, band.first, band.k);
+    const int64_t down = RowStride(weights_.view()) * size_;
+    const int64_t across = weights_.view().strides.back() * size_;
+    if (across == size_) {
+      return {weights, kTurn, down, depth / kTurn * down, row_bytes};
+    }
+    // Each tile walks down one column.
+    return {weights, weights_.width(), kTurn * down, across,
+            weights_.width() * across};
   }
 
   Panels weights_;

@@ -151,6 +151,7 @@ class WinogradKernel final : public ProductKernel {
     const int64_t next_panel = (panel + is_last) % weights_.count();
     const int64_t next_k = is_last ? 0 : k + depth;
     constexpr int64_t kParts = kPoints / kTaps;
+    static_assert(kParts == simd::Upcoming::kDepthPerStep);
     for (int64_t point = 0; point < kPoints; ++point) {
       auto* out = reinterpret_cast<std::byte*>(sums + point * sum_plane_);
       // Each point fetches its part of one tap of the next slab.
@@ -167,8 +168,7 @@ class WinogradKernel final : public ProductKernel {
            .right_stride = width,
            .to = {out, width, width, nullptr, k > 0 ? out : nullptr},
            .upcoming = {packed + weights_.PackedOffset(0, next_panel, next_row),
-                        slab_ / kParts * weights_.row_bytes() /
-                            simd::Upcoming::kLineBytes}});
+                        1, weights_.row_bytes()}});
     }
   }
 

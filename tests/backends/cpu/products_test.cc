@@ -72,7 +72,7 @@ TEST_P(Products, OfDrawnSizesMatchTheInterpreter) {
     const DType t = seed % 4 == 0 ? kF64 : kF32;
     const int64_t m = e.Among({1, 2, 3, 5, 7, 13, 19});
     const int64_t k = e.Among({1, 3, 8, 21});
-    const int64_t n = e.Among({1, 4, 8, 16, 24, 37});
+    const int64_t n = e.Among({1, 4, 8, 16, 24, 37, 70});
     const Tensor x = e.Operand({t, {e.Among({1, 2}), 1, m, k}}, false);
     e.OutputWithEpilogue(MatMul(x, e.Operand({t, {e.Among({1, 2}), k, n}})),
                          {n});
