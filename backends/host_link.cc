@@ -34,7 +34,9 @@ int64_t Nanoseconds(absl::Duration duration) {
 
 }  // namespace
 
-absl::Status HostLink::Open(absl::Span<const HostStream> streams) {
+absl::Status HostLink::Open(absl::Span<const HostStream> streams,
+                            bool is_one_step) {
+  is_one_step_ = is_one_step;
   channels_.reserve(streams.size());
   for (const HostStream& stream : streams) {
     absl::StatusOr<Array> item = Array::Zeros(stream.type);
@@ -136,12 +138,12 @@ bool HostLink::Poll(LoopLevel level) {
     stopped_at_ = stopped_at = Nanoseconds();
   }
   // After zeros there is nothing left that a grace could save.
-  return level == LoopLevel::kOuter || gave_zeros_ ||
+  return (level == LoopLevel::kOuter && !is_one_step_) || gave_zeros_ ||
          Nanoseconds() - stopped_at >= grace_;
 }
 
 void HostLink::NoteStopped(LoopLevel level) {
-  stopped_[static_cast<int>(level)] = true;
+  stopped_[static_cast<int>(is_one_step_ ? LoopLevel::kInner : level)] = true;
 }
 
 void HostLink::Fail(Channel& channel, absl::Status status) {

@@ -31,7 +31,8 @@ class HostLink {
   // For the session.
 
   // Allocates an item for each stream. Steps name streams by these positions.
-  absl::Status Open(absl::Span<const HostStream> streams);
+  // If a run `is_one_step`, its outer loops stop as inner ones do.
+  absl::Status Open(absl::Span<const HostStream> streams, bool is_one_step);
   // Refuses options that do not fit the streams, and a run that is stopped
   // already. `options` must last until End.
   absl::Status Begin(const RunOptions& options);
@@ -87,6 +88,7 @@ class HostLink {
 
   std::vector<Channel> channels_;
   absl::flat_hash_map<std::string, int> positions_;
+  bool is_one_step_ = false;
 
   Trace* trace_ = nullptr;
   bool is_watched_ = false;

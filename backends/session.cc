@@ -20,6 +20,7 @@
 #include "sluice/backends/kernel/binding.h"
 #include "sluice/backends/lowering/lower.h"
 #include "sluice/backends/lowering/plan.h"
+#include "sluice/backends/one_step.h"
 #include "sluice/backends/open_backend.h"
 #include "sluice/backends/session_factory.h"
 #include "sluice/ir/errors.h"
@@ -46,6 +47,7 @@ struct Family {
   std::vector<NamedType> outputs;
   std::vector<NamedType> variables;
   std::vector<HostStream> streams;
+  bool is_one_step = false;
   std::vector<NamedType> input_streams = NamedTypes(streams, true);
   std::vector<NamedType> output_streams = NamedTypes(streams, false);
 };
@@ -200,10 +202,12 @@ absl::StatusOr<Session> SessionFactory::Create(
                           LowerFor(*backend, program, options, false));
   SLUICE_RETURN_IF_ERROR(internal::CheckKernels(program, options.kernels));
   auto state = std::make_unique<Session::State>();
-  state->family = std::make_shared<Family>(Family{
-      std::move(backend), options.device, plan.memory, NamedTypes(plan.inputs),
-      NamedTypes(plan.outputs), NamedTypes(plan.variables), plan.streams});
-  SLUICE_RETURN_IF_ERROR(state->host.Open(plan.streams));
+  state->family = std::make_shared<Family>(
+      Family{std::move(backend), options.device, plan.memory,
+             NamedTypes(plan.inputs), NamedTypes(plan.outputs),
+             NamedTypes(plan.variables), plan.streams, IsOneStep(program)});
+  SLUICE_RETURN_IF_ERROR(
+      state->host.Open(plan.streams, state->family->is_one_step));
   state->callers_arena = options.arena;
   SLUICE_ASSIGN_OR_RETURN(void* arena,
                           ArenaAddress(options.arena, *state->family));
@@ -337,7 +341,8 @@ absl::StatusOr<Session> Session::Fork(const std::optional<BufferView>& arena) {
   auto fork = std::make_unique<State>();
   fork->family = state_->family;
   fork->callers_arena = arena;
-  SLUICE_RETURN_IF_ERROR(fork->host.Open(fork->family->streams));
+  SLUICE_RETURN_IF_ERROR(
+      fork->host.Open(fork->family->streams, fork->family->is_one_step));
   const auto copy = [&]() -> absl::Status {
     SLUICE_ASSIGN_OR_RETURN(fork->executable,
                             state_->executable->Fork(address));

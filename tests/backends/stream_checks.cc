@@ -291,6 +291,47 @@ void ADeadlineStopsAnInnerLoopAfterItsGrace(const MakeSession& make) {
   EXPECT_EQ(session.variable_state(), kWholeRun);
 }
 
+void ALoopThatIsPartOfAStepHasTheGrace(const MakeSession& make) {
+  for (const bool is_called : {false, true}) {
+    Builder b;
+    const Tensor weight = b.Variable("weight", Array::Scalar(2.0f));
+    const Subgraph layer = b.Subgraph(
+        "layer",
+        [&](const Tensor& h, const Tensor& w) {
+          b.Send("h", h);
+          return h * w;
+        },
+        weight, weight);
+    const auto step = [&](const Tensor& w) {
+      w -= Grad(Repeat(4, {layer, {1.0f, w}}).output(0), w);
+    };
+    if (is_called) {
+      Call(b.Subgraph("step", step, ByRef(weight)), {weight});
+    } else {
+      step(weight);
+    }
+    Session session = make(std::move(b).Build().value());
+
+    std::atomic<bool> cancel = false;
+    const auto interrupt = [&](const Array&) {
+      cancel = true;
+      return absl::OkStatus();
+    };
+    RunOptions options = {.output_streams = {{"h", interrupt}},
+                          .cancel = &cancel,
+                          .grace = absl::InfiniteDuration()};
+    EXPECT_THAT(session.Run({}, options), Succeeds());
+    EXPECT_EQ(session.ReadVariable("weight").value(),
+              Array::Scalar(2.0f - 4 * 2 * 2 * 2));
+
+    cancel = false;
+    options.grace = absl::ZeroDuration();
+    EXPECT_THAT(session.Run({}, options),
+                FailsWith(Code::kCancelled, "cancelled"));
+    EXPECT_EQ(session.variable_state(), kWholeInnerPasses);
+  }
+}
+
 void ADeadlineStopsTheLoadWeightsContext(const MakeSession& make) {
   Session session = make(Nested(1, ExecutionContext::kLoadWeights));
   const auto run = [&](absl::Duration delay) {
@@ -329,6 +370,7 @@ std::vector<StreamCheck> StreamChecks() {
           SLUICE_CHECK_OF(ASignalCancelsAfterAWholePass),
           SLUICE_CHECK_OF(AnotherThreadStopsAnEndlessLoop),
           SLUICE_CHECK_OF(ADeadlineStopsAnInnerLoopAfterItsGrace),
+          SLUICE_CHECK_OF(ALoopThatIsPartOfAStepHasTheGrace),
           SLUICE_CHECK_OF(ADeadlineStopsTheLoadWeightsContext)};
 #undef SLUICE_CHECK_OF
 }
