@@ -50,12 +50,14 @@ extern "C" __global__ void __launch_bounds__(1024) {entry}(
 }}
 """
 
-# nvcc finds its parts beside its real path. Multiplies stay apart from adds, as
+# nvcc finds its parts beside its real path, and must take the GCC that is there
+# too, whichever compiler the workspace has. Multiplies stay apart from adds, as
 # on the CPU. The fatbin becomes a string literal, which compiles quickly.
 _COMPILE = """
 set -euo pipefail
 nvcc=$(realpath "$1") bytes=$2
 shift 2
+PATH=$(dirname "$nvcc"):$PATH
 "$nvcc" --fatbin --std=c++20 --fmad=false --expt-relaxed-constexpr \\
   --generate-code 'arch=compute_75,code={targets}' -o "$bytes.fatbin" "$@"
 od -An -v -to1 "$bytes.fatbin" | sed 's/ /\\\\/g; s/.*/"&"/' >"$bytes"

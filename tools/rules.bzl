@@ -47,7 +47,9 @@ def _as_one_unit(name, srcs = [], deps = [], **kwargs):
         name = name + "_unit",
         srcs = files,
         outs = [name + "_unit.cc"],
-        cmd = "printf '#include \"%s\"  // NOLINT\\n' $(SRCS) >$@",
+        # Includes are relative to the repository, wherever that lies.
+        cmd = "printf '#include \"%s\"  // NOLINT\\n' $(SRCS) | " +
+              "sed 's|\"external/[^/]*/|\"|' >$@",
         **private
     )
     native.cc_library(name = name + "_files", textual_hdrs = files, **private)
