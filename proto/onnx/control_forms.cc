@@ -10,17 +10,6 @@ constexpr int64_t kMostUnrolledWork = int64_t{1} << 19;
 
 }  // namespace
 
-ControlForms::Form ControlForms::Enter(const Node& node) {
-  const Form form = forms_[&node];
-  if (form == Form::kExact && node.op == "Loop") ++exact_loops_;
-  return form;
-}
-
-void ControlForms::Leave(const Node& node, bool failed) {
-  if (forms_[&node] == Form::kExact && node.op == "Loop") --exact_loops_;
-  if (failed) failed_.push_back(&node);
-}
-
 // Counts like an odometer, whose fastest wheel is the innermost node.
 bool ControlForms::Advance() {
   if (spent_ > kMostUnrolledWork) return false;

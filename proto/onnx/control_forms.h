@@ -19,15 +19,12 @@ namespace sluice::onnx {
 
 class ControlForms {
  public:
-  // In the order in which they are tried. The last is the first again, but may
-  // use a moving window, and its error is the one that is reported.
+  // In the order in which they are tried. The last is the first again, so that
+  // its error is the one that is reported.
   enum class Form : uint8_t { kExact, kAtImport, kLastResort };
 
-  Form Enter(const Node& node);
-  void Leave(const Node& node, bool failed);
-
-  // Whether a refusal here would get a loop around it unrolled.
-  bool CanUnroll() const { return exact_loops_ > 0; }
+  Form Of(const Node& node) { return forms_[&node]; }
+  void NoteFailure(const Node& node) { failed_.push_back(&node); }
 
   // After a refusal: moves on to the next choice of forms, if there is one.
   bool Advance();
@@ -43,7 +40,6 @@ class ControlForms {
  private:
   absl::flat_hash_map<const Node*, Form> forms_;
   std::vector<const Node*> failed_;  // Innermost first.
-  int exact_loops_ = 0;
   bool is_retry_ = false;
   int64_t spent_ = 0;
 };

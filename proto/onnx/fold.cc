@@ -52,10 +52,7 @@ void KnownValues::CatchUp(const Graph& graph) {
       if (found == arrays_.end()) break;
       operands.push_back(found->second);
     }
-    if (operands.size() < op.operands.size()) {
-      if (type.dtype == kI64 && type.element_count() == 1) NoteIfLinear(op);
-      continue;
-    }
+    if (operands.size() < op.operands.size()) continue;
     if (std::optional<Array> array = Evaluate(op.primitive, operands, type)) {
       if (!is_free) folded_elements_ += type.element_count();
       arrays_[op.results[0]] = *std::move(array);
@@ -68,53 +65,6 @@ std::optional<Array> KnownValues::Find(const Graph& graph, ValueId value) {
   const auto found = arrays_.find(value);
   if (found == arrays_.end()) return std::nullopt;
   return found->second;
-}
-
-KnownValues::Linear KnownValues::LinearOf(ValueId value) const {
-  if (const auto known = arrays_.find(value); known != arrays_.end()) {
-    const uint64_t constant = known->second.Cast(kI64)->values<int64_t>()[0];
-    return {.scale = 0, .offset = constant};
-  }
-  const auto found = linear_.find(value);
-  return found == linear_.end() ? Linear{value} : found->second;
-}
-
-void KnownValues::NoteIfLinear(const Op& op) {
-  using enum ScalarFunction;
-  const auto* scalar = op.primitive.As<prim::Elementwise>();
-  if (op.primitive.As<prim::Reshape>() || op.primitive.As<prim::Cast>() ||
-      (op.primitive.As<prim::Concat>() && op.operands.size() == 1)) {
-    // A cast from another dtype starts afresh, from its operand.
-    const Linear same = LinearOf(op.operands[0]);
-    linear_[op.results[0]] = same;
-  } else if (scalar != nullptr &&
-             (scalar->function == kAdd || scalar->function == kSub ||
-              scalar->function == kMul)) {
-    const Linear a = LinearOf(op.operands[0]);
-    const Linear b = LinearOf(op.operands[1]);
-    if (a.base.valid() && b.base.valid()) return;
-    const ValueId base = a.base.valid() ? a.base : b.base;
-    const uint64_t sign = scalar->function == kSub ? -1 : 1;
-    linear_[op.results[0]] =
-        scalar->function == kMul
-            ? Linear{base, a.scale * b.offset + b.scale * a.offset,
-                     a.offset * b.offset}
-            : Linear{base, a.scale + sign * b.scale,
-                     a.offset + sign * b.offset};
-  }
-}
-
-std::optional<int64_t> KnownValues::Distance(const Graph& graph, ValueId from,
-                                             ValueId to) {
-  for (const ValueId value : {from, to}) {
-    const TensorType& type = graph.type(value);
-    if (type.dtype != kI64 || type.element_count() != 1) return std::nullopt;
-  }
-  CatchUp(graph);
-  const Linear a = LinearOf(from);
-  const Linear b = LinearOf(to);
-  if (a.base != b.base || a.scale != b.scale) return std::nullopt;
-  return static_cast<int64_t>(b.offset - a.offset);
 }
 
 std::vector<int> KnownValues::InputsBehind(const Graph& graph, ValueId value) {

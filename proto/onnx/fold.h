@@ -20,9 +20,6 @@ class KnownValues {
  public:
   std::optional<Array> Find(const Graph& graph, ValueId value);
 
-  // `to` minus `from`, for one i64 each, if they differ by a constant.
-  std::optional<int64_t> Distance(const Graph& graph, ValueId from, ValueId to);
-
   // The places in `graph.inputs` of the unknown inputs that `value` depends on.
   std::vector<int> InputsBehind(const Graph& graph, ValueId value);
 
@@ -30,19 +27,9 @@ class KnownValues {
   void Assume(ValueId input, Array array);
 
  private:
-  // scale * base + offset, which may wrap around.
-  struct Linear {
-    ValueId base;
-    uint64_t scale = 1;
-    uint64_t offset = 0;
-  };
-
   void CatchUp(const Graph& graph);
-  Linear LinearOf(ValueId value) const;
-  void NoteIfLinear(const Op& op);
 
   absl::flat_hash_map<ValueId, Array> arrays_;
-  absl::flat_hash_map<ValueId, Linear> linear_;  // Of single unknown i64s.
   size_t constants_seen_ = 0;
   size_t ops_seen_ = 0;
   int64_t folded_elements_ = 0;

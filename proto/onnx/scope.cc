@@ -60,11 +60,6 @@ absl::StatusOr<Array> Scope::DemandInput(int place) {
   return parent_->Demand(arguments_[place].tensor);
 }
 
-std::optional<int64_t> Scope::Distance(const Tensor& from, const Tensor& to) {
-  if (!from.ok() || !to.ok() || !builder_.status().ok()) return std::nullopt;
-  return known_.Distance(graph(), from.value(), to.value());
-}
-
 absl::StatusOr<Tensor> Scope::Sequence(Tensors elements) {
   // Copying a handle is far less work than importing a node.
   SLUICE_RETURN_IF_ERROR(control_forms_.Spend(std::ssize(elements) / 16));

@@ -41,10 +41,6 @@ class Scope {
   // The same, fixing the inputs behind it to their examples if need be.
   absl::StatusOr<Array> Demand(const Tensor& tensor);
 
-  // `to` minus `from`, if both are one integer and that is the same in every
-  // run.
-  std::optional<int64_t> Distance(const Tensor& from, const Tensor& to);
-
   // A tensor of no use but to stand for a sequence.
   absl::StatusOr<Tensor> Sequence(Tensors elements);
   // Null, unless `value` stands for one.

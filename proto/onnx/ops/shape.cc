@@ -99,24 +99,8 @@ Results ImportSplit(Context& n) {
   return Split(x, sizes, axis);
 }
 
-// x[i : i + width], where only the width is known. ONNX would cut a window
-// short at the end of the axis, so this is the last resort.
-std::optional<Tensor> MovingWindow(Context& n, const Tensor& x) {
-  if (n.opset() < 10 || n.scope().control_forms().CanUnroll())
-    return std::nullopt;
-  const Tensor start = n.Input(1);
-  const int64_t width = n.scope().Distance(start, n.Input(2)).value_or(0);
-  if (width < 1 || n.scope().Demand(start).ok()) return std::nullopt;
-  const int64_t axis = n.Axis(n.Has(3) ? n.KnownInt(3) : 0, x.rank());
-  const int64_t extent = Extent(x, axis);
-  if (width > extent || (n.Has(4) && n.KnownInt(4) != 1)) return std::nullopt;
-  return DynamicSlice(x, axis, Select(start < 0, start + extent, start),
-                      {width});
-}
-
 Results ImportSlice(Context& n) {
   const Tensor x = n.Input(0);
-  if (std::optional<Tensor> window = MovingWindow(n, x)) return *window;
   const std::optional<Ints> starts = n.MovedInts("starts", 10, 1);
   const std::optional<Ints> ends = n.MovedInts("ends", 10, 2);
   if (!starts || !ends) return n.Invalid("it needs starts and ends");

@@ -64,18 +64,18 @@ Results Unroll(Context& n) {
 Results IfOrChoose(Context& n, Results (*as_branch)(Context&)) {
   ControlForms& forms = n.scope().control_forms();
   // This fixes the inputs behind the condition, which then picks its branch.
-  if (forms.Enter(n.node()) == ControlForms::Form::kAtImport) n.Known(0);
+  if (forms.Of(n.node()) == ControlForms::Form::kAtImport) n.Known(0);
   const bool had_choice = !n.scope().Known(n.Input(0));
   Results results = as_branch(n);
-  forms.Leave(n.node(), /*failed=*/had_choice && !n.ok());
+  if (had_choice && !n.ok()) forms.NoteFailure(n.node());
   return results;
 }
 
 Results LoopOrUnroll(Context& n, Results (*as_loop)(Context&)) {
   ControlForms& forms = n.scope().control_forms();
-  const bool unrolls = forms.Enter(n.node()) == ControlForms::Form::kAtImport;
+  const bool unrolls = forms.Of(n.node()) == ControlForms::Form::kAtImport;
   Results results = unrolls ? Unroll(n) : as_loop(n);
-  forms.Leave(n.node(), /*failed=*/!n.ok());
+  if (!n.ok()) forms.NoteFailure(n.node());
   return results;
 }
 

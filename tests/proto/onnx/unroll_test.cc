@@ -99,21 +99,15 @@ TEST_F(OnnxUnroll, AWindowIsCutShortIfItsPlaceIsKnown) {
   EXPECT_THAT(Run(Import(graph), {{"x", x_}}), ElementsAre(F32({1}, {31})));
 }
 
-TEST_F(OnnxUnroll, AWindowOfKnownWidthMayMoveAtRunTime) {
+// Its width is known only while it lies within the axis.
+TEST_F(OnnxUnroll, AWindowThatMovesAtRunTimeIsRefused) {
   const std::string start = values_ + In("n", "", kInt64) + Out("y");
-  const absl::StatusOr<Program> program =
-      Import(start + Floats("first", "1", "0") + Loop("n", add_pair_));
-  EXPECT_THAT(Labels(program.value().main()), Contains("While"));
-  EXPECT_THAT(Run(program, {{"x", x_}, {"n", I64({}, {2})}}),
-              ElementsAre(F32({1}, {15})));
-
-  const std::string from = start + Op("from", "Sub", "n two");
-  EXPECT_THAT(Run(Import(from + Op("to", "Reshape", "n one") +
-                         Op("y", "Slice", "x from to")),
-                  {{"x", x_}, {"n", I64({}, {-1})}}),
-              ElementsAre(F32({2}, {4, 8})));
   EXPECT_THAT(
-      Import(from + Op("to", "Mul", "n two") + Op("y", "Slice", "x from to"))
+      Import(start + Floats("first", "1", "0") + Loop("n", add_pair_)).status(),
+      FailsWith("Slice"));
+  EXPECT_THAT(
+      Import(start + Op("from", "Sub", "n two") + Op("to", "Reshape", "n one") +
+             Op("y", "Slice", "x from to"))
           .status(),
       FailsWith("shapes cannot depend on data"));
 }
