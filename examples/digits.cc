@@ -29,6 +29,7 @@ absl::StatusOr<std::string> ReadText(const std::string& path) {
   const int file = open(path.c_str(), O_RDONLY);
   if (file < 0) return absl::ErrnoToStatus(errno, "cannot open " + path);
   const absl::Cleanup closer = [file] { close(file); };
+  // NOLINTNEXTLINE(bugprone-command-processor)
   FILE* gzip = popen(absl::StrCat("gzip -dcf </dev/fd/", file).c_str(), "r");
   if (gzip == nullptr) return absl::ErrnoToStatus(errno, "cannot run gzip");
   std::string text;

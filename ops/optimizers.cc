@@ -253,7 +253,7 @@ void SgdUpdate(const std::vector<Tensor>& weights,
 
   for (int i = 0; i < weights.size(); ++i) {
     const Tensor gradient = step.With(weights[i], [&] {
-      const Tensor given = Widened(Unnamed(gradients[i]));
+      Tensor given = Widened(Unnamed(gradients[i]));
       if (options.weight_decay == 0) return given;
       return given + options.weight_decay * Widened(Unnamed(weights[i]));
     });

@@ -76,7 +76,7 @@ void AppendVarint(uint64_t value, std::string& out) {
 }
 
 std::optional<WireField> TakeField(std::string_view& rest) {
-  const char* begin = rest.data();
+  const std::string_view start = rest;
   WireField field;
   if (!TakeVarint(rest, field.tag)) return std::nullopt;
   const uint64_t type = field.tag & 7;
@@ -91,7 +91,7 @@ std::optional<WireField> TakeField(std::string_view& rest) {
   if (size > rest.size()) return std::nullopt;
   if (type == kSized) field.payload = rest.substr(0, size);
   rest.remove_prefix(size);
-  field.whole = {begin, rest.data()};
+  field.whole = start.substr(0, start.size() - rest.size());
   return field;
 }
 
@@ -170,7 +170,8 @@ std::optional<std::string> Skeleton(Holder holder, std::string_view message,
 }  // namespace
 
 std::optional<std::string> SkeletonOf(std::string_view model) {
-  return Skeleton(Holder::kModel, model, model.data(), 0);
+  const char* const file = model.data();  // Only to measure offsets from.
+  return Skeleton(Holder::kModel, model, file, 0);
 }
 
 }  // namespace sluice::onnx

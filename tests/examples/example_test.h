@@ -18,6 +18,7 @@ class ExampleTest : public ScratchTest {
   // As under `bazel run` from the scratch folder. Returns what it printed: on
   // standard output after success, and else on standard error.
   std::string Run(const std::string& command, int expected_status = 0) {
+    // NOLINTNEXTLINE(bugprone-command-processor)
     const int status = std::system(
         absl::StrCat("BUILD_WORKING_DIRECTORY='", Path(""), "' examples/",
                      command, " >'", Path("out"), "' 2>'", Path("err"), "'")

@@ -75,6 +75,7 @@ TEST_F(TrainDigits, ReadsTheFileAsUsersHaveIt) {
   for (int i = 0; i <= forms.size(); ++i) {
     std::string path = Write("d.csv", forms[i % forms.size()]);
     if (i == forms.size()) {
+      // NOLINTNEXTLINE(bugprone-command-processor)
       ASSERT_EQ(std::system(("gzip '" + path + "'").c_str()), 0);
       path += ".gz";
     }

@@ -248,7 +248,7 @@ class ProgramMutator {
     const int64_t joined = dice_.Between(0, std::ssize(model.operands) - 1);
     Op op = {model.primitive};
     for (ValueId like : model.operands) {
-      const TensorType type = donor.type(like);
+      const TensorType& type = donor.type(like);
       ValueId operand = graph_.outputs.empty() || dice_.OneIn(4)
                             ? AnyValue()
                             : graph_.outputs.back().value;

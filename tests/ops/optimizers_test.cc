@@ -36,13 +36,13 @@ class Optimizers : public BuilderFixture {
         [&](const TensorList& w) {
           return options.momentum == 0 ? TensorList() : SgdState(w);
         },
-        [&](auto... lists) { SgdUpdate(lists..., options); });
+        [&](const auto&... lists) { SgdUpdate(lists..., options); });
   }
 
   Values AdamW(DType dtype, const AdamWOptions& options) {
     return Descend(
         dtype, [](const TensorList& w) { return AdamWState(w); },
-        [&](auto... lists) { AdamWUpdate(lists..., options); });
+        [&](const auto&... lists) { AdamWUpdate(lists..., options); });
   }
 };
 

@@ -99,7 +99,7 @@ TEST_F(Names, NoCommandPrintsThemRaw) {
              {"pack"},
              {"view", "--output", Path("a.html")},
              {"run", "--input", input, "--output-dir", Path(name)},
-             {"bench", "--runs=1", "--input", name + "=" + name},
+             {"bench", "--runs=1", "--input", absl::StrCat(name, "=", name)},
              {"verify", name}}) {
       arguments.insert(arguments.begin() + 1, file);
       ExpectHarmlessRun(arguments);

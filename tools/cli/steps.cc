@@ -28,7 +28,7 @@ std::string FirstOps(std::string_view name) {
   for (; shown < ops.size() && length + ops[shown].size() < kWidth; ++shown) {
     length += 2 + ops[shown].size();
   }
-  const std::string first = Quoted(name.substr(0, length));
+  std::string first = Quoted(name.substr(0, length));
   if (shown == ops.size()) return first;
   return absl::StrCat(first, " and ", ops.size() - shown, " more");
 }

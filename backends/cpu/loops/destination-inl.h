@@ -61,9 +61,11 @@ HWY_NOINLINE void StoreElements(const T* sums, int64_t width,
   }
 }
 
-#define SLUICE_FOR_TILE(i, j)                         \
-  SLUICE_UNROLLED for (int i = 0; (i) < kRows; ++(i)) \
-      SLUICE_UNROLLED for (int j = 0; (j) < kVectors; ++(j))
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names.
+#define SLUICE_FOR_TILE(i, j)                     \
+  SLUICE_UNROLLED for (int i = 0; i < kRows; ++i) \
+      SLUICE_UNROLLED for (int j = 0; j < kVectors; ++j)
+// NOLINTEND(bugprone-macro-parentheses)
 
 template <typename T, int kRows, int kVectors>
 HWY_INLINE void StoreTile(Vector<T> (&sums)[kRows][kVectors],

@@ -159,6 +159,7 @@ inline void Transpose(const Call& call, const Frame& frame) {
                    frame.Row<uint32_t>(out, 0), out.row_stride / 4, rows,
                    columns);
   };
+  // NOLINTNEXTLINE(bugprone-branch-clone): the two are alike only for SSE2.
   columns < 8 ? in_blocks(hn::Full128<uint32_t>())
               : in_blocks(hn::CappedTag<uint32_t, 8>());
 }

@@ -20,7 +20,7 @@
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/proto/onnx/import.h"
-#include "sluice/proto/onnx/model.h"
+#include "sluice/tests/proto/onnx/node_cases.h"
 
 namespace sluice {
 namespace {
@@ -51,32 +51,22 @@ absl::Status Compare(const Array& actual, const Array& expected) {
 }
 
 absl::Status RunCase(const fs::path& folder) {
-  auto tensor = [&](const char* kind, int i) {
-    return folder / "test_data_set_0" / absl::StrCat(kind, "_", i, ".pb");
-  };
-  SLUICE_ASSIGN_OR_RETURN(const onnx::Model model,
-                          onnx::ReadModel(folder / "model.onnx"));
-  OnnxOptions options;
-  for (int i = 0; i < model.graph.inputs.size(); ++i) {
-    const onnx::InputInfo& input = model.graph.inputs[i];
-    if (!input.dtype.ok()) continue;
-    SLUICE_ASSIGN_OR_RETURN(options.inputs[input.name],
-                            ReadOnnxTensor(tensor("input", i)));
-  }
-  SLUICE_ASSIGN_OR_RETURN(const Program program,
-                          ImportOnnx(folder / "model.onnx", options));
-
+  SLUICE_ASSIGN_OR_RETURN(const onnx::NodeCase found,
+                          onnx::ImportNodeCase(folder));
   std::vector<NamedArray> inputs;
-  for (const Graph::Input& input : program.main().inputs) {
-    inputs.push_back({input.name, options.inputs.at(input.name)});
+  for (const Graph::Input& input : found.program.main().inputs) {
+    inputs.push_back({input.name, found.options.inputs.at(input.name)});
   }
   SLUICE_ASSIGN_OR_RETURN(Session session,
-                          Session::Create(program, {.threads = 1}));
+                          Session::Create(found.program, {.threads = 1}));
   SLUICE_ASSIGN_OR_RETURN(const Outputs outputs, session.Run(inputs));
-  EXPECT_FALSE(fs::exists(tensor("output", outputs.size()))) << folder;
+  EXPECT_FALSE(
+      fs::exists(onnx::NodeCaseTensor(folder, "output", outputs.size())))
+      << folder;
   for (int i = 0; i < outputs.size(); ++i) {
-    SLUICE_ASSIGN_OR_RETURN(const Array expected,
-                            ReadOnnxTensor(tensor("output", i)));
+    SLUICE_ASSIGN_OR_RETURN(
+        const Array expected,
+        ReadOnnxTensor(onnx::NodeCaseTensor(folder, "output", i)));
     SLUICE_RETURN_IF_ERROR(
         Annotate(Compare(outputs[i], expected), "output ", i));
   }
@@ -95,8 +85,7 @@ std::set<std::string> ExpectedRefusals() {
 TEST(NodeSuite, EveryCasePassesOrIsRefusedAsListed) {
   const std::set<std::string> patterns = ExpectedRefusals();
   std::set<std::string> unused = patterns;
-  const std::set<fs::path> folders(
-      fs::directory_iterator(SLUICE_ONNX_NODE_CASES), fs::directory_iterator());
+  const std::set<fs::path> folders = onnx::NodeCaseFolders();
   int passed = 0;
   for (const fs::path& folder : folders) {
     const std::string name = folder.filename();

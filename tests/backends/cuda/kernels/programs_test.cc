@@ -1,6 +1,8 @@
 // What NVRTC makes of the kernels of whole programs.
 
 #include <cstdint>
+#include <filesystem>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -13,6 +15,7 @@
 #include "sluice/tests/backends/cuda/kernels/program_kernels.h"
 #include "sluice/tests/backends/cuda/kernels/trial.h"
 #include "sluice/tests/conformance/op_table.h"
+#include "sluice/tests/proto/onnx/node_cases.h"
 
 namespace sluice::cuda {
 namespace {
@@ -29,6 +32,22 @@ TEST(ProgramKernels, NvrtcCompilesTheOpTable) {
     EXPECT_FALSE(found->empty()) << name;
     kernels.insert(kernels.end(), found->begin(), found->end());
   }
+  CheckCompiles(kernels);
+}
+
+TEST(ProgramKernels, NvrtcCompilesACaseOfEachOnnxOp) {
+  std::vector<Kernel> kernels;
+  std::set<std::string> ops;
+  for (const std::filesystem::path& folder : onnx::NodeCaseFolders()) {
+    const absl::StatusOr<onnx::NodeCase> found = onnx::ImportNodeCase(folder);
+    if (!found.ok()) continue;
+    const auto own = KernelsOf(found->program);
+    ASSERT_TRUE(own.ok()) << folder << ": " << own.status();
+    const auto& nodes = found->model.graph.nodes;
+    if (nodes.size() != 1 || !ops.insert(nodes[0].op).second) continue;
+    kernels.insert(kernels.end(), own->begin(), own->end());
+  }
+  EXPECT_GE(ops.size(), 150);
   CheckCompiles(kernels);
 }
 
