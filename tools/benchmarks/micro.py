@@ -19,6 +19,7 @@ import numpy
 import onnx
 import onnx.parser
 import onnxruntime
+from building import built
 
 PASSES = 10_000
 LARGE = 1 << 26
@@ -95,10 +96,7 @@ def main() -> None:
         "--sluice", type=Path, help="a built tool, in place of //tools:sluice"
     )
     arguments = parser.parse_args()
-    root = Path(__file__).resolve().parents[2]
-    if arguments.sluice is None:
-        subprocess.run(["tools/bazel", "build", "//tools:sluice"], cwd=root, check=True)
-    tool = (arguments.sluice or root / "bazel-bin/tools/sluice").resolve()
+    tool = (arguments.sluice or built("tools/sluice")).resolve()
     sluice = partial(sluice_ms, tool)
 
     def row(

@@ -21,6 +21,7 @@ from statistics import geometric_mean, median
 from typing import Any
 
 import numpy
+from building import built
 from model_zoo import EXPORTERS, MODELS, Inputs
 
 HERE = Path(__file__).resolve().parent
@@ -30,12 +31,6 @@ MS_A_TURN = 200
 ROUNDS_A_PROCESS = 4
 MIB = 2**20
 CHECKED_SIZES = ((1, 128), (2, 7), (3, 45))  # Batch and length.
-
-
-def build_sluice() -> Path:
-    root = HERE.parents[1]
-    subprocess.run(["tools/bazel", "build", "//tools:sluice"], cwd=root, check=True)
-    return root / "bazel-bin/tools/sluice"
 
 
 def fetch(name: str, exporter: str, folder: Path) -> Path:
@@ -249,7 +244,7 @@ def main() -> int:
         name: fetch(name, options.exporter, options.model_dir)
         for name in options.models or MODELS
     }
-    tool = (options.sluice or build_sluice()).resolve()
+    tool = (options.sluice or built("tools/sluice")).resolve()
     errors = (check if options.check else benchmark)(tool, paths, options)
     if all(error <= TOLERANCE for error in errors):
         return 0

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from building import built
 from training_twins import ResNet, Transformer, train_step
 
 TARGET_SHARE = 0.35
@@ -84,13 +85,6 @@ def print_row(name: str, how: str, figures: Figures, plain: Figures, note: str) 
     print("|", " | ".join([name, how, *cells, note]), "|", flush=True)
 
 
-def build_timer() -> Path:
-    root = Path(__file__).resolve().parents[2]
-    target = "tools/benchmarks/time_recomputation"
-    subprocess.run(["tools/bazel", "build", target], cwd=root, check=True)
-    return root / "bazel-bin" / target
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(
         "tools/benchmarks/recomputation", description=__doc__
@@ -104,7 +98,7 @@ def main() -> int:
     options = parser.parse_args()
     if unknown := set(options.models) - set(SIZES):
         parser.error(f"there is no such model: {', '.join(unknown)}")
-    timer = (options.timer or build_timer()).resolve()
+    timer = (options.timer or built("tools/benchmarks/time_recomputation")).resolve()
     torch.set_num_threads(options.threads)
     steps = 1 + options.steps
 

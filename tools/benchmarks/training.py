@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from building import built
 from safetensors.torch import save_file
 from training_twins import Transformer, load_weights, train_step
 
@@ -166,13 +167,6 @@ def race(
     return agree, cells + ("" if agree else " WRONG")
 
 
-def build_timer() -> Path:
-    root = Path(__file__).resolve().parents[2]
-    target = "tools/benchmarks/time_training"
-    subprocess.run(["tools/bazel", "build", target], cwd=root, check=True)
-    return root / "bazel-bin" / target
-
-
 def main() -> int:
     parser = argparse.ArgumentParser("tools/benchmarks/training", description=__doc__)
     add = parser.add_argument
@@ -185,7 +179,7 @@ def main() -> int:
     options = parser.parse_args()
     if unknown := set(options.work) - set(WORKLOADS):
         parser.error(f"there is no such work: {', '.join(unknown)}")
-    timer = (options.timer or build_timer()).resolve()
+    timer = (options.timer or built("tools/benchmarks/time_training")).resolve()
 
     peer = f"PyTorch {torch.__version__}"
     print(f"| Work | Threads | Sluice | {peer} | Speed | Target | Results |")
