@@ -125,11 +125,12 @@ def main() -> None:
                 f"`memcpy`, {label}",
                 partial(memcpy_ms, threads),
             )
+        # A second's worth of runs: a new thread may share its parent's core at first.
         row(
             f"{PRODUCTS} independent 64×64×64 products, 2 threads",
-            partial(sluice, wide, 2, 500),
+            partial(sluice, wide, 2, 4000),
             "1 thread",
-            partial(sluice, wide, 1, 500),
+            partial(sluice, wide, 1, 4000),
         )
 
 
