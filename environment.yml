@@ -18,7 +18,6 @@ dependencies:
   - libhwy=1.4.0
   - libprotobuf=6.33.5
   - nlohmann_json=3.12.0
-  - onednn=3.13.4=threadpool*
   - onnx=1.21.0
   - tbb-devel=2023.1.0
   # CUDA: headers and compilers. The libraries are opened at run time.
