@@ -24,6 +24,15 @@ SLUICE_DEVICE void CountFirst(Coordinates<3> at, Counter counter) {
   AtomicAdd(counter(), 1);
 }
 
+// A prime, so that an index that is cut to 32 bits lands on another counter.
+constexpr uint64_t kResidueCount = 1'000'003;
+
+// Neighbours add to neighbouring counters, so that none waits for another.
+SLUICE_DEVICE void CountResidues(Coordinates<1> at,
+                                 ArrayView<int32_t, 1> counters) {
+  AtomicAdd(counters(static_cast<int64_t>(at[0] % kResidueCount)), 1);
+}
+
 // Adds each item's coordinates, as four digits, to its element.
 SLUICE_DEVICE void Stamp(Coordinates<4> at, ArrayView<int32_t, 4> x) {
   const auto [i, j, k, l] = at.along;

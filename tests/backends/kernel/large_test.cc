@@ -182,26 +182,32 @@ class LargeTest : public PlaceTest {
       EXPECT_TRUE(AllAre(x, value)) << value;
     }
   }
-
-  uint64_t CountOf(const Kernel& kernel, const Shape& extents) {
-    Builder b;
-    const Tensor counter = b.Zeros({kU64, {}});
-    Launch(kernel, extents, counter);
-    b.Output("count", counter);
-    return SessionOf(b).Run({}).value()[0].values<uint64_t>()[0];
-  }
 };
 INSTANTIATE_TEST_SUITE_P(, LargeTest, ::testing::Values("Cpu", "Gpu"),
                          PlaceName);
 
 TEST_P(LargeTest, Big1_CountsHalfOf2To33Items) {
   SLUICE_SKIP_WITHOUT(0, /*opt_in=*/GetParam() == "Cpu");
-  EXPECT_EQ(CountOf(CountFirstKernel(), {2, 65536, 65536}), 4'294'967'296);
+  Builder b;
+  const Tensor counter = b.Zeros({kU64, {}});
+  Launch(CountFirstKernel(), {2, 65536, 65536}, counter);
+  b.Output("count", counter);
+  EXPECT_EQ(SessionOf(b).Run({}).value()[0], Array::Scalar(uint64_t{1} << 32));
 }
 
 TEST_P(LargeTest, Big3_CountsOneBlockMoreThanAGridHolds) {
-  if (GetParam() == "Cpu") GTEST_SKIP() << "it would take hours without a GPU";
-  EXPECT_EQ(CountOf(CountKernel(), {kBeyondAGrid}), 549'755'813'633);
+  // The CPU has no grid, and would take hours for as many.
+  const int64_t items = GetParam() == "Cpu" ? 2'500'000 : kBeyondAGrid;
+  constexpr int64_t kCounters = kResidueCount;
+  Builder b;
+  const Tensor counters = b.Zeros({kI32, {kCounters}});
+  Launch(CountResiduesKernel(), {items}, counters);
+  b.Output("counters", counters);
+  const Outputs outputs = SessionOf(b).Run({}).value();
+  const auto counts = outputs[0].values<int32_t>();
+  for (int64_t i = 0; i < kCounters; ++i) {
+    ASSERT_EQ(counts[i], items / kCounters + (i < items % kCounters)) << i;
+  }
 }
 
 TEST_P(LargeTest, Big5_FillReachesEveryByteOf2GiB) {

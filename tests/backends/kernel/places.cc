@@ -39,6 +39,7 @@ std::vector<Sample> Samples() {
           SampleOf<Count>(CountKernel()),
           SampleOf<CountCube>(CountCubeKernel()),
           SampleOf<CountFirst>(CountFirstKernel()),
+          SampleOf<CountResidues>(CountResiduesKernel()),
           SampleOf<Furthest>(FurthestKernel()),
           SampleOf<Halves>(HalvesKernel()),
           SampleOf<Mirror>(MirrorKernel()),
