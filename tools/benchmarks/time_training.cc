@@ -72,11 +72,14 @@ void Decode(const std::filesystem::path& folder, const std::string& path,
   std::vector<double> times;
   for (int i = 0; prompts.contains(absl::StrCat("prompt.", i)); ++i) {
     const auto prompt = prompts[absl::StrCat("prompt.", i)].values<int64_t>();
-    times.push_back(MillisecondsOf([&] {
-      const std::vector<int64_t> tokens = OrExit(
+    std::vector<int64_t> tokens;
+    const auto generate = [&] {
+      tokens = OrExit(
           gpt2::Generate(model, decoder, {prompt.begin(), prompt.end()}));
-      results.push_back(absl::StrCat("[", absl::StrJoin(tokens, ","), "]"));
-    }));
+    };
+    generate();  // To warm up, as the peer does.
+    times.push_back(MillisecondsOf(generate));
+    results.push_back(absl::StrCat("[", absl::StrJoin(tokens, ","), "]"));
   }
   absl::PrintF("{\"results\": [%s], \"ms\": [%s]}\n",
                absl::StrJoin(results, ","), absl::StrJoin(times, ","));

@@ -3,6 +3,9 @@
 Both sides get the same weights and data, and take turns, so that they meet the
 same noise. Fails if a loss differs by more than 1e-3, or if any token does. A
 missed speed target is reported, and is no failure.
+
+On a GPU, decoding is judged against the rate at which the card can read the
+weights, since each token needs all of them.
 """
 
 import argparse
@@ -48,9 +51,33 @@ def timed(work: Callable[[Any], Any], items: Iterable[Any]) -> Round:
     return figures
 
 
+def read_bandwidth(device: str) -> float:
+    """Bytes a second: the better of a sum, and a copy counted in both directions."""
+    source = torch.rand(1 << 28, device=device)
+    target = torch.empty_like(source)
+
+    def rate(work: Callable[[], Any], size: int, repeats: int = 20) -> float:
+        def burst(_: int) -> Any:
+            for _ in range(repeats):
+                work()
+            return target[0].item()
+
+        return float(1000 * repeats * size / min(timed(burst, range(5))["ms"]))
+
+    return max(
+        rate(source.sum, source.nbytes),
+        rate(lambda: target.copy_(source), 2 * source.nbytes),
+    )
+
+
+def judged(target: float, speed: float | None) -> str:
+    if speed is None:
+        return f"{target}: not judged"
+    return f"{target}: {'met' if speed >= target else 'MISSED'}"
+
+
 class Training:
     title = "AdamW step of a transformer, ms"
-    target = 1.0
 
     def __init__(self, options: argparse.Namespace, folder: Path) -> None:
         self.device = options.device
@@ -71,7 +98,9 @@ class Training:
     def peer(self) -> Round:
         model = Transformer(**SIZE)  # type: ignore[arg-type]
         load_weights(model, self.folder / "start.safetensors")
-        optimizer = model.to(self.device).optimizer()
+        # On a GPU, PyTorch's fastest AdamW is not its default.
+        fused = True if self.device == "cuda" else None
+        optimizer = model.to(self.device).optimizer(fused=fused)
 
         def step(batch: Any) -> Any:
             on_device = (tensor.to(self.device) for tensor in batch)
@@ -85,6 +114,9 @@ class Training:
     def speed(self, ours: float, theirs: float) -> float:
         return theirs / ours
 
+    def verdict(self, ours: float, speed: float | None) -> str:
+        return judged(1.0, speed)
+
     def compare(self, ours: list[Any], theirs: list[Any]) -> tuple[bool, str]:
         error = (torch.tensor(ours) - torch.tensor(theirs)).abs().max().item()
         fall = f"{ours[0]:.3f} to {ours[-1]:.3f}"
@@ -93,7 +125,6 @@ class Training:
 
 class Decoding:
     title = "distilgpt2, new tokens/s"
-    target = 1.3
 
     def __init__(self, options: argparse.Namespace, folder: Path) -> None:
         import transformers
@@ -113,6 +144,7 @@ class Decoding:
             path = snapshot_download("distilbert/distilgpt2", allow_patterns=files)
         self.model = transformers.GPT2LMHeadModel.from_pretrained(path)
         self.model.to(options.device)
+        self.bandwidth = read_bandwidth("cuda") if options.device == "cuda" else None
         self.flags = [f"--model={path}", f"--length={LENGTH}"]
         named = {f"prompt.{i}": torch.tensor(p) for i, p in enumerate(PROMPTS)}
         save_file(named, folder / "prompts.safetensors")
@@ -124,6 +156,7 @@ class Decoding:
                 tokens = self.model.generate(ids, do_sample=False, max_length=LENGTH)
             return tokens[0, len(prompt) :].tolist()
 
+        timed(generate, PROMPTS)  # To warm up, as Sluice does.
         return timed(generate, PROMPTS)
 
     def figure(self, figures: Round) -> float:
@@ -133,6 +166,18 @@ class Decoding:
 
     def speed(self, ours: float, theirs: float) -> float:
         return ours / theirs
+
+    def verdict(self, ours: float, speed: float | None) -> str:
+        if self.bandwidth is None:
+            return judged(1.3, speed)
+        # A token reads one row of the positions, and all of every other weight.
+        size = sum(weight.nbytes for weight in self.model.parameters())
+        size -= self.model.transformer.wpe.weight.nbytes
+        limit = self.bandwidth / size
+        return (
+            f"{judged(0.5, ours / limit)} with {ours / limit:.3f} of the limit, "
+            f"{limit:.0f} = {self.bandwidth / 1e9:.0f} GB/s / {size / 1e6:.1f} MB"
+        )
 
     def compare(self, ours: list[Any], theirs: list[Any]) -> tuple[bool, str]:
         verb = "are equal" if ours == theirs else "differ"
@@ -159,12 +204,19 @@ def race(
         statistics.median(map(work.figure, side)) for side in zip(*pairs, strict=True)
     )
     speed = work.speed(ours, theirs)
-    met = "met" if speed >= work.target else "MISSED"
     agree, results = min(work.compare(a["results"], b["results"]) for a, b in pairs)
-    cells = (
-        f"{ours:.1f} | {theirs:.1f} | {speed:.2f} | {work.target}: {met} | {results}"
-    )
+    verdict = work.verdict(ours, speed)
+    cells = f"{ours:.2f} | {theirs:.2f} | {speed:.2f} | {verdict} | {results}"
     return agree, cells + ("" if agree else " WRONG")
+
+
+def run_alone(
+    work: Training | Decoding, command: list[str], rounds: int
+) -> tuple[bool, str]:
+    """As `race`, with no peer."""
+    outputs = [subprocess.check_output(command) for _ in range(rounds)]
+    ours = statistics.median(work.figure(json.loads(output)) for output in outputs)
+    return True, f"{ours:.2f} | | | {work.verdict(ours, None)} | not compared"
 
 
 def main() -> int:
@@ -176,6 +228,7 @@ def main() -> int:
     add("--device", choices=("cpu", "cuda"), default="cpu")
     add("--model", help="a GPT-2's folder, or `random`; by default, distilgpt2")
     add("--timer", type=Path, help="a built //tools/benchmarks:time_training")
+    add("--alone", action="store_true", help="time Sluice without its peer")
     options = parser.parse_args()
     if unknown := set(options.work) - set(WORKLOADS):
         parser.error(f"there is no such work: {', '.join(unknown)}")
@@ -184,6 +237,7 @@ def main() -> int:
     peer = f"PyTorch {torch.__version__}"
     print(f"| Work | Threads | Sluice | {peer} | Speed | Target | Results |")
     print("| --- | --: | --: | --: | --: | --- | --- |")
+    measure = run_alone if options.alone else race
     sound = True
     for name in options.work or WORKLOADS:
         with tempfile.TemporaryDirectory() as folder:
@@ -192,7 +246,7 @@ def main() -> int:
                 torch.set_num_threads(threads)
                 command = [str(timer), name, f"--folder={folder}", *work.flags]
                 command += [f"--device={options.device}", f"--threads={threads}"]
-                agree, cells = race(work, command, options.rounds)
+                agree, cells = measure(work, command, options.rounds)
                 print(f"| {work.title} | {threads} | {cells} |", flush=True)
                 sound = sound and agree
     return 0 if sound else 1
