@@ -1,31 +1,28 @@
-"""Times Sluice beside PyTorch and JAX, and prints one table.
+"""Times Sluice beside PyTorch and JAX, and makes one table.
 
-The contestants run one after another, each in its own process with a share of
-the time. The exit status is 1 if Sluice fails or disagrees with a peer. A missed
-target is reported, and is no failure.
+The contestants run one after another, each in a process of its own. A peer that
+cannot run, such as torch.compile without a C compiler, leaves its targets not
+judged. Only by running out of time does it fail the stage.
 """
 
-import argparse
 import json
-import os
-import signal
-import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy
 from contestants import Figures
-from workloads import Workload, workloads
+from job import BINARIES, SCRIPTS, Job
+from processes import execute, is_past
+from workloads import Workload, difference, workloads
 
-# The column of each, and its share of the time. What one leaves, the rest get.
-CONTESTANTS = {
-    "sluice": ("Sluice", 3),
-    "eager": ("torch eager", 2),
-    "jax": ("JAX", 3),
-    "compile": ("torch.compile", 4),
+# The column of each, in the order in which they run.
+COLUMNS = {
+    "sluice": "Sluice",
+    "eager": "torch eager",
+    "compile": "torch.compile",
+    "jax": "JAX",
 }
 
 # How many times faster Sluice is than each, where both have a time.
@@ -48,114 +45,91 @@ TARGETS: dict[str, tuple[str, tuple[str, ...], Callable[[Speeds], bool]]] = {
 }
 
 
-def run_contestants(options: argparse.Namespace, folder: Path) -> None:
-    deadline = time.monotonic() + options.seconds
-    shares = sum(share for _, share in CONTESTANTS.values())
-    for name, (column, share) in CONTESTANTS.items():
-        seconds = (deadline - time.monotonic()) * share / shares
-        shares -= share
-        print(f"timing {column}, for at most {seconds:.0f} s", file=sys.stderr)
-        script = Path(__file__).with_name("contestants.py")
-        arguments = [name, options.device, options.size, options.time_model, folder]
-        # In a group of its own, so that its compilers stop with it.
-        worker = subprocess.Popen(
-            [sys.executable, "-B", script, *arguments],
-            stdout=sys.stderr,
-            start_new_session=True,
-        )
-        try:
-            worker.wait(seconds)
-            unfinished = {"failed": f"its process ended with {worker.returncode}"}
-        except subprocess.TimeoutExpired:
-            unfinished = {"skipped": f"it ran out of its {seconds:.0f} s"}
-        finally:
-            if worker.poll() is None:
-                os.killpg(worker.pid, signal.SIGKILL)
-                worker.wait()
-        for key in workloads(options.size == "tiny"):
-            if not (path := folder / f"{name}.{key}.json").exists():
-                path.write_text(json.dumps(unfinished))
+def _time(job: Job, name: str, keys: Sequence[str], folder: Path) -> dict[str, Figures]:
+    """Each key's figures hold "ms", or else "skipped", "failed" or "timed out"."""
+    missing = {"timed out": "the stage's time was over"}
+    if not is_past(job.deadline):
+        command = [sys.executable, "-B", SCRIPTS / "contestants.py", name, job.device]
+        command += [job.size, BINARIES / "time_model", folder, *keys]
+        ending = execute(command, job.deadline)
+        word = "timed out" if ending.timed_out else "failed"
+        missing = {word: f"its process {ending.problem}"}
+        if ending.timed_out or (ending.problem and name == "sluice"):
+            job.report.failure(f"{COLUMNS[name]} {ending.problem}", ending.output)
+    paths = {key: folder / f"{name}.{key}.json" for key in keys}
+    return {
+        key: json.loads(path.read_text()) if path.exists() else missing
+        for key, path in paths.items()
+    }
 
 
-def difference(folder: Path, key: str, peer: str) -> float:
-    """The largest between the ends of two outputs, relative to the peer's largest."""
-    ours, theirs = (numpy.load(folder / f"{n}.{key}.npy") for n in ("sluice", peer))
-    return float(numpy.abs(ours - theirs).max() / numpy.abs(theirs).max())
-
-
-def verdict(workload: Workload, figures: dict[str, Figures]) -> str:
+def _verdict(workload: Workload, figures: dict[str, Figures]) -> list[str]:
+    """The target, and how Sluice fares."""
     times = {name: each["ms"] for name, each in figures.items() if "ms" in each}
-    _, rivals, is_met = TARGETS[workload.target]
-    if "sluice" in times:
-        times["copy"] = figures["sluice"]["copy_ms"]
-    if not times.keys() >= {"sluice", *rivals}:
-        return "not judged"
-    speeds = {name: times[name] / times["sluice"] for name in rivals}
-    listed = ", ".join(f"{speed:.2f}x {name}" for name, speed in speeds.items())
-    return f"{'met' if is_met(speeds) else 'MISSED'}: {listed}"
+    if "sluice" not in times:
+        return ["", "not judged"]
+    times["copy"] = figures["sluice"]["copy_ms"]
+    speeds = {name: ms / times["sluice"] for name, ms in times.items()}
+
+    def listed(names: Sequence[str]) -> str:
+        return ", ".join(f"{speeds[n]:.2f}x {n}" for n in names if n in speeds)
+
+    if workload.target is None:
+        return ["none", listed(list(COLUMNS)[1:])]
+    wording, rivals, is_met = TARGETS[workload.target]
+    if not speeds.keys() >= set(rivals):
+        return [wording, "not judged"]
+    return [wording, f"{'met' if is_met(speeds) else 'MISSED'}: {listed(rivals)}"]
 
 
-def report(size: str, folder: Path) -> bool:
-    """Prints the table and its notes. Returns whether Sluice's results are sound."""
-    columns = [column for column, _ in CONTESTANTS.values()]
-    rows = [["work (median ms)", *columns, "differs by", "target", "result"]]
-    notes: dict[str, list[str]] = {}
-    versions = set()
-    sound = True
-    for key, workload in workloads(size == "tiny").items():
-        figures = {
-            name: json.loads((folder / f"{name}.{key}.json").read_text())
-            for name in CONTESTANTS
-        }
-        row = [workload.title]
-        for column, each in zip(columns, figures.values(), strict=True):
-            word = next(word for word in ("ms", "skipped", "failed") if word in each)
-            row.append(f"{each['ms']:.4g}" if word == "ms" else word)
-            remarks = [f"warned: {line}" for line in each.get("warnings", [])]
-            if word != "ms":
-                remarks.append(f"{word}: {each[word]}")
-            for remark in remarks:
-                notes.setdefault(f"{column} {remark}", []).append(key)
-            if "version" in each:
-                versions.add(f"{column} {each['version']}")
+def _agreement(workload: Workload, tails: list[Path]) -> tuple[bool, str]:
+    """Whether the first of the outputs is like the second, and the cell for it."""
+    if len(tails) < 2:
+        return True, "not compared"
+    error = difference(numpy.load(tails[0]), numpy.load(tails[1]))
+    # One unit in the last place of a bf16 is up to 2^-7.
+    agrees = error <= (2**-7 if workload.target == "matmul" else 1e-4)
+    return agrees, f"{error:.1e}" + ("" if agrees else " WRONG")
 
-        timed = [name for name, each in figures.items() if "ms" in each]
-        sound = sound and "sluice" in timed
-        if "sluice" in timed and len(timed) > 1:
-            error = difference(folder, key, timed[1])
-            # One unit in the last place of a bf16 is up to 2^-7.
-            agrees = error <= (2**-7 if workload.target == "matmul" else 1e-4)
-            row.append(f"{error:.1e}" + ("" if agrees else " WRONG"))
-            sound = sound and agrees
-        else:
-            row.append("not compared")
-        rows.append([*row, TARGETS[workload.target][0], verdict(workload, figures)])
 
+def _aligned(rows: list[list[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
-    for note, keys in notes.items():
-        print(f"{note} ({', '.join(keys)})")
-    print("Peers:", ", ".join(sorted(versions)) or "none")
-    return sound
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("time_model", help="the binary that times Sluice")
-    parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
-    parser.add_argument("--size", choices=("full", "tiny"), default="full")
-    parser.add_argument("--seconds", type=float, default=300, help="for all of it")
-    options = parser.parse_args()
+def _table(
+    work: dict[str, Workload], results: dict[str, dict[str, Figures]], folder: Path
+) -> tuple[bool, str]:
+    columns = [COLUMNS[name] for name in results]
+    rows = [["work (median ms)", *columns, "differs by", "target", "result"]]
+    notes = []
+    sound = True
+    for key, workload in work.items():
+        figures = {name: by_key[key] for name, by_key in results.items()}
+        row = [workload.title]
+        for name, each in figures.items():
+            row.append(f"{each['ms']:.4g}" if "ms" in each else next(iter(each)))
+            for word in ("skipped", "failed", "timed out", "warned"):
+                if each.get(word):
+                    notes.append(f"{COLUMNS[name]} {word} on {key}: {each[word]}")
+        timed = [name for name, each in figures.items() if "ms" in each]
+        tails = [folder / f"{name}.{key}.npy" for name in timed]
+        agrees, cell = _agreement(workload, tails if "sluice" in timed else [])
+        in_time = not any("timed out" in each for each in figures.values())
+        sound = sound and "sluice" in timed and agrees and in_time
+        rows.append([*row, cell, *_verdict(workload, figures)])
+    return sound, "\n".join(_aligned(rows) + notes)
+
+
+def race(job: Job, keys: Sequence[str]) -> tuple[bool, str]:
+    """Whether Sluice ran and agrees with a peer, all in time; and the table."""
+    work = {key: workloads(job.trial)[key] for key in keys}
+    names = list(COLUMNS)
+    if job.alone:
+        names = ["sluice"]
+    elif not any(workload.target for workload in work.values()):
+        # Compiling takes most of a run's time, so it is kept for the targets.
+        names = ["sluice", "eager"]
     with tempfile.TemporaryDirectory() as folder:
-        run_contestants(options, Path(folder))
-        sound = report(options.size, Path(folder))
-    if (options.device, options.size) != ("cuda", "full"):
-        print(
-            "This was a trial of the benchmark: the targets are for a GPU at full size."
-        )
-    return 0 if sound else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+        results = {name: _time(job, name, keys, Path(folder)) for name in names}
+        return _table(work, results, Path(folder))

@@ -1,6 +1,6 @@
-"""Times one contestant on every workload, in a process of its own.
+"""Times one contestant on some workloads, in a process of its own.
 
-Usage: contestants.py NAME DEVICE SIZE TIME_MODEL FOLDER
+Usage: contestants.py NAME DEVICE SIZE TIME_MODEL FOLDER WORKLOAD...
 
 As each workload ends, it leaves FOLDER/NAME.WORKLOAD.json, with the milliseconds
 or the reason why there are none, and the output's last elements in a .npy file
@@ -13,14 +13,16 @@ import os
 import subprocess
 import sys
 import time
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy
-from workloads import Tensor, Workload, workloads
+from workloads import TAIL_ELEMENTS, Tensor, Workload, workloads
 
-TAIL_ELEMENTS = 1 << 16
+# So that one hang leaves time for the other workloads.
+SLUICE_SECONDS = 30
 
 Figures = dict[str, Any]
 
@@ -30,7 +32,7 @@ def median_milliseconds(run: Callable[[], object]) -> float:
         run()
     times: list[float] = []
     total = 0.0
-    while len(times) < 5 or total < 500:
+    while len(times) < 5 or (total < 500 and len(times) < 10000):
         start = time.perf_counter()
         run()
         times.append((time.perf_counter() - start) * 1000)
@@ -86,7 +88,6 @@ def time_torch(workload: Workload, device: str, tail: Path, compiled: bool) -> F
         return {"skipped": "its CUDA graphs cannot hold a loop that depends on data"}
     torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
-    torch.set_grad_enabled(False)
     weights = {k: torch.from_numpy(w).to(device) for k, w in workload.weights().items()}
     inputs = [
         torch.from_numpy(x.values()).to(device, getattr(torch, x.dtype))
@@ -94,26 +95,45 @@ def time_torch(workload: Workload, device: str, tail: Path, compiled: bool) -> F
     ]
     ops = TorchOps()
 
-    def eager(*inputs: Tensor) -> Tensor:
-        return workload.forward(ops, weights, *inputs)
+    def time_in(layout: Any) -> float:
+        def laid_out(x: Tensor) -> Tensor:
+            return x.to(memory_format=layout) if x.dim() == 4 else x
 
-    forward = eager
-    if compiled:
-        torch.compiler.reset()
-        # Otherwise each run would copy them into the graph's own memory.
-        for tensor in (*weights.values(), *inputs):
-            torch._dynamo.mark_static_address(tensor)
-        forward = torch.compile(eager, mode="reduce-overhead", fullgraph=True)
+        w = {name: laid_out(weight) for name, weight in weights.items()}
+        operands = list(map(laid_out, inputs))
 
-    def run() -> Tensor:
-        output = forward(*inputs)
-        if device != "cpu":
-            torch.cuda.synchronize()
-        return output
+        def eager(*operands: Tensor) -> Tensor:
+            return workload.forward(ops, w, *operands)
 
-    milliseconds = median_milliseconds(run)
-    numpy.save(tail, run().flatten()[-TAIL_ELEMENTS:].float().cpu().numpy())
-    return {"ms": milliseconds, "version": torch.__version__}
+        forward = eager
+        if compiled:
+            torch.compiler.reset()
+            # Otherwise each run would copy them into the graph's own memory.
+            for tensor in (*w.values(), *operands):
+                torch._dynamo.mark_static_address(tensor)
+            options = {
+                "triton.cudagraphs": True,  # All that mode="reduce-overhead" sets.
+                "layout_optimization": layout == torch.channels_last,
+            }
+            forward = torch.compile(eager, options=options, fullgraph=True)
+
+        def run() -> Tensor:
+            output = forward(*operands)
+            if device != "cpu":
+                torch.cuda.synchronize()
+            return output
+
+        with torch.no_grad() if compiled else torch.inference_mode():
+            milliseconds = median_milliseconds(run)
+            numpy.save(tail, run().flatten()[-TAIL_ELEMENTS:].float().cpu().numpy())
+        print(f"{workload.title}, {layout}: {milliseconds:.4g} ms", flush=True)
+        return milliseconds
+
+    # Which layout of images is the faster depends on the card and on the batch.
+    layouts = [torch.contiguous_format]
+    if inputs[0].dim() == 4:
+        layouts.append(torch.channels_last)
+    return {"ms": min(map(time_in, layouts))}
 
 
 class JaxOps:
@@ -181,44 +201,49 @@ def time_jax(workload: Workload, device: str, tail: Path) -> Figures:
     with jax.default_matmul_precision("default" if in_halves else "highest"):
         milliseconds = median_milliseconds(run)
         numpy.save(tail, numpy.asarray(run().ravel()[-TAIL_ELEMENTS:], "float32"))
-    return {"ms": milliseconds, "version": jax.__version__}
+    return {"ms": milliseconds}
 
 
 def time_sluice(workload: Workload, device: str, tail: Path, binary: str) -> Figures:
-    from onnx_ops import write_model
+    from onnx_ops import write_files
 
-    model = tail.with_name("model.onnx")
-    write_model(workload, model)
-    tiles = [tail.with_name(f"input{i}.npy") for i in range(len(workload.inputs))]
-    for path, given in zip(tiles, workload.inputs, strict=True):
-        numpy.save(path, given.tile())
-    done = subprocess.run(
-        [binary, device, model, tail, *tiles], capture_output=True, text=True
-    )
-    # A warning means that a slower way was taken.
-    said = done.stderr.strip().splitlines()[-1:]
+    model, *tiles = write_files(workload, tail.parent)
+    command = [binary, device, str(model), str(tail), *map(str, tiles)]
+    try:
+        done = subprocess.run(
+            command, capture_output=True, text=True, timeout=SLUICE_SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        return {"timed out": f"it had {SLUICE_SECONDS} s"}
+    said = done.stderr.strip()
     if done.returncode != 0:
-        return {"failed": said[0] if said else f"exit status {done.returncode}"}
-    return dict(json.loads(done.stdout), warnings=said)
+        return {"failed": f"exit status {done.returncode}\n{said}".strip()}
+    # A warning means that a slower way was taken.
+    return dict(json.loads(done.stdout), warned=said.rpartition("\n")[2])
 
 
-def main(name: str, device: str, size: str, time_model: str, folder: str) -> None:
+def main(
+    name: str, device: str, size: str, time_model: str, folder: str, *keys: str
+) -> None:
     timers: dict[str, Callable[[Workload, Path], Figures]] = {
         "sluice": lambda work, tail: time_sluice(work, device, tail, time_model),
         "eager": lambda work, tail: time_torch(work, device, tail, compiled=False),
         "compile": lambda work, tail: time_torch(work, device, tail, compiled=True),
         "jax": lambda work, tail: time_jax(work, device, tail),
     }
-    for key, workload in workloads(size == "tiny").items():
+    for key in keys:
+        start = time.monotonic()
         tail = Path(folder, f"{name}.{key}.npy")
         try:
-            figures = timers[name](workload, tail)
+            figures = timers[name](workloads(size == "tiny")[key], tail)
         except ModuleNotFoundError as error:
             figures = {"skipped": f"Python has no {error.name}"}
         except Exception as error:  # One failure is not to cost the other figures.
+            traceback.print_exc()
             reason = str(error).strip().partition("\n")[0]
             figures = {"failed": f"{type(error).__name__}: {reason}"}
         tail.with_suffix(".json").write_text(json.dumps(figures))
+        print(f"{key}, in {time.monotonic() - start:.0f} s: {figures}", flush=True)
 
 
 if __name__ == "__main__":

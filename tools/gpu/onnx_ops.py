@@ -151,3 +151,13 @@ def write_model(workload: Workload, path: Path) -> None:
     graph.initializer.extend(ops.constants)
     opsets = [helper.make_opsetid("", 20)]
     onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=9), path)
+
+
+def write_files(workload: Workload, folder: Path) -> list[Path]:
+    """What time_model takes: the model, and then a tile of each input."""
+    paths = [folder / "model.onnx"]
+    write_model(workload, paths[0])
+    for i, given in enumerate(workload.inputs):
+        paths.append(folder / f"input{i}.npy")
+        numpy.save(paths[-1], given.tile())
+    return paths

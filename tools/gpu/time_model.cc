@@ -114,7 +114,7 @@ absl::StatusOr<double> MedianMilliseconds(
   for (int i = 0; i < 3; ++i) SLUICE_RETURN_IF_ERROR(run());
   std::vector<double> times;
   double total = 0;
-  while (times.size() < 5 || total < 500) {
+  while (times.size() < 5 || (total < 500 && times.size() < 10000)) {
     const Clock::time_point start = Clock::now();
     SLUICE_RETURN_IF_ERROR(run());
     times.push_back(

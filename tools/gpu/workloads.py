@@ -18,6 +18,14 @@ Weights = dict[str, Tensor]
 # A prime, so that no two rows of a large input are alike.
 TILE_ELEMENTS = 1_000_003
 
+# How much of an output's end is kept to compare, as in time_model.cc.
+TAIL_ELEMENTS = 1 << 16
+
+
+def difference(ours: Tensor, theirs: Tensor) -> float:
+    """The largest between two outputs, relative to the second's largest element."""
+    return float(numpy.abs(ours - theirs).max() / numpy.abs(theirs).max())
+
 
 @dataclass(frozen=True)
 class Input:
@@ -40,7 +48,7 @@ class Input:
 @dataclass(frozen=True)
 class Workload:
     title: str
-    target: str  # A key of benchmark.TARGETS.
+    target: str | None  # A key of benchmark.TARGETS.
     forward: Callable[..., Tensor]
     inputs: tuple[Input, ...]
     # The shape of each weight.
@@ -102,10 +110,10 @@ def loop(passes: int) -> Workload:
     return Workload(f"{passes} passes of While+If", "loop", forward, (Input((256,)),))
 
 
-def minilm(layers: int, tokens: int, width: int, vocabulary: int) -> Workload:
+def minilm(batch: int, layers: int, tokens: int, width: int, words: int) -> Workload:
     """The shape of all-MiniLM-L6-v2: a BERT encoder with 12 heads."""
     shapes: dict[str, tuple[int, ...]] = {
-        "words": (vocabulary, width),
+        "words": (words, width),
         "positions": (tokens, width),
     }
     norms = ["start"]
@@ -126,23 +134,24 @@ def minilm(layers: int, tokens: int, width: int, vocabulary: int) -> Workload:
             return ops.layer_norm(x, w[name], w[f"{name}.bias"])
 
         def heads(x: Tensor) -> Tensor:
-            return ops.transpose(x.reshape(1, tokens, 12, -1), (0, 2, 1, 3))
+            return ops.transpose(x.reshape(batch, tokens, 12, -1), (0, 2, 1, 3))
 
         x = norm(ops.take(w["words"], ids) + w["positions"], "start")
         for layer in range(layers):
             q, k, v = (heads(linear(x, f"{layer}.{name}")) for name in "qkv")
             mixed = ops.attention(q, k, v, (width // 12) ** -0.5)
-            mixed = ops.transpose(mixed, (0, 2, 1, 3)).reshape(1, tokens, width)
+            mixed = ops.transpose(mixed, (0, 2, 1, 3)).reshape(batch, tokens, width)
             x = norm(linear(mixed, f"{layer}.o") + x, f"{layer}.mixed")
             hidden = ops.gelu(linear(x, f"{layer}.up"))
             x = norm(linear(hidden, f"{layer}.down") + x, f"{layer}.end")
         return x
 
-    inputs = (Input((1, tokens), "int64"),)
-    return Workload(f"MiniLM, {tokens} tokens", "model", forward, inputs, shapes)
+    title = f"MiniLM, {tokens} tokens, batch {batch}"
+    inputs = (Input((batch, tokens), "int64"),)
+    return Workload(title, "model" if batch == 1 else None, forward, inputs, shapes)
 
 
-def resnet(depths: tuple[int, ...], width: int, side: int) -> Workload:
+def resnet(batch: int, depths: tuple[int, ...], width: int, side: int) -> Workload:
     """The shape of ResNet-50, with its batch norms folded into the weights."""
     shapes: dict[str, tuple[int, ...]] = {"stem": (width, 3, 7, 7)}
     strides = {}
@@ -174,8 +183,9 @@ def resnet(depths: tuple[int, ...], width: int, side: int) -> Workload:
             x = ops.relu(conv(y, f"{block}.c") + x)
         return ops.linear(ops.spatial_mean(x), w["classes"], w["classes.bias"])
 
-    inputs = (Input((1, 3, side, side)),)
-    return Workload(f"ResNet-50, {side}x{side}", "model", forward, inputs, shapes)
+    title = f"ResNet-50, {side}x{side}, batch {batch}"
+    inputs = (Input((batch, 3, side, side)),)
+    return Workload(title, "model" if batch == 1 else None, forward, inputs, shapes)
 
 
 def workloads(tiny: bool) -> dict[str, Workload]:
@@ -183,12 +193,16 @@ def workloads(tiny: bool) -> dict[str, Workload]:
         return streaming(256) | {
             "matmul": matmul(64),
             "loop": loop(10),
-            "minilm": minilm(1, 8, 48, 100),
-            "resnet": resnet((2, 1), 8, 32),
+            "minilm": minilm(1, 1, 8, 48, 100),
+            "resnet": resnet(1, (2, 1), 8, 32),
+            "minilm32": minilm(32, 1, 8, 48, 100),
+            "resnet32": resnet(32, (2, 1), 8, 32),
         }
     return streaming(65536) | {
         "matmul": matmul(8192),
         "loop": loop(10_000),
-        "minilm": minilm(6, 128, 384, 30522),
-        "resnet": resnet((3, 4, 6, 3), 64, 224),
+        "minilm": minilm(1, 6, 128, 384, 30522),
+        "resnet": resnet(1, (3, 4, 6, 3), 64, 224),
+        "minilm32": minilm(32, 6, 128, 384, 30522),
+        "resnet32": resnet(32, (3, 4, 6, 3), 64, 224),
     }
