@@ -21,6 +21,9 @@ TEST_SECONDS = 60
 # waits for the kernel. Of the random programs, the time allows the first ten.
 SANITIZED_TESTS = "-*Host*:*RandomProgram*/??"
 
+# Those of backends_test that depend on the instruction set.
+CPU_TESTS = "*Products*:*Loops*:*Fused*:Dispatch.*"
+
 
 def check_devices(job: Job) -> Result:
     ending = execute([BINARIES / "sluice", "devices", "--check"], job.deadline)
@@ -86,7 +89,7 @@ def test_kernels(job: Job) -> Result:
 def test_cpu(job: Job) -> Result:
     count = min(machine.cores(), 16)
     shards = Shards(count, job.deadline, TEST_SECONDS, job.report.failure)
-    outcomes = shards.run(BINARIES / "backends_test", "*Products*:*Loops*:*Fused*")
+    outcomes = shards.run(BINARIES / "backends_test", CPU_TESTS)
     outcomes |= shards.run(BINARIES / "conformance_test", "*")
     # AVX3 is Highway's name for AVX-512.
     wide = [outcome for name, outcome in outcomes.items() if "AVX3" in name]
