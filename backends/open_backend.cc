@@ -4,7 +4,9 @@
 
 #include "sluice/backends/cpu/backend.h"
 #include "sluice/backends/cuda/backend.h"
+#include "sluice/backends/cuda/toolkit.h"
 #include "sluice/backends/device.h"
+#include "sluice/backends/runtime.h"
 #include "sluice/backends/runtime_state.h"
 #include "sluice/ir/status_macros.h"
 
@@ -20,7 +22,11 @@ absl::StatusOr<std::shared_ptr<Backend>> OpenBackend(
     case Device::Kind::kCuda:
       break;
   }
-  return cuda::OpenCudaBackend(options.device.index(), options.cuda);
+  const RuntimeOptions runtime =
+      InitializedRuntime().value_or(RuntimeOptions());
+  return cuda::OpenCudaBackend(options.device.index(), options.cuda,
+                               cuda::InstalledToolkit(),
+                               runtime.allow_parallel_threads);
 }
 
 }  // namespace sluice

@@ -26,10 +26,11 @@ namespace {
 class CudaBackend final : public Backend {
  public:
   CudaBackend(std::unique_ptr<Gpu> gpu, const Nvrtc& nvrtc,
-              const Toolkit& toolkit, CudaOptions options)
+              const Toolkit& toolkit, CudaOptions options, bool allow_threads)
       : gpu_(std::move(gpu)),
         nvrtc_(nvrtc),
         options_(std::move(options)),
+        allow_threads_(allow_threads),
         target_(*gpu_, toolkit, options_.allow_tf32) {}
 
   lowering::Target& target() override { return target_; }
@@ -37,15 +38,20 @@ class CudaBackend final : public Backend {
   absl::StatusOr<std::unique_ptr<Executable>> Compile(
       lowering::Plan plan, absl::Span<const sluice::Kernel> kernels,
       void* arena) override {
+    // In a graph, a kernel spins for as long as a callback takes. A watchdog
+    // would end it, and with it all CUDA work in the process.
+    if (!plan.streams.empty() && gpu_->info().has_watchdog) {
+      options_.mode = CudaOptions::Mode::kStream;
+    }
     std::unique_ptr<Executable> executable;
     SLUICE_RETURN_IF_ERROR(gpu_->Enter([&] {
       // Before the seconds that compiling takes.
       SLUICE_RETURN_IF_ERROR(CheckRoomFor(*gpu_, plan, arena));
       SLUICE_ASSIGN_OR_RETURN(
           Code code, Translate(plan, kernels, target_, nvrtc_, options_));
-      SLUICE_ASSIGN_OR_RETURN(executable,
-                              CreateExecutable(*gpu_, options_, std::move(plan),
-                                               std::move(code), arena));
+      SLUICE_ASSIGN_OR_RETURN(
+          executable, CreateExecutable(*gpu_, options_, std::move(plan),
+                                       std::move(code), arena, allow_threads_));
       return absl::OkStatus();
     }));
     return executable;
@@ -55,6 +61,7 @@ class CudaBackend final : public Backend {
   std::unique_ptr<Gpu> gpu_;
   const Nvrtc& nvrtc_;
   CudaOptions options_;
+  bool allow_threads_;
   GpuTarget target_;
 };
 
@@ -65,12 +72,13 @@ Toolkit InstalledToolkit() {
 }
 
 absl::StatusOr<std::shared_ptr<Backend>> OpenCudaBackend(
-    int index, const CudaOptions& options, const Toolkit& toolkit) {
+    int index, const CudaOptions& options, const Toolkit& toolkit,
+    bool allow_threads) {
   SLUICE_ASSIGN_OR_RETURN(const Driver* driver, toolkit.driver());
   SLUICE_ASSIGN_OR_RETURN(const Nvrtc* nvrtc, toolkit.nvrtc());
   SLUICE_ASSIGN_OR_RETURN(std::unique_ptr<Gpu> gpu, Gpu::Open(*driver, index));
-  return std::make_shared<CudaBackend>(std::move(gpu), *nvrtc, toolkit,
-                                       options);
+  return std::make_shared<CudaBackend>(std::move(gpu), *nvrtc, toolkit, options,
+                                       allow_threads);
 }
 
 }  // namespace sluice::cuda

@@ -14,10 +14,11 @@
 namespace sluice::cuda {
 
 // The backend of cuda:`index`. If the driver, the GPU or NVRTC is missing, the
-// error is kUnavailable and says which.
+// error is kUnavailable and says which. Without `allow_threads`, a run starts
+// no thread.
 absl::StatusOr<std::shared_ptr<Backend>> OpenCudaBackend(
     int index, const CudaOptions& options,
-    const Toolkit& toolkit = InstalledToolkit());
+    const Toolkit& toolkit = InstalledToolkit(), bool allow_threads = true);
 
 }  // namespace sluice::cuda
 

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <mutex>
 #include <variant>
 
 #include "absl/status/status.h"
@@ -29,7 +30,7 @@ Arguments::Arguments(const KernelCall& call, const Bases& bases) {
   }
 }
 
-absl::Status LibraryCall::Enqueue(const Bases& bases, CUstream stream) const {
+LibraryPointers LibraryCall::Pointers(const Bases& bases) const {
   LibraryPointers pointers = {.input = Resolve(bases, input),
                               .weights = Resolve(bases, weights),
                               .output = Resolve(bases, output)};
@@ -38,7 +39,12 @@ absl::Status LibraryCall::Enqueue(const Bases& bases, CUstream stream) const {
   if (algorithm->workspace_bytes() > 0) {
     pointers.workspace = Resolve(bases, workspace);
   }
-  return algorithm->Enqueue(pointers, stream);
+  return pointers;
+}
+
+absl::Status LibraryCall::Enqueue(const Bases& bases, CUstream stream) const {
+  const std::scoped_lock lock(algorithm->mutex());
+  return algorithm->Enqueue(Pointers(bases), stream);
 }
 
 absl::Status Command::Blame(const absl::Status& status) const {

@@ -60,6 +60,7 @@ struct LibraryCall {
   lowering::Epilogue epilogue;
   lowering::Address workspace;
 
+  LibraryPointers Pointers(const Bases& bases) const;
   absl::Status Enqueue(const Bases& bases, CUstream stream) const;
 };
 

@@ -79,13 +79,6 @@ absl::StatusOr<Driver> Driver::Start(PFN_cuGetProcAddress_v12000 find) {
   return driver;
 }
 
-absl::StatusOr<bool> Driver::IsIdle(CUstream stream) const {
-  const CUresult result = table_.StreamQuery(stream);
-  if (result == CUDA_ERROR_NOT_READY) return false;
-  SLUICE_RETURN_IF_ERROR(Check("cuStreamQuery", result));
-  return true;
-}
-
 absl::Status Driver::Check(const char* function, CUresult result) const {
   if (result == CUDA_SUCCESS) return absl::OkStatus();
   // Both give null for a code that they do not know.
@@ -96,6 +89,8 @@ absl::Status Driver::Check(const char* function, CUresult result) const {
   absl::StatusCode code = absl::StatusCode::kInternal;
   if (result == CUDA_ERROR_OUT_OF_MEMORY) {
     code = absl::StatusCode::kResourceExhausted;
+  } else if (result == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED) {
+    code = absl::StatusCode::kAborted;
   } else if (result == CUDA_ERROR_DEINITIALIZED) {
     code = absl::StatusCode::kCancelled;
   }

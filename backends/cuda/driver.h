@@ -39,7 +39,6 @@
   X(PointerGetAttributes, 7000)          \
   X(StreamCreate, 2000)                  \
   X(StreamDestroy, 4000)                 \
-  X(StreamQuery, 2000)                   \
   X(StreamSynchronize, 2000)             \
   X(StreamBeginCapture, 10010)           \
   X(StreamEndCapture, 10000)             \
@@ -76,16 +75,14 @@ class Driver {
   int version() const { return version_; }
 
   // driver.MemAlloc(...) calls cuMemAlloc. Too little memory is
-  // kResourceExhausted, and a call while the process exits is kCancelled.
+  // kResourceExhausted, a capture that was broken is kAborted, and a call while
+  // the process exits is kCancelled.
 #define SLUICE_METHOD(name, version)                     \
   absl::Status name(auto... arguments) const {           \
     return Check("cu" #name, table_.name(arguments...)); \
   }
   SLUICE_DRIVER_FUNCTIONS(SLUICE_METHOD)
 #undef SLUICE_METHOD
-
-  // cuStreamQuery, for which unfinished work is no error.
-  absl::StatusOr<bool> IsIdle(CUstream stream) const;
 
  private:
   struct Table {

@@ -54,4 +54,9 @@ absl::StatusOr<Owned<CUstream>> Gpu::CreateStream(CUstream_flags flags) const {
              [this](CUstream owned) { return driver_.StreamDestroy(owned); });
 }
 
+Owned<CUgraph> Gpu::OwnGraph(CUgraph graph) const {
+  return Own(graph,
+             [this](CUgraph owned) { return driver_.GraphDestroy(owned); });
+}
+
 }  // namespace sluice::cuda

@@ -52,6 +52,7 @@ class Gpu {
   }
 
   absl::StatusOr<Owned<CUstream>> CreateStream(CUstream_flags flags) const;
+  Owned<CUgraph> OwnGraph(CUgraph graph) const;
 
  private:
   Gpu(const Driver& driver, GpuInfo info, CUcontext context)

@@ -114,6 +114,7 @@ struct Shared {
   const CudaOptions& options;
   Plan plan;  // Without its steps, and without its data once that is uploaded.
   Code code;
+  bool allow_threads;
   DeviceMemory weights;
   Bases bases;  // Of the weights.
 };
@@ -166,7 +167,7 @@ class GpuExecutable final : public Executable {
     SLUICE_ASSIGN_OR_RETURN(
         state_, AllocatePool(gpu_, plan_, Pool::kState, own_bases_));
     const MailboxLayout& layout = shared_->code.mailbox;
-    SLUICE_RETURN_IF_ERROR(mailbox_.Open(gpu_, layout));
+    SLUICE_RETURN_IF_ERROR(mailbox_.Open(gpu_, layout, shared_->allow_threads));
     own_bases_[layout.buffer.index()] = mailbox_.device_address();
     const CudaOptions& options = shared_->options;
     SLUICE_ASSIGN_OR_RETURN(
@@ -192,6 +193,9 @@ class GpuExecutable final : public Executable {
       run_bases_ = own_bases_;
       SLUICE_RETURN_IF_ERROR(Bind("input", plan_.inputs, inputs));
       SLUICE_RETURN_IF_ERROR(Bind("output", plan_.outputs, outputs));
+      SLUICE_ASSIGN_OR_RETURN(const bool in_place,
+                              run_.Admit(run_bases_, *queue_, mailbox_, host));
+      if (!in_place) run_bases_ = own_bases_;
       const absl::Status status = RunBound(inputs, outputs, host);
       // The caller may free its tensors now.
       if (!status.ok()) queue_->Abandon();
@@ -244,7 +248,7 @@ class GpuExecutable final : public Executable {
     return own_bases_[port.buffer.index()];
   }
 
-  // Checks the caller's device tensors, and picks those to use in place.
+  // Checks the caller's device tensors, and picks those fit to use in place.
   absl::Status Bind(std::string_view role, absl::Span<const Port> ports,
                     absl::Span<const BufferView> views) {
     for (int i = 0; i < ports.size(); ++i) {
@@ -321,10 +325,10 @@ absl::Status CheckRoomFor(const Gpu& gpu, const Plan& plan, const void* arena) {
 
 absl::StatusOr<std::unique_ptr<Executable>> CreateExecutable(
     const Gpu& gpu, const CudaOptions& options, Plan plan, Code code,
-    void* arena) {
+    void* arena, bool allow_threads) {
   plan.setup = plan.load = plan.run = plan.store = {};
   const auto shared = std::make_shared<Shared>(
-      Shared{gpu, options, std::move(plan), std::move(code)});
+      Shared{gpu, options, std::move(plan), std::move(code), allow_threads});
   SLUICE_RETURN_IF_ERROR(SetUpWeights(*shared));
   auto executable = std::make_unique<GpuExecutable>(shared);
   SLUICE_RETURN_IF_ERROR(executable->Start(arena, /*is_first=*/true));

@@ -20,9 +20,9 @@
 
 namespace sluice::cuda {
 
-// A caller's device tensor of this size is used where it lies, if it is aligned
-// as a buffer must be. Copying a smaller one takes microseconds, and spares the
-// new graph that a new address would need.
+// A caller's device tensor of this size may be used where it lies, if it is
+// aligned as a buffer must be. Copying a smaller one takes microseconds, which
+// no graph of its own would repay.
 inline constexpr int64_t kInPlaceBytes = 1 << 20;
 
 // That the device has the memory for a session. `arena` is the caller's or
@@ -33,7 +33,7 @@ absl::Status CheckRoomFor(const Gpu& gpu, const lowering::Plan& plan,
 // As Backend::Compile. `options` must outlive the result and its forks.
 absl::StatusOr<std::unique_ptr<Executable>> CreateExecutable(
     const Gpu& gpu, const CudaOptions& options, lowering::Plan plan, Code code,
-    void* arena);
+    void* arena, bool allow_threads);
 
 }  // namespace sluice::cuda
 

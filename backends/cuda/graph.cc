@@ -3,7 +3,6 @@
 #include <cuda.h>
 
 #include <algorithm>
-#include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <variant>
@@ -11,12 +10,12 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
 #include "sluice/backends/cuda/code.h"
 #include "sluice/backends/cuda/command.h"
 #include "sluice/backends/cuda/driver.h"
 #include "sluice/backends/cuda/gpu.h"
+#include "sluice/backends/cuda/libraries/capture.h"
 #include "sluice/backends/cuda/memory.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
@@ -37,12 +36,6 @@ struct Place {
   }
 };
 
-Owned<CUgraph> OwnGraph(const Gpu& gpu, CUgraph graph) {
-  return gpu.Own(graph, [&gpu](CUgraph owned) {
-    return gpu.driver().GraphDestroy(owned);
-  });
-}
-
 bool DoesNothing(const Routine& routine) {
   return std::ranges::all_of(routine, [](const Command& command) {
     const auto* calls = std::get_if<KernelCalls>(&command.action);
@@ -53,12 +46,14 @@ bool DoesNothing(const Routine& routine) {
 // Each Add returns the last of the nodes that it makes.
 class Recorder {
  public:
-  Recorder(const Gpu& gpu, const Code& code, const Bases& bases)
+  Recorder(const Gpu& gpu, const Code& code, const Bases& bases,
+           Captures& captures)
       : gpu_(gpu),
         driver_(gpu.driver()),
         control_(code.control),
         mailbox_{code.mailbox.buffer},
-        bases_(bases) {}
+        bases_(bases),
+        captures_(captures) {}
 
   // All of it follows `start`. Returns the nodes that no other depends on.
   absl::StatusOr<Nodes> Fill(CUgraph graph, const Routine& routine,
@@ -116,56 +111,14 @@ class Recorder {
     return node;
   }
 
-  // The call is captured apart: what it records is up to the library, and the
-  // driver would report a forbidden node only at the end, without naming it.
   Node Add(const LibraryCall& call, const Place& place) {
-    if (capture_stream_ == nullptr) {
-      SLUICE_ASSIGN_OR_RETURN(capture_stream_,
-                              gpu_.CreateStream(CU_STREAM_NON_BLOCKING));
-    }
-    CUstream stream = capture_stream_.get();
-    // Relaxed, so that a library may load its kernels on first use, and other
-    // threads may go on allocating.
-    SLUICE_RETURN_IF_ERROR(
-        driver_.StreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED));
-    absl::Status status = call.Enqueue(bases_, stream);
-    CUgraph captured = nullptr;
-    status.Update(driver_.StreamEndCapture(stream, &captured));
-    const Owned<CUgraph> owned = OwnGraph(gpu_, captured);
-    SLUICE_RETURN_IF_ERROR(status);
-    SLUICE_RETURN_IF_ERROR(CheckCaptured(captured));
-
+    SLUICE_ASSIGN_OR_RETURN(
+        CUgraph captured,
+        captures_.GraphOf(gpu_, *call.algorithm, call.Pointers(bases_)));
     CUgraphNode node = nullptr;
     SLUICE_RETURN_IF_ERROR(driver_.GraphAddChildGraphNode(
         &node, place.graph, place.data(), place.nodes.size(), captured));
     return node;
-  }
-
-  // That it may be a child graph inside a conditional body.
-  absl::Status CheckCaptured(CUgraph graph) const {
-    size_t count = 0;
-    SLUICE_RETURN_IF_ERROR(driver_.GraphGetNodes(graph, nullptr, &count));
-    if (count == 0) return absl::InternalError("the library recorded nothing");
-    Nodes nodes(count);
-    SLUICE_RETURN_IF_ERROR(driver_.GraphGetNodes(graph, nodes.data(), &count));
-    for (CUgraphNode node : nodes) {
-      CUgraphNodeType type = {};
-      SLUICE_RETURN_IF_ERROR(driver_.GraphNodeGetType(node, &type));
-      if (type == CU_GRAPH_NODE_TYPE_GRAPH) {
-        CUgraph child = nullptr;
-        SLUICE_RETURN_IF_ERROR(
-            driver_.GraphChildGraphNodeGetGraph(node, &child));
-        SLUICE_RETURN_IF_ERROR(CheckCaptured(child));
-      } else if (type != CU_GRAPH_NODE_TYPE_KERNEL &&
-                 type != CU_GRAPH_NODE_TYPE_MEMCPY &&
-                 type != CU_GRAPH_NODE_TYPE_MEMSET &&
-                 type != CU_GRAPH_NODE_TYPE_EMPTY) {
-        return absl::UnimplementedError(
-            absl::StrCat("the library recorded a node of CUgraphNodeType ",
-                         static_cast<int>(type), ", which cannot be embedded"));
-      }
-    }
-    return absl::OkStatus();
   }
 
   Node Add(const Transfer& transfer, const Place& place) {
@@ -262,20 +215,20 @@ class Recorder {
   const absl::StatusOr<ControlKernels>& control_;
   lowering::Address mailbox_;
   const Bases& bases_;
-  Owned<CUstream> capture_stream_;
+  Captures& captures_;
 };
 
 }  // namespace
 
 absl::StatusOr<Owned<CUgraph>> RecordGraph(const Gpu& gpu,
                                            const Routine& routine,
-                                           const Code& code,
-                                           const Bases& bases) {
+                                           const Code& code, const Bases& bases,
+                                           Captures& captures) {
   CUgraph graph = nullptr;
   SLUICE_RETURN_IF_ERROR(gpu.driver().GraphCreate(&graph, 0));
-  Owned<CUgraph> owned = OwnGraph(gpu, graph);
+  Owned<CUgraph> owned = gpu.OwnGraph(graph);
   SLUICE_RETURN_IF_ERROR(
-      Recorder(gpu, code, bases).Fill(graph, routine).status());
+      Recorder(gpu, code, bases, captures).Fill(graph, routine).status());
   return owned;
 }
 

@@ -14,15 +14,17 @@
 #include "sluice/backends/cuda/code.h"
 #include "sluice/backends/cuda/command.h"
 #include "sluice/backends/cuda/gpu.h"
+#include "sluice/backends/cuda/libraries/capture.h"
 #include "sluice/backends/cuda/memory.h"
 
 namespace sluice::cuda {
 
 // `routine` is one of those in `code`. Nothing runs, and no tensor is touched.
+// Library calls are taken from `captures`, or added to it.
 absl::StatusOr<Owned<CUgraph>> RecordGraph(const Gpu& gpu,
                                            const Routine& routine,
-                                           const Code& code,
-                                           const Bases& bases);
+                                           const Code& code, const Bases& bases,
+                                           Captures& captures);
 
 // A graph may have only one of these at a time.
 absl::StatusOr<Owned<CUgraphExec>> Instantiate(const Gpu& gpu, CUgraph graph);

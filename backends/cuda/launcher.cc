@@ -3,14 +3,18 @@
 #include <cuda.h>
 
 #include <algorithm>
+#include <cstddef>
+#include <cstdint>
 #include <string>
 #include <utility>
 
+#include "absl/hash/hash.h"
 #include "absl/log/log.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "sluice/backends/cuda/gpu.h"
 #include "sluice/backends/cuda/graph.h"
+#include "sluice/backends/cuda/libraries/capture.h"
 #include "sluice/backends/cuda/memory.h"
 #include "sluice/backends/cuda/queue.h"
 #include "sluice/backends/cuda/stream.h"
@@ -22,55 +26,99 @@ namespace sluice::cuda {
 
 absl::Status Launcher::Prepare(const Bases& bases,
                                const std::string& dot_path) {
-  if (!uses_graph_) return absl::OkStatus();
-  const auto known = std::ranges::find(graphs_, bases, &Graph::bases);
-  if (known != graphs_.end()) {
-    graphs_.splice(graphs_.begin(), graphs_, known);
-    return absl::OkStatus();
-  }
-
-  auto source = RecordGraph(gpu_, routine_, code_, bases);
-  if (!source.ok()) {
-    FallBack(source.status());
-    return absl::OkStatus();
-  }
-  if (!dot_path.empty()) {
-    SLUICE_RETURN_IF_ERROR(Annotate(
-        gpu_.driver().GraphDebugDotPrint(source->get(), dot_path.c_str(),
-                                         CU_GRAPH_DEBUG_DOT_FLAGS_VERBOSE),
-        "cannot write ", Quoted(dot_path)));
-  }
-  auto executable = Instantiate(gpu_, source->get());
-  if (!executable.ok()) {
-    FallBack(executable.status());
-    return absl::OkStatus();
-  }
-  graphs_.push_front({bases, *std::move(source), *std::move(executable)});
-  return absl::OkStatus();
+  own_.bases = bases;
+  if (uses_graph_) Build(own_, own_captures_);
+  if (dot_path.empty() || own_.source == nullptr) return absl::OkStatus();
+  return Annotate(
+      gpu_.driver().GraphDebugDotPrint(own_.source.get(), dot_path.c_str(),
+                                       CU_GRAPH_DEBUG_DOT_FLAGS_VERBOSE),
+      "cannot write ", Quoted(dot_path));
 }
 
-void Launcher::FallBack(const absl::Status& reason) {
-  LOG(WARNING) << "cannot make a CUDA Graph, so the host will launch each "
-                  "step: "
-               << reason.message();
-  uses_graph_ = false;
+absl::StatusOr<bool> Launcher::Admit(const Bases& bases, Queue& queue,
+                                     const Mailbox& mailbox,
+                                     const HostLink& host) {
+  const bool on_stream = own_.executable == nullptr ||
+                         host.trace() != nullptr || !mailbox.CanAttend(host);
+  if (on_stream || Find(bases) != nullptr) return true;
+  if (!Repeats(bases) || runs_ < next_build_) return false;
+
+  const bool is_full = callers_.size() == kKeptGraphs;
+  const auto oldest = std::ranges::min_element(callers_, {}, &Graph::last_run);
+  if (is_full && runs_ - oldest->last_run < idle_runs_) return false;
+  Graph graph = {bases};
+  // Only the calls that touch the caller's tensors are captured again.
+  Captures captures = own_captures_;
+  if (!Build(graph, captures)) return false;
+  if (is_full) {
+    // It may still be running, and needs its conditional handles.
+    SLUICE_RETURN_IF_ERROR(queue.Wait());
+    callers_.erase(oldest);
+    idle_runs_ *= 2;
+  }
+  callers_.push_back(std::move(graph));
+  return true;
 }
 
 absl::Status Launcher::Launch(const Bases& bases, Queue& queue,
                               Mailbox& mailbox, HostLink& host, Trace* trace) {
-  if (trace == nullptr) SLUICE_RETURN_IF_ERROR(Prepare(bases));
-  if (trace != nullptr || !uses_graph_) {
+  ++runs_;
+  Graph* graph = nullptr;
+  if (uses_graph_ && trace == nullptr && mailbox.CanAttend(host)) {
+    if (own_.executable == nullptr && runs_ > next_build_) {
+      Build(own_, own_captures_);
+    }
+    graph = Find(bases);
+  }
+  if (graph == nullptr) {
     return RunOnStream(routine_, bases, queue, mailbox, host, trace);
   }
-  if (graphs_.size() > kKeptGraphs) {
-    // The oldest may still be running, and needs its conditional handles.
-    SLUICE_RETURN_IF_ERROR(queue.Wait());
-    graphs_.pop_back();
-  }
+  graph->last_run = runs_;
   return mailbox.Attend(queue, host, [&] {
-    return gpu_.driver().GraphLaunch(graphs_.front().executable.get(),
-                                     queue.stream());
+    return gpu_.driver().GraphLaunch(graph->executable.get(), queue.stream());
   });
+}
+
+Launcher::Graph* Launcher::Find(const Bases& bases) {
+  if (own_.executable == nullptr) return nullptr;
+  if (bases == own_.bases) return &own_;
+  const auto found = std::ranges::find(callers_, bases, &Graph::bases);
+  return found == callers_.end() ? nullptr : &*found;
+}
+
+bool Launcher::Repeats(const Bases& bases) {
+  const size_t hash = absl::HashOf(bases);
+  if (std::ranges::find(seen_, hash) != seen_.end()) return true;
+  std::shift_right(seen_.begin(), seen_.end(), 1);
+  seen_.front() = hash;
+  return false;
+}
+
+bool Launcher::Build(Graph& graph, Captures& captures) {
+  constexpr int64_t kLongestPause = 1024;
+  const absl::Status status = [&] {
+    SLUICE_ASSIGN_OR_RETURN(graph.source, RecordGraph(gpu_, routine_, code_,
+                                                      graph.bases, captures));
+    SLUICE_ASSIGN_OR_RETURN(graph.executable,
+                            Instantiate(gpu_, graph.source.get()));
+    return absl::OkStatus();
+  }();
+  if (status.ok()) {
+    pause_ = 0;
+    return true;
+  }
+  const bool is_own = &graph == &own_;
+  if (pause_ == 0) {
+    LOG(WARNING) << "cannot make a CUDA Graph, so "
+                 << (is_own ? "the host will launch each step: "
+                            : "the caller's tensors will be copied: ")
+                 << status.message();
+  }
+  // Any other failure may pass.
+  if (is_own && absl::IsUnimplemented(status)) uses_graph_ = false;
+  pause_ = std::clamp<int64_t>(2 * pause_, 1, kLongestPause);
+  next_build_ = runs_ + pause_;
+  return false;
 }
 
 }  // namespace sluice::cuda

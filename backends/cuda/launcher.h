@@ -1,14 +1,18 @@
 // Starts one routine of one session: as a graph where it can, and otherwise,
 // after logging why, on the stream.
 //
-// A graph holds fixed addresses. A caller whose tensors move gets a new graph,
-// and the last few are kept, so alternating between buffers costs nothing.
+// A graph holds fixed addresses, and takes far longer to make than a tensor
+// takes to copy. So the graph for the session's own memory is always kept, and
+// the caller's tensors get one only when their addresses repeat.
 
 #ifndef SLUICE_BACKENDS_CUDA_LAUNCHER_H_
 #define SLUICE_BACKENDS_CUDA_LAUNCHER_H_
 
 #include <cuda.h>
 
+#include <array>
+#include <cstddef>
+#include <cstdint>
 #include <list>
 #include <string>
 
@@ -17,6 +21,7 @@
 #include "sluice/backends/cuda/code.h"
 #include "sluice/backends/cuda/command.h"
 #include "sluice/backends/cuda/gpu.h"
+#include "sluice/backends/cuda/libraries/capture.h"
 #include "sluice/backends/cuda/mailbox.h"
 #include "sluice/backends/cuda/memory.h"
 #include "sluice/backends/cuda/queue.h"
@@ -28,7 +33,9 @@ namespace sluice::cuda {
 
 class Launcher {
  public:
-  static constexpr int kKeptGraphs = 4;
+  static constexpr int kKeptGraphs = 4;  // Besides the session's own.
+  // A graph gives way to another only when this many runs have not used it.
+  static constexpr int kIdleRuns = 32;
 
   // `routine` is one of those in `code`.
   Launcher(const Gpu& gpu, const Code& code, const Routine& routine,
@@ -38,9 +45,14 @@ class Launcher {
         routine_(routine),
         uses_graph_(mode == CudaOptions::Mode::kGraph && !routine.empty()) {}
 
-  // Makes the graph for these addresses ahead of its first launch. Draws it
-  // into the file `dot_path`, if one is given, even if the driver refuses it.
+  // Comes first. Makes the graph for the session's own addresses. Draws it into
+  // the file `dot_path`, if one is given, even if the driver refuses it.
   absl::Status Prepare(const Bases& bases, const std::string& dot_path = "");
+
+  // Whether the next launch should use these addresses, rather than the
+  // session's own. It may make a graph for them.
+  absl::StatusOr<bool> Admit(const Bases& bases, Queue& queue,
+                             const Mailbox& mailbox, const HostLink& host);
 
   // Does not wait for the device, unless `host` must attend to it or it runs
   // on the stream. A traced run always does the latter, since a graph tells
@@ -53,15 +65,30 @@ class Launcher {
     Bases bases;
     Owned<CUgraph> source;  // Owns the conditional handles.
     Owned<CUgraphExec> executable;
+    int64_t last_run = 0;
   };
 
-  void FallBack(const absl::Status& reason);
+  Graph* Find(const Bases& bases);
+  // Whether these addresses were seen lately. Notes them if not.
+  bool Repeats(const Bases& bases);
+  bool Build(Graph& graph, Captures& captures);
 
   const Gpu& gpu_;
   const Code& code_;
   const Routine& routine_;
   bool uses_graph_;
-  std::list<Graph> graphs_;  // The last used first.
+  int64_t runs_ = 0;
+
+  Graph own_;  // Has no executable while the routine runs on the stream.
+  Captures own_captures_;
+  // After a failure nothing is built for some runs, twice as many each time.
+  int64_t pause_ = 0;
+  int64_t next_build_ = 0;
+
+  std::list<Graph> callers_;
+  // Doubles whenever a graph gives way, so that any cycle of addresses settles.
+  int64_t idle_runs_ = kIdleRuns;
+  std::array<size_t, 16> seen_ = {};  // Hashes of addresses, the latest first.
 };
 
 }  // namespace sluice::cuda

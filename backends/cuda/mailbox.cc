@@ -14,8 +14,10 @@
 
 namespace sluice::cuda {
 
-absl::Status Mailbox::Open(const Gpu& gpu, const MailboxLayout& layout) {
+absl::Status Mailbox::Open(const Gpu& gpu, const MailboxLayout& layout,
+                           bool allow_threads) {
   layout_ = &layout;
+  allow_threads_ = allow_threads;
   if (layout.bytes == 0) return absl::OkStatus();
   void* pinned = nullptr;
   SLUICE_RETURN_IF_ERROR(
@@ -47,9 +49,9 @@ bool Mailbox::Serve(uint32_t request, HostLink& host) {
   return true;
 }
 
-absl::Status Mailbox::ServeUntilIdle(Queue& queue, HostLink& host) {
+void Mailbox::ServeUntilDone(HostLink& host) {
   uint32_t stop = 0;
-  while (true) {
+  while (!waiter_->is_done()) {
     const uint32_t request =
         word(mail::kRequest).load(std::memory_order_acquire);
     const bool asked = request != mail::kGranted && request != mail::kRefused;
@@ -64,23 +66,22 @@ absl::Status Mailbox::ServeUntilIdle(Queue& queue, HostLink& host) {
       word(mail::kRequest)
           .store(granted ? mail::kGranted : mail::kRefused,
                  std::memory_order_release);
-      continue;
+    } else {
+      std::this_thread::yield();
     }
-    SLUICE_ASSIGN_OR_RETURN(const bool is_idle,
-                            queue.gpu().driver().IsIdle(queue.stream()));
-    if (is_idle) return absl::OkStatus();
-    std::this_thread::yield();
   }
 }
 
 absl::Status Mailbox::Attend(Queue& queue, HostLink& host,
                              absl::FunctionRef<absl::Status()> launch) {
-  if (memory_ == nullptr || !host.is_watched()) return launch();
+  if (!NeedsAttention(host)) return launch();
   // An earlier run that nobody waited for is not to be stopped with this one.
   SLUICE_RETURN_IF_ERROR(queue.Wait());
   Clear();
-  SLUICE_RETURN_IF_ERROR(launch());
-  absl::Status status = ServeUntilIdle(queue, host);
+  if (!waiter_.has_value()) waiter_.emplace(queue.gpu());
+  waiter_->Start(launch, queue.stream());
+  ServeUntilDone(host);
+  absl::Status status = waiter_->status();
   if (!status.ok()) {
     word(mail::kStop) = mail::kAbandoned;  // Else it might wait for ever.
     SLUICE_RETURN_IF_ERROR(queue.Wait());

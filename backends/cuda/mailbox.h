@@ -13,12 +13,14 @@
 
 #include <atomic>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "sluice/backends/cuda/gpu.h"
 #include "sluice/backends/cuda/queue.h"
+#include "sluice/backends/cuda/waiter.h"
 #include "sluice/backends/host_link.h"
 #include "sluice/backends/lowering/view.h"
 
@@ -46,7 +48,8 @@ struct MailboxLayout {
 class Mailbox {
  public:
   // `layout` must outlive this.
-  absl::Status Open(const Gpu& gpu, const MailboxLayout& layout);
+  absl::Status Open(const Gpu& gpu, const MailboxLayout& layout,
+                    bool allow_threads);
 
   CUdeviceptr device_address() const { return device_address_; }
 
@@ -54,8 +57,13 @@ class Mailbox {
   // a loop must end for want of an item.
   bool Serve(uint32_t request, HostLink& host);
 
-  // Calls `launch`. If the graph may need the host, or be stopped by it, also
-  // attends to it until it ends.
+  // False if this run's graph would need a thread that is not allowed.
+  bool CanAttend(const HostLink& host) const {
+    return allow_threads_ || !NeedsAttention(host);
+  }
+
+  // Calls `launch`. If the graph may need the host, or be stopped by it, that
+  // happens on a Waiter, and this thread attends to the graph until it ends.
   absl::Status Attend(Queue& queue, HostLink& host,
                       absl::FunctionRef<absl::Status()> launch);
 
@@ -63,12 +71,18 @@ class Mailbox {
   std::atomic_ref<uint32_t> word(int index) const {
     return std::atomic_ref(static_cast<uint32_t*>(memory_.get())[index]);
   }
+  bool NeedsAttention(const HostLink& host) const {
+    return memory_ != nullptr && host.is_watched();
+  }
   void Clear();
-  absl::Status ServeUntilIdle(Queue& queue, HostLink& host);
+  // Must make no driver call. See waiter.h.
+  void ServeUntilDone(HostLink& host);
 
   const MailboxLayout* layout_ = nullptr;
   Owned<void*> memory_;
   CUdeviceptr device_address_ = 0;
+  bool allow_threads_ = false;
+  std::optional<Waiter> waiter_;  // From the first run that needs it.
 };
 
 }  // namespace sluice::cuda

@@ -43,7 +43,8 @@ absl::StatusOr<GpuInfo> Describe(const Driver& driver, int index) {
       .multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
       .threads_per_multiprocessor =
           attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR),
-      .memory_bytes = static_cast<int64_t>(bytes)};
+      .memory_bytes = static_cast<int64_t>(bytes),
+      .has_watchdog = attribute(CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT) != 0};
   SLUICE_RETURN_IF_ERROR(status);
   return info;
 }

@@ -24,6 +24,7 @@ struct GpuInfo {
   int multiprocessors = 0;
   int threads_per_multiprocessor = 0;
   int64_t memory_bytes = 0;
+  bool has_watchdog = false;  // It limits how long a kernel may run.
 
   // kUnavailable for a GPU that CUDA 13 no longer supports.
   absl::Status CheckSupported() const;

@@ -17,7 +17,9 @@
 #include "sluice/backends/cuda/gpu.h"
 #include "sluice/backends/cuda/libraries/cudnn.h"
 #include "sluice/backends/cuda/libraries/descriptors.h"
+#include "sluice/backends/cuda/libraries/handles.h"
 #include "sluice/backends/cuda/libraries/library.h"
+#include "sluice/backends/cuda/libraries/trial.h"
 #include "sluice/backends/cuda/memory.h"
 #include "sluice/backends/lowering/plan.h"
 #include "sluice/backends/lowering/view.h"
@@ -195,12 +197,12 @@ class OperationGraph {
 
 class Convolutions final : public Library<ConvStep> {
  public:
-  Convolutions(const Gpu& gpu, const Cudnn& api, cudnnHandle_t handle,
-               bool allow_tf32)
+  Convolutions(const Gpu& gpu, const Cudnn& api,
+               SharedHandle<cudnnHandle_t>& shared, bool allow_tf32)
       : gpu_(gpu),
         api_(api),
-        handle_(gpu.Own(handle,
-                        [&api](cudnnHandle_t h) { return api.Destroy(h); })),
+        mutex_(shared.mutex),
+        handle_(shared.handle),
         allow_tf32_(allow_tf32) {}
 
   absl::StatusOr<std::unique_ptr<Algorithm>> Choose(
@@ -214,8 +216,8 @@ class Convolutions final : public Library<ConvStep> {
 
   const Gpu& gpu_;
   const Cudnn& api_;
-  std::mutex mutex_;  // The handle holds a stream.
-  Owned<cudnnHandle_t> handle_;
+  std::mutex& mutex_;  // The handle holds a stream.
+  cudnnHandle_t handle_;
   bool allow_tf32_;
 };
 
@@ -230,6 +232,8 @@ struct Convolution final : Algorithm {
                               })) {}
 
   int64_t workspace_bytes() const override { return workspace; }
+
+  std::mutex& mutex() override { return library.mutex_; }
 
   absl::Status Enqueue(const LibraryPointers& pointers,
                        CUstream stream) override {
@@ -253,8 +257,7 @@ struct Convolution final : Algorithm {
          {CUDNN_ATTR_VARIANT_PACK_WORKSPACE, ToPointer(pointers.workspace)}});
     SLUICE_RETURN_IF_ERROR(scratch.TakeStatus());
 
-    const std::scoped_lock lock(library.mutex_);
-    cudnnHandle_t handle = library.handle_.get();
+    cudnnHandle_t handle = library.handle_;
     SLUICE_RETURN_IF_ERROR(api.SetStream(handle, stream));
     absl::Status status =
         api.BackendExecute(handle, plan.handle, arguments.handle);
@@ -297,10 +300,10 @@ absl::StatusOr<std::unique_ptr<Algorithm>> Convolutions::Choose(
     workspace_limit += view->type().byte_size();
   }
 
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
   auto convolution = std::make_unique<Convolution>(*this);
   Descriptors& pool = *convolution->pool;
-  const Descriptor graph = OperationGraph(pool, step).Build(handle_.get());
+  const Descriptor graph = OperationGraph(pool, step).Build(handle_);
   for (const auto mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     const Descriptor heuristic =
         pool.Make(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR,
@@ -319,7 +322,7 @@ absl::StatusOr<std::unique_ptr<Algorithm>> Convolutions::Choose(
       convolution->plan =
           pool.Make(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR,
                     {{CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration},
-                     {CUDNN_ATTR_EXECUTION_PLAN_HANDLE, handle_.get()}});
+                     {CUDNN_ATTR_EXECUTION_PLAN_HANDLE, handle_}});
       const std::vector<int64_t> bytes = pool.Get<int64_t>(
           convolution->plan, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, 1);
       // The heuristic only suggests: an engine may yet turn the shape down.
@@ -327,7 +330,11 @@ absl::StatusOr<std::unique_ptr<Algorithm>> Convolutions::Choose(
       if (absl::IsResourceExhausted(status)) return status;
       if (bytes.empty() || bytes[0] > workspace_limit) continue;
       convolution->workspace = bytes[0];
-      return convolution;
+      lock.unlock();  // The trial takes it.
+      SLUICE_ASSIGN_OR_RETURN(const bool works,
+                              PassesTrial(gpu_, *convolution, step));
+      if (works) return convolution;
+      lock.lock();
     }
   }
   return absl::UnimplementedError("cuDNN has no engine for this");
@@ -337,9 +344,10 @@ absl::StatusOr<std::unique_ptr<Algorithm>> Convolutions::Choose(
 
 absl::StatusOr<std::unique_ptr<Library<ConvStep>>> StartConvolutions(
     const Gpu& gpu, const Cudnn& api, bool allow_tf32) {
-  cudnnHandle_t handle = nullptr;
-  SLUICE_RETURN_IF_ERROR(api.Create(&handle));
-  return std::make_unique<Convolutions>(gpu, api, handle, allow_tf32);
+  const auto create = [&](cudnnHandle_t* made) { return api.Create(made); };
+  SLUICE_ASSIGN_OR_RETURN(auto* shared,
+                          api.handles->For(gpu.info().index, create));
+  return std::make_unique<Convolutions>(gpu, api, *shared, allow_tf32);
 }
 
 }  // namespace sluice::cuda

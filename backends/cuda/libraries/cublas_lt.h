@@ -5,8 +5,11 @@
 
 #include <cublasLt.h>
 
+#include <memory>
+
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "sluice/backends/cuda/libraries/handles.h"
 
 // The names without "cublasLt".
 #define SLUICE_CUBLAS_LT_FUNCTIONS(X) \
@@ -47,6 +50,8 @@ struct CublasLt {
   absl::Status Check(const char* function, cublasStatus_t result) const;
 
   Table table;
+  std::unique_ptr<Handles<cublasLtHandle_t>> handles =
+      std::make_unique<Handles<cublasLtHandle_t>>();
 };
 
 // The machine's cuBLASLt, opened once. The error says what is missing.

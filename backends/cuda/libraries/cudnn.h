@@ -5,13 +5,15 @@
 
 #include <cudnn_graph.h>
 
+#include <memory>
+
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "sluice/backends/cuda/libraries/handles.h"
 
 // The names without "cudnn".
 #define SLUICE_CUDNN_FUNCTIONS(X) \
   X(Create)                       \
-  X(Destroy)                      \
   X(SetStream)                    \
   X(BackendCreateDescriptor)      \
   X(BackendDestroyDescriptor)     \
@@ -44,6 +46,8 @@ struct Cudnn {
   absl::Status Check(const char* function, cudnnStatus_t result) const;
 
   Table table;
+  std::unique_ptr<Handles<cudnnHandle_t>> handles =
+      std::make_unique<Handles<cudnnHandle_t>>();
 };
 
 // The machine's cuDNN, opened once. The error says what is missing.

@@ -9,8 +9,10 @@
 
 #include <cuda.h>
 
+#include <compare>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -26,6 +28,8 @@ struct LibraryPointers {
   CUdeviceptr bias = 0;
   CUdeviceptr residual = 0;
   CUdeviceptr workspace = 0;
+
+  std::strong_ordering operator<=>(const LibraryPointers&) const = default;
 };
 
 // Any thread may use one. It must not outlive its library.
@@ -34,6 +38,9 @@ class Algorithm {
   virtual ~Algorithm() = default;
 
   virtual int64_t workspace_bytes() const = 0;
+
+  // To be held around Enqueue.
+  virtual std::mutex& mutex() = 0;
 
   // The pointers are aligned as the step's addresses were. The stream may be
   // capturing.
@@ -46,7 +53,7 @@ class Library {
  public:
   virtual ~Library() = default;
 
-  // kUnimplemented if the library has no way to do the step.
+  // The best way that passes its trial. kUnimplemented if there is none.
   virtual absl::StatusOr<std::unique_ptr<Algorithm>> Choose(
       const Step& step) = 0;
 };

@@ -18,6 +18,7 @@
 #include "sluice/backends/cuda/gpu.h"
 #include "sluice/backends/cuda/libraries/cublas_lt.h"
 #include "sluice/backends/cuda/libraries/library.h"
+#include "sluice/backends/cuda/libraries/trial.h"
 #include "sluice/backends/cuda/memory.h"
 #include "sluice/backends/lowering/plan.h"
 #include "sluice/backends/lowering/view.h"
@@ -38,6 +39,7 @@ constexpr int64_t kMaxBatch = 65535;
 constexpr int64_t kMaxCalls = 16;
 // The heuristic may choose a kernel that needs this, whatever it is told.
 constexpr int64_t kBiasAlignment = 16;
+constexpr int kCandidates = 8;
 
 enum Role : uint8_t { kA, kB, kD };
 using ByRole = std::array<int64_t, 3>;
@@ -140,11 +142,7 @@ class MatMuls final : public Library<MatMulStep> {
  public:
   MatMuls(const Gpu& gpu, const CublasLt& api, cublasLtHandle_t handle,
           bool allow_tf32)
-      : gpu_(gpu),
-        api_(api),
-        handle_(gpu.Own(handle,
-                        [&api](cublasLtHandle_t h) { return api.Destroy(h); })),
-        allow_tf32_(allow_tf32) {}
+      : gpu_(gpu), api_(api), handle_(handle), allow_tf32_(allow_tf32) {}
 
   absl::StatusOr<std::unique_ptr<Algorithm>> Choose(
       const MatMulStep& step) override;
@@ -169,7 +167,7 @@ class MatMuls final : public Library<MatMulStep> {
 
   const Gpu& gpu_;
   const CublasLt& api_;
-  Owned<cublasLtHandle_t> handle_;
+  cublasLtHandle_t handle_;
   bool allow_tf32_;
 };
 
@@ -179,6 +177,8 @@ struct Product final : Algorithm {
   int64_t workspace_bytes() const override {
     return static_cast<int64_t>(choice.workspaceSize);
   }
+
+  std::mutex& mutex() override { return operation_mutex; }
 
   absl::Status Enqueue(const LibraryPointers& pointers,
                        CUstream stream) override {
@@ -190,7 +190,6 @@ struct Product final : Algorithm {
     };
     const bool adds = pointers.residual != 0;
 
-    const std::scoped_lock lock(mutex);
     if (pointers.bias != 0) {
       SLUICE_RETURN_IF_ERROR(library.SetBias(operation.get(), pointers.bias));
     }
@@ -199,7 +198,7 @@ struct Product final : Algorithm {
         return ToPointer(base + start[role] * ByteSize(dtype));
       };
       SLUICE_RETURN_IF_ERROR(library.api_.Matmul(
-          library.handle_.get(), operation.get(), scale(true),
+          library.handle_, operation.get(), scale(true),
           at(pointers.weights, kA), layouts[kA].get(), at(pointers.input, kB),
           layouts[kB].get(), scale(adds),
           at(adds ? pointers.residual : pointers.output, kD), layouts[kD].get(),
@@ -214,7 +213,7 @@ struct Product final : Algorithm {
   std::vector<ByRole> calls;
   std::array<Owned<cublasLtMatrixLayout_t>, 3> layouts;
   cublasLtMatmulHeuristicResult_t choice = {};
-  std::mutex mutex;  // The operation holds the address of the bias.
+  std::mutex operation_mutex;  // The operation holds the address of the bias.
   Owned<cublasLtMatmulDesc_t> operation;
 };
 
@@ -321,24 +320,31 @@ absl::StatusOr<std::unique_ptr<Algorithm>> MatMuls::Choose(
   SLUICE_ASSIGN_OR_RETURN(product->operation, Operation(step, *a, *b));
   SLUICE_ASSIGN_OR_RETURN(const auto preference, Preference(step));
 
+  std::vector<cublasLtMatmulHeuristicResult_t> best_first(kCandidates);
   int found = 0;
   SLUICE_RETURN_IF_ERROR(api_.MatmulAlgoGetHeuristic(
-      handle_.get(), product->operation.get(), layouts[kA].get(),
-      layouts[kB].get(), layouts[kD].get(), layouts[kD].get(), preference.get(),
-      1, &product->choice, &found));
-  if (found == 0 || product->choice.state != CUBLAS_STATUS_SUCCESS) {
-    return absl::UnimplementedError("cuBLASLt has no algorithm for this");
+      handle_, product->operation.get(), layouts[kA].get(), layouts[kB].get(),
+      layouts[kD].get(), layouts[kD].get(), preference.get(), kCandidates,
+      best_first.data(), &found));
+  best_first.resize(found);
+  for (const cublasLtMatmulHeuristicResult_t& candidate : best_first) {
+    if (candidate.state != CUBLAS_STATUS_SUCCESS) continue;
+    product->choice = candidate;
+    SLUICE_ASSIGN_OR_RETURN(const bool works,
+                            PassesTrial(gpu_, *product, step));
+    if (works) return product;
   }
-  return product;
+  return absl::UnimplementedError("cuBLASLt has no algorithm for this");
 }
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Library<MatMulStep>>> StartMatMuls(
     const Gpu& gpu, const CublasLt& api, bool allow_tf32) {
-  cublasLtHandle_t handle = nullptr;
-  SLUICE_RETURN_IF_ERROR(api.Create(&handle));
-  return std::make_unique<MatMuls>(gpu, api, handle, allow_tf32);
+  const auto create = [&](cublasLtHandle_t* made) { return api.Create(made); };
+  SLUICE_ASSIGN_OR_RETURN(const auto* shared,
+                          api.handles->For(gpu.info().index, create));
+  return std::make_unique<MatMuls>(gpu, api, shared->handle, allow_tf32);
 }
 
 }  // namespace sluice::cuda
