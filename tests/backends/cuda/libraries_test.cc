@@ -4,6 +4,7 @@
 // described to it.
 
 #include <cublasLt.h>
+#include <cuda.h>
 #include <cudnn_graph.h>
 
 #include <cstdint>
@@ -41,6 +42,13 @@ class RealLibraries : public CudaTest {
   void SetUp() override {
     CudaTest::SetUp();
     simulated_ = Gpu::Open(*rig_.toolkit.driver().value(), 0).value();
+    SLUICE_ASSERT_OK(
+        simulated_->driver().CtxPushCurrent(simulated_->context()));
+  }
+  void TearDown() override {
+    CUcontext popped = nullptr;
+    SLUICE_EXPECT_OK(simulated_->driver().CtxPopCurrent(&popped));
+    CudaTest::TearDown();
   }
 
   std::unique_ptr<Gpu> simulated_;
@@ -100,8 +108,9 @@ cublasStatus_t InspectProduct(
 }
 
 TEST_F(RealLibraries, CublasLtReadsAProductAsItWasMeant) {
-  CublasLt api = *OpenCublasLt().value();
+  CublasLt api = {OpenCublasLt().value()->table};
   api.table.Create = [](auto...) { return CUBLAS_STATUS_SUCCESS; };
+  api.table.Matmul = [](auto...) { return CUBLAS_STATUS_SUCCESS; };
   api.table.MatmulAlgoGetHeuristic = InspectProduct;
   const auto library = StartMatMuls(*simulated_, api, true).value();
   // Padded rows, times one transposed matrix for the whole batch.
@@ -186,7 +195,7 @@ struct Layer {
 };
 
 TEST_F(RealLibraries, CudnnBuildsPlansForAnH100) {
-  Cudnn api = *OpenCudnn().value();
+  Cudnn api = {OpenCudnn().value()->table};
   constexpr auto kSucceed = [](auto...) { return CUDNN_STATUS_SUCCESS; };
   api.table.Create = kSucceed;
   api.table.SetStream = kSucceed;

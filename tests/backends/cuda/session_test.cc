@@ -61,8 +61,8 @@ Program Accumulator() {
   return b.Build().value();
 }
 
-TEST_F(CudaSession, TakesTensorsOnTheDeviceOrTheHost) {
-  // Copied for its size, used in place, and copied for its alignment.
+TEST_F(CudaSession, TakesTensorsWhereverTheyLie) {
+  // Too small to use in place, fit for it, and not aligned for it.
   for (const auto& [bytes, offset] : {std::pair<int64_t, int64_t>(64, 0),
                                       {kInPlaceBytes, 0},
                                       {kInPlaceBytes, 8}}) {
@@ -83,21 +83,43 @@ TEST_F(CudaSession, TakesTensorsOnTheDeviceOrTheHost) {
   }
 }
 
+// More sets of addresses than get a graph, so both ways are taken.
 TEST_F(CudaSession, FollowsTensorsThatMoveOnTheCallersStream) {
   const TensorType type = {kF64, {kInPlaceBytes / 8}};
   Session session =
       Create(PlusOne(type), {.cuda = {.stream = CallersStream()}}).value();
-  std::vector<BufferView> chain;
-  for (int i = 0; i <= Launcher::kKeptGraphs + 1; ++i) {
-    chain.push_back(ToDevice(Filled(type, 0)));
+  std::vector<BufferView> ring;
+  for (int i = 0; i <= Launcher::kKeptGraphs; ++i) {
+    ring.push_back(ToDevice(Filled(type, 0)));
   }
-  for (int i = 1; i < chain.size(); ++i) {
-    SLUICE_ASSERT_OK(session.RunInto({chain[i - 1]}, {chain[i]}));
+  const int runs = 3 * static_cast<int>(ring.size());
+  for (int i = 0; i < runs; ++i) {
+    SLUICE_ASSERT_OK(session.RunInto({ring[i % ring.size()]},
+                                     {ring[(i + 1) % ring.size()]}));
   }
-  EXPECT_EQ(ToHost(chain.back()), Filled(type, Launcher::kKeptGraphs + 1));
+  EXPECT_TRUE(ToHost(ring.front()) == Filled(type, runs));
+  EXPECT_TRUE(ToHost(ring.back()) == Filled(type, runs - 1));
 }
 
-TEST_F(CudaSession, CopiesHostTensorsLargerThanThePinnedBuffer) {
+// The first product must be captured again for each input, and not the second.
+TEST_F(CudaSession, ProductsFollowTensorsThatMove) {
+  const TensorType type = {kF64, {4, kInPlaceBytes / 32}};
+  Builder b;
+  const Tensor x = Slice(b.Input("x", type), 1, {0, 4});
+  const Tensor ones = b.Constant(Filled({kF64, {4, 4}}, 1));
+  b.Output("y", MatMul(MatMul(x, ones), ones));
+  Session session = Create(b.Build().value()).value();
+  const std::vector<BufferView> inputs = {ToDevice(Filled(type, 1)),
+                                          ToDevice(Filled(type, 2))};
+  Array y = Filled({kF64, {4, 4}}, 0);
+  for (int i = 0; i < 6; ++i) {
+    SLUICE_ASSERT_OK(
+        session.RunInto({inputs[i % 2]}, {BufferView::Writing(y)}));
+    EXPECT_EQ(y, Filled(y.type(), 16 * (i % 2 + 1)));
+  }
+}
+
+TEST_F(CudaSession, CopiesTensorsLargerThanThePinnedBuffer) {
   const TensorType type = {kU8, {(17 << 20) + 3}};
   Array x = Array::Zeros(type).value();
   const auto values = x.mutable_values<uint8_t>();

@@ -107,7 +107,7 @@ RunOptions Ones(int32_t& total) {
   return {.input_streams = {{"x", give}}, .output_streams = {{"total", take}}};
 }
 
-TEST_F(Simulation, StreamsNeedOneLaunchAndDependOnTheMemoryOrder) {
+TEST_F(Simulation, HostStreamsNeedOneLaunchAndDependOnTheMemoryOrder) {
   Session session = Create(Summing(50)).value();
   auto& calls = simulator().calls();
   calls.clear();
@@ -125,19 +125,20 @@ TEST_F(Simulation, StreamsNeedOneLaunchAndDependOnTheMemoryOrder) {
   simulator().TakeViolations();
 }
 
-TEST_F(Simulation, AFailedQueryReleasesAGraphThatWaitsForTheHost) {
+TEST_F(Simulation, AFailedWaitReleasesAGraphThatWaitsForTheHost) {
   Session session = Create(Summing(5)).value();
   int32_t total = 0;
-  machine().failing_function = "cuStreamQuery";
+  // After the wait for earlier runs, and the launch.
+  machine().failing_call = simulator().fallible_calls() + 2;
   EXPECT_THAT(session.Run({}, Ones(total)).status().message(),
-              HasSubstr("cuStreamQuery"));
+              HasSubstr("cuStreamSynchronize"));
+  EXPECT_EQ(simulator().calls()["cuGraphLaunch"], 1);
   EXPECT_EQ(session.variable_state(), VariableState::kUndefined);
-  machine().failing_function = "";
   SLUICE_ASSERT_OK(session.Run({}, Ones(total)).status());
   EXPECT_EQ(total, 5);
 }
 
-TEST_F(Simulation, LargeDeviceTensorsNeedNoCopyNoWaitAndOneGraphEach) {
+TEST_F(Simulation, LargeTensorsThatRecurNeedNoCopyNoWaitAndOneGraphEach) {
   const Array zeros = Array::Zeros({kF64, {kInPlaceBytes / 8}}).value();
   Builder b;
   b.Output("y", b.Input("x", zeros.type()) + 1);
@@ -145,6 +146,8 @@ TEST_F(Simulation, LargeDeviceTensorsNeedNoCopyNoWaitAndOneGraphEach) {
       Create(b.Build().value(), {.cuda = {.stream = CallersStream()}}).value();
   const BufferView ping = ToDevice(zeros);
   const BufferView pong = ToDevice(zeros);
+  SLUICE_ASSERT_OK(session.RunInto({ping}, {pong}));
+  SLUICE_ASSERT_OK(session.RunInto({pong}, {ping}));
   auto& calls = simulator().calls();
   calls.clear();
   for (int i = 0; i < 2; ++i) {
@@ -153,7 +156,7 @@ TEST_F(Simulation, LargeDeviceTensorsNeedNoCopyNoWaitAndOneGraphEach) {
   }
   EXPECT_EQ(calls["cuGraphInstantiateWithParams"], 2);
   EXPECT_EQ(calls["cuMemcpyDtoDAsync"] + calls["cuStreamSynchronize"], 0);
-  EXPECT_EQ(ToHost(ping).values<double>().back(), 4);
+  EXPECT_EQ(ToHost(ping).values<double>().back(), 6);
 }
 
 TEST_F(Simulation, ForksShareWeightsAndCode) {
@@ -172,8 +175,8 @@ TEST_F(Simulation, ForksShareWeightsAndCode) {
 TEST_F(Simulation, NoticesALostEdge) {
   const Case test = ChainCase();
   SLUICE_ASSERT_OK(Try(test));
-  // Each product is two nodes. Edges 2 and 4 join the three products.
-  for (const int edge : {2, 4}) {
+  // Each product is two nodes, as is their trial. Edges 3 and 5 join the three.
+  for (const int edge : {3, 5}) {
     int wrong = 0;
     for (int attempt = 0; attempt < 8; ++attempt) {
       machine().lost_edge = edge;

@@ -6,6 +6,7 @@
 
 #include <cublasLt.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstddef>
@@ -16,6 +17,7 @@
 #include <vector>
 
 #include "sluice/ir/dtype.h"
+#include "sluice/tests/backends/cuda/simulator/engine.h"
 #include "sluice/tests/backends/cuda/simulator/world.h"
 
 namespace sluice::cuda::simulation {
@@ -25,7 +27,9 @@ namespace {
 constexpr cublasStatus_t kRejected = CUBLAS_STATUS_INVALID_VALUE;
 constexpr cublasStatus_t kSuccess = CUBLAS_STATUS_SUCCESS;
 
-struct BlasHandle : Object {};
+struct BlasHandle : Object {
+  BlasHandle() { may_stay = true; }
+};
 
 // The attributes that the simulation knows, with their sizes and defaults.
 struct Settings : Object {
@@ -63,6 +67,7 @@ struct Preference : Settings {};
 struct Choice {
   std::array<int64_t, 4> alignments;  // Of A, B, C and D.
   size_t workspace_bytes;
+  int rank = 0;
 };
 
 // A call's descriptors, copied as a launch copies them.
@@ -168,7 +173,11 @@ cublasStatus_t MatmulPreferenceCreate(cublasLtMatmulPreference_t* handle) {
   return kSuccess;
 }
 
-constexpr auto Destroy = Release<BlasHandle, cublasLtHandle_t>;
+cublasStatus_t Destroy(cublasLtHandle_t handle) {
+  CtxSynchronize();
+  return Release<BlasHandle>(handle);
+}
+
 constexpr auto MatrixLayoutDestroy = Release<Layout, cublasLtMatrixLayout_t>;
 constexpr auto MatmulDescDestroy = Release<Operation, cublasLtMatmulDesc_t>;
 constexpr auto MatmulPreferenceDestroy =
@@ -231,15 +240,18 @@ cublasStatus_t MatmulAlgoGetHeuristic(
   const bool has_workspace =
       problem.depth() % 2 == 0 &&
       preference[CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES] >= 1000;
-  const Choice choice = {
-      {preference[CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES],
-       preference[CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES],
-       preference[CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES],
-       preference[CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES]},
-      has_workspace ? size_t{1000} : 0};
-  results[0] = {.workspaceSize = choice.workspace_bytes, .state = kSuccess};
-  std::memcpy(&results[0].algo, &choice, sizeof(choice));
-  *count = 1;
+  Choice choice = {{preference[CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES],
+                    preference[CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES],
+                    preference[CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES],
+                    preference[CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES]},
+                   has_workspace ? size_t{1000} : 0};
+  *count = std::min(wanted, 2);
+  for (int rank = 0; rank < *count; ++rank) {
+    choice.rank = rank;
+    results[rank] = {.workspaceSize = choice.workspace_bytes,
+                     .state = kSuccess};
+    std::memcpy(&results[rank].algo, &choice, sizeof(choice));
+  }
   return kSuccess;
 }
 
@@ -301,13 +313,19 @@ cublasStatus_t Matmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation,
     return kRejected;
   }
   Choice choice = {};
-  std::memcpy(&choice, algorithm, sizeof(choice));
+  std::memcpy(static_cast<void*>(&choice), algorithm, sizeof(choice));
   SLUICE_RULE(workspace_bytes >= choice.workspace_bytes);
   SLUICE_RULE(IsAligned(a, choice.alignments[0]));
   SLUICE_RULE(IsAligned(b, choice.alignments[1]));
   SLUICE_RULE(IsAligned(c, choice.alignments[2]));
   SLUICE_RULE(IsAligned(d, choice.alignments[3]));
   SLUICE_RULE(c != d || c_layout == d_layout);
+  // A memset's address is checked even in a capture.
+  SLUICE_RULE(workspace_bytes == 0 ||
+              TheWorld().OnDevice(workspace, workspace_bytes));
+  if (choice.rank < TheWorld().machine.refused_ranks) {
+    return CUBLAS_STATUS_NOT_SUPPORTED;
+  }
 
   const auto scale = [&](const void* value) -> double {
     if (problem.a.dtype == kF64) return *static_cast<const double*>(value);
@@ -329,18 +347,17 @@ cublasStatus_t Matmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation,
 }  // namespace
 }  // namespace blas
 
-const CublasLt& SimulatedCublasLt() {
-  static const CublasLt api = {{
-#define SLUICE_OFFER(name) \
-  SLUICE_SIMULATED("cublasLt" #name, blas::name, CUBLAS_STATUS_INTERNAL_ERROR),
-      SLUICE_CUBLAS_LT_FUNCTIONS(SLUICE_OFFER)
+CublasLt::Table SimulatedCublasLt() {
+  CublasLt::Table table;
+#define SLUICE_OFFER(name)                                    \
+  table.name = SLUICE_SIMULATED("cublasLt" #name, blas::name, \
+                                CUBLAS_STATUS_INTERNAL_ERROR);
+  SLUICE_CUBLAS_LT_FUNCTIONS(SLUICE_OFFER)
 #undef SLUICE_OFFER
-          [](cublasStatus_t){return "CUBLAS_STATUS_SIMULATED";
-}
-}  // namespace sluice::cuda::simulation
-}
-;
-return api;
+  table.GetStatusName = [](cublasStatus_t) {
+    return "CUBLAS_STATUS_SIMULATED";
+  };
+  return table;
 }
 
 }  // namespace sluice::cuda::simulation

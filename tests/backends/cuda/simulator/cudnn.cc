@@ -31,6 +31,8 @@ using Name = cudnnBackendAttributeName_t;
 using Values = std::vector<int64_t>;
 
 struct DnnHandle : Object {
+  DnnHandle() { may_stay = true; }
+
   CUstream stream = nullptr;
 };
 
@@ -47,20 +49,22 @@ struct Description : Object {
   const Description& link(Name name) const { return *links.at(name).at(0); }
 };
 
-// What the heuristic offers, in this order. The last is always good.
+// What the heuristic offers, in this order. The last two suit every dtype.
 struct Engine {
   std::optional<cudnnBackendNumericalNote_t> note;
   int64_t workspace_bytes;
   bool plans = true;
   bool is_sound = false;
+  int rank = 0;
 };
-constexpr std::array<Engine, 6> kEngines = {{
+constexpr std::array<Engine, 7> kEngines = {{
     {CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC, 0},
     {CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION, 0},
     {std::nullopt, 0, false},
     {std::nullopt, int64_t{1} << 40},
     {CUDNN_NUMERICAL_NOTE_TENSOR_CORE, 0, true, true},
     {CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP, 700, true, true},
+    {std::nullopt, 900, true, true, 1},
 }};
 
 struct Tensor {
@@ -218,11 +222,6 @@ cudnnStatus_t Create(cudnnHandle_t* handle) {
   return kSuccess;
 }
 
-cudnnStatus_t Destroy(cudnnHandle_t handle) {
-  SLUICE_RULE(!Contexts().empty() && TheWorld().Destroy<DnnHandle>(handle));
-  return kSuccess;
-}
-
 cudnnStatus_t SetStream(cudnnHandle_t handle, cudaStream_t stream) {
   SLUICE_RULE(TheWorld().Find<DnnHandle>(handle) != nullptr);
   TheWorld().Find<DnnHandle>(handle)->stream = stream;
@@ -341,6 +340,9 @@ cudnnStatus_t BackendExecute(cudnnHandle_t handle, void* plan_handle,
   SLUICE_RULE(plan->finalized && pack->finalized);
   const Engine& engine = kEngines[plan->engine];
   SLUICE_RULE(engine.is_sound);
+  if (engine.rank < TheWorld().machine.refused_ranks) {
+    return CUDNN_STATUS_NOT_SUPPORTED;
+  }
 
   Problem problem(plan->link(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG)
                       .link(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH));
@@ -370,19 +372,16 @@ cudnnStatus_t BackendExecute(cudnnHandle_t handle, void* plan_handle,
 }  // namespace
 }  // namespace dnn
 
-const Cudnn& SimulatedCudnn() {
-  static const Cudnn api = {{
+Cudnn::Table SimulatedCudnn() {
+  Cudnn::Table table;
 #define SLUICE_OFFER(name) \
-  SLUICE_SIMULATED("cudnn" #name, dnn::name, CUDNN_STATUS_INTERNAL_ERROR),
-      SLUICE_CUDNN_FUNCTIONS(SLUICE_OFFER)
+  table.name =             \
+      SLUICE_SIMULATED("cudnn" #name, dnn::name, CUDNN_STATUS_INTERNAL_ERROR);
+  SLUICE_CUDNN_FUNCTIONS(SLUICE_OFFER)
 #undef SLUICE_OFFER
-          [](cudnnStatus_t){return "CUDNN_STATUS_SIMULATED";
-}
-, [](char* reason, size_t) { reason[0] = 0; }
-}  // namespace sluice::cuda::simulation
-}
-;
-return api;
+  table.GetErrorString = [](cudnnStatus_t) { return "CUDNN_STATUS_SIMULATED"; };
+  table.GetLastErrorString = [](char* reason, size_t) { reason[0] = 0; };
+  return table;
 }
 
 }  // namespace sluice::cuda::simulation

@@ -96,7 +96,8 @@ CUresult DeviceGetAttribute(int* value, CUdevice_attribute attribute,
       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, machine.architecture % 10},
       {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, machine.chip.multiprocessors},
       {CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR,
-       machine.chip.threads_per_multiprocessor}};
+       machine.chip.threads_per_multiprocessor},
+      {CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT, machine.has_watchdog ? 1 : 0}};
   SLUICE_RULE(IsDevice(device) && values.contains(attribute));
   *value = values.at(attribute);
   return CUDA_SUCCESS;

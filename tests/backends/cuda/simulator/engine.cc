@@ -3,16 +3,16 @@
 #include <cuda.h>
 
 #include <atomic>
-#include <condition_variable>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <thread>
 #include <utility>
 #include <vector>
 
+#include "absl/time/clock.h"
+#include "absl/time/time.h"
 #include "sluice/tests/backends/cuda/simulator/world.h"
 
 namespace sluice::cuda::simulation {
@@ -43,12 +43,21 @@ void Propagate(Mapping& mapping, bool to_host) {
   }
 }
 
-void RunTasks(const std::vector<Task>& tasks) {
+void Drain(Stream& stream) {
   World& world = TheWorld();
-  if (tasks.empty()) return;
+  world.changed.wait(world.mutex, [&] {
+    return world.running == nullptr ||
+           (world.running != &stream && stream.pending.empty());
+  });
+  if (stream.pending.empty()) return;
+  world.running = &stream;
   for (auto& [host, mapping] : world.mappings) Propagate(mapping, false);
-  for (const Task& task : tasks) world.faulted = world.faulted || !task();
+  for (const Task& task : std::exchange(stream.pending, {})) {
+    world.faulted = world.faulted || !task();
+  }
   for (auto& [host, mapping] : world.mappings) Propagate(mapping, true);
+  world.running = nullptr;
+  world.changed.notify_all();
 }
 
 CUresult Health() {
@@ -57,86 +66,44 @@ CUresult Health() {
 
 }  // namespace
 
-// Its thread needs no lock on the world: the host holds that while it waits.
-struct Engine {
-  explicit Engine(Stream& source)
-      : stream(&source),
-        thread([this, tasks = std::exchange(source.pending, {})] {
-          AwaitTurn(true);
-          RunTasks(tasks);
-          finished = true;
-          GiveTurn(false);
-        }) {}
-
-  void GiveTurn(bool to_device) {
-    const std::scoped_lock lock(mutex);
-    devices_turn = to_device;
-    turn_changed.notify_one();
+CUresult CtxSynchronize() {
+  std::vector<std::shared_ptr<Stream>> streams;
+  bool is_refused = false;
+  for (const auto& [handle, object] : TheWorld().objects) {
+    const auto stream = std::dynamic_pointer_cast<Stream>(object);
+    if (stream == nullptr) continue;
+    streams.push_back(stream);
+    if (stream->capture == nullptr) continue;
+    stream->capture_is_broken = true;
+    is_refused = true;
   }
-  void AwaitTurn(bool as_device) {
-    std::unique_lock lock(mutex);
-    turn_changed.wait(lock, [&] { return devices_turn == as_device; });
-  }
-  // Lets the other side go on until it does the same.
-  void Yield(bool as_device) {
-    GiveTurn(!as_device);
-    AwaitTurn(as_device);
-  }
-
-  const Stream* stream;
-  std::thread::id host = std::this_thread::get_id();
-  bool host_is_blocked = false;
-  bool finished = false;
-  std::mutex mutex;
-  std::condition_variable turn_changed;
-  bool devices_turn = false;
-  std::jthread thread;
-};
-
-CUresult StreamQuery(CUstream handle) {
-  World& world = TheWorld();
-  const auto stream = world.Find<Stream>(handle);
-  SLUICE_RULE(!Contexts().empty());
-  SLUICE_RULE(stream != nullptr && stream->capture == nullptr);
-  if (world.engine == nullptr && !stream->pending.empty()) {
-    world.engine = std::make_shared<Engine>(*stream);
-  }
-  if (world.engine != nullptr && world.engine->stream == stream.get()) {
-    world.engine->Yield(false);
-    if (!world.engine->finished) return CUDA_ERROR_NOT_READY;
-    world.engine = nullptr;
-  }
-  return stream->pending.empty() ? Health() : CUDA_ERROR_NOT_READY;
+  if (is_refused) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  for (const auto& stream : streams) Drain(*stream);
+  return Health();
 }
 
 CUresult StreamSynchronize(CUstream handle) {
-  World& world = TheWorld();
-  const auto stream = world.Find<Stream>(handle);
+  const auto stream = TheWorld().Find<Stream>(handle);
   SLUICE_RULE(!Contexts().empty());
   SLUICE_RULE(stream != nullptr && stream->capture == nullptr);
-  if (world.engine != nullptr && world.engine->stream == stream.get()) {
-    world.engine->host_is_blocked = true;
-    world.engine->Yield(false);
-    world.engine = nullptr;
-  }
-  // The device runs one stream at a time.
-  while (world.engine != nullptr && !stream->pending.empty()) {
-    SLUICE_RULE(world.engine->host != std::this_thread::get_id());
-    world.mutex.unlock();
-    std::this_thread::yield();
-    world.mutex.lock();
-  }
-  RunTasks(std::exchange(stream->pending, {}));
+  Drain(*stream);
   return Health();
+}
+
+void AwaitIdleDevice() {
+  World& world = TheWorld();
+  world.is_loading_module = true;
+  world.changed.wait(world.mutex, [&] { return world.running == nullptr; });
+  world.is_loading_module = false;
+  world.changed.notify_all();
 }
 
 bool IsMapped(const void* address, size_t bytes) {
   return FindMapping(address, bytes).first != nullptr;
 }
 
-std::optional<uint32_t> ReachHost(const HostAccess& access, int& idle_loads) {
+std::optional<uint32_t> ReachHost(const HostAccess& access, absl::Time start) {
   constexpr std::nullopt_t kRejected = std::nullopt;
-  constexpr int kPatience = 100;
   World& world = TheWorld();
   SLUICE_RULE(IsMapped(access.word, sizeof(uint32_t)));
   const auto [mapping, offset] = FindMapping(access.word, sizeof(uint32_t));
@@ -147,14 +114,16 @@ std::optional<uint32_t> ReachHost(const HostAccess& access, int& idle_loads) {
     if (ordered) Propagate(*mapping, true);
     return word = *access.stored;
   }
-  if (world.engine != nullptr && !world.engine->host_is_blocked) {
-    world.engine->Yield(true);
-  } else {
-    // Else the two sides wait for each other.
-    SLUICE_RULE(++idle_loads < kPatience);
+  // Only a kernel that waits for an answer acquires.
+  if (access.ordered) SLUICE_RULE(absl::Now() - start < world.machine.patience);
+  if (access.ordered || world.arriving > 0) {
+    world.mutex.unlock();
+    std::this_thread::yield();
+    world.mutex.lock();
   }
+  const uint32_t value = word.load();
   if (ordered) Propagate(*mapping, false);
-  return word.load();
+  return value;
 }
 
 }  // namespace sluice::cuda::simulation

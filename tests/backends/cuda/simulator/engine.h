@@ -1,8 +1,7 @@
 // The device at work while the host goes on, and the memory that they share.
 //
-// A stream that is queried runs on a thread of its own, but only while the
-// query lasts: it pauses whenever a kernel looks at the host. So the two sides
-// really interleave, and in the same way every time.
+// The device runs one stream at a time, on the thread that waits for it. Other
+// threads' calls get in whenever a kernel looks at the host.
 //
 // Mapped memory is as weak as the memory model allows. The device has a copy of
 // its own, which learns of the host's plain writes only at a launch or an
@@ -17,20 +16,24 @@
 #include <cstdint>
 #include <optional>
 
+#include "absl/time/time.h"
 #include "sluice/tests/backends/cuda/shim/shim.h"
 
 namespace sluice::cuda::simulation {
 
 // The driver's functions of the same names with "cu" before them.
-CUresult StreamQuery(CUstream handle);
+CUresult CtxSynchronize();
 CUresult StreamSynchronize(CUstream handle);
+
+// What loading a module does: waits until no stream is running, and holds up
+// every other call meanwhile.
+void AwaitIdleDevice();
 
 // Whether the bytes lie within the device's view of one mapped allocation.
 bool IsMapped(const void* address, size_t bytes);
 
-// As HostLaunch::reach_host. `idle_loads` belongs to the kernel, and starts at
-// 0.
-std::optional<uint32_t> ReachHost(const HostAccess& access, int& idle_loads);
+// As HostLaunch::reach_host, for a kernel that began at `start`.
+std::optional<uint32_t> ReachHost(const HostAccess& access, absl::Time start);
 
 }  // namespace sluice::cuda::simulation
 

@@ -186,6 +186,7 @@ bool Submit(CUstream handle, Task task, CUgraphNodeType type) {
     stream->pending.push_back(std::move(task));
     return true;
   }
+  if (stream->capture_is_broken) return false;
   auto node = std::make_shared<Node>();
   node->type = type;
   node->task = std::move(task);
@@ -200,14 +201,22 @@ CUresult StreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) {
   // That would forbid other threads to allocate.
   SLUICE_RULE(mode != CU_STREAM_CAPTURE_MODE_GLOBAL);
   stream->capture_tail.clear();
-  return GraphCreate(&stream->capture, 0);
+  GraphCreate(&stream->capture, 0);
+  if (const auto meanwhile = TheWorld().machine.while_capturing) {
+    TheWorld().mutex.unlock();
+    meanwhile();
+    TheWorld().mutex.lock();
+  }
+  return CUDA_SUCCESS;
 }
 
 CUresult StreamEndCapture(CUstream handle, CUgraph* graph) {
   const auto stream = TheWorld().Find<Stream>(handle);
   SLUICE_RULE(stream != nullptr && stream->capture != nullptr);
   *graph = std::exchange(stream->capture, nullptr);
-  return CUDA_SUCCESS;
+  if (!std::exchange(stream->capture_is_broken, false)) return CUDA_SUCCESS;
+  GraphDestroy(std::exchange(*graph, nullptr));
+  return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
 }
 
 CUresult GraphCreate(CUgraph* graph, unsigned flags) {

@@ -19,6 +19,8 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "absl/time/clock.h"
+#include "absl/time/time.h"
 #include "sluice/tests/backends/cuda/shim/shim.h"
 #include "sluice/tests/backends/cuda/simulator/engine.h"
 #include "sluice/tests/backends/cuda/simulator/graphs.h"
@@ -110,6 +112,7 @@ CUresult CheckLaunch(const CUDA_KERNEL_NODE_PARAMS_v2& launch) {
 
 CUresult ModuleLoadData(CUmodule* module, const void* image) {
   SLUICE_RULE(!Contexts().empty());
+  AwaitIdleDevice();
   auto loaded = std::make_shared<Module>();
   loaded->is_fatbin = std::memcmp(image, "\x50\xed\x55\xba", 4) == 0;
   if (loaded->is_fatbin) {
@@ -179,7 +182,7 @@ Task KernelTask(const CUDA_KERNEL_NODE_PARAMS_v2& launch) {
     std::vector<void*> parameters;
     parameters.reserve(values.size());
     for (auto& value : values) parameters.push_back(value.data());
-    int idle_loads = 0;
+    const absl::Time start = absl::Now();
     const absl::Status status = kernel->Run(
         {.blocks = launch.gridDimX,
          .threads = launch.blockDimX,
@@ -193,7 +196,7 @@ Task KernelTask(const CUDA_KERNEL_NODE_PARAMS_v2& launch) {
          .set_conditional = SetConditional,
          .reach_host =
              [&](const HostAccess& access) {
-               return ReachHost(access, idle_loads);
+               return ReachHost(access, start);
              }});
     if (!status.ok()) Violate(kernel->name, status.message());
     return status.ok();

@@ -1,7 +1,7 @@
 // A CUDA driver, cuBLASLt and cuDNN that run on the host, for tests.
 //
 // They hold their caller to the documented rules, and are as unhelpful as those
-// allow: a stream does nothing until it is waited for or queried, a graph's
+// allow: a stream does nothing until it is waited for, a graph's
 // nodes run in a random order that respects only its edges, and new memory and
 // workspaces hold rubbish. Kernels run under the shim with every access
 // checked, and library calls are computed from their descriptors alone. It says
@@ -12,11 +12,13 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
 #include <vector>
 
+#include "absl/time/time.h"
 #include "sluice/backends/cuda/kernels/kernel.h"
 #include "sluice/backends/cuda/toolkit.h"
 #include "sluice/backends/kernel/loops.h"
@@ -40,6 +42,10 @@ struct SimulatedMachine {
   Chip chip;
   int64_t memory_bytes = int64_t{1} << 30;
   std::map<std::string, FatbinKernel> fatbin_kernels;  // By function name.
+  // A kernel that waits longer for the host is ended: by the watchdog, if there
+  // is one, and otherwise so that a deadlock fails its test.
+  absl::Duration patience = absl::Seconds(20);
+  bool has_watchdog = false;
 
   // The call with this number, as fallible_calls() counts, fails.
   int64_t failing_call = -1;
@@ -47,6 +53,11 @@ struct SimulatedMachine {
   std::string failing_function;
   // Under capture, a matrix product also records a node that no body may hold.
   bool captures_allocation = false;
+  // The libraries offer algorithms of two ranks, and refuse this many of those
+  // ranks when they are called.
+  int refused_ranks = 0;
+  // What another thread does whenever a capture has begun.
+  std::function<void()> while_capturing;
 
   // Faults that a backend might have, to show that they would be noticed.
   // Of the edges added from now on, the one with this number is lost.
@@ -63,6 +74,12 @@ class Simulator {
 
   SimulatedMachine& machine();
   Toolkit toolkit();
+
+  // cuCtxSynchronize. While a stream is capturing, it fails and breaks that.
+  bool WaitForDevice();
+  // Whether a thread is inside cuModuleLoadData, where it waits for the device
+  // to be idle and holds up every other call.
+  bool is_loading_module() const;
 
   // By name ("cuGraphLaunch"), how often each function has been called.
   std::map<std::string, int64_t>& calls();

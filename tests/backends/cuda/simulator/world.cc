@@ -26,6 +26,7 @@
 #include "sluice/ir/half.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/tests/backends/cuda/shim/shim.h"
+#include "sluice/tests/backends/cuda/simulator/engine.h"
 #include "sluice/tests/backends/cuda/simulator/simulator.h"
 
 namespace sluice::cuda {
@@ -66,7 +67,10 @@ std::vector<CUcontext>& Contexts() {
 
 void Intercept(std::string_view name, absl::FunctionRef<void()> function) {
   World& world = TheWorld();
-  const std::scoped_lock lock(world.mutex);
+  ++world.arriving;
+  std::unique_lock lock(world.mutex);
+  --world.arriving;
+  world.changed.wait(lock, [&] { return !world.is_loading_module; });
   ++world.calls[std::string(name)];
   if (!IsInfallible(name) &&
       (world.fallible_calls++ == world.machine.failing_call ||
@@ -149,6 +153,8 @@ Simulator::Simulator(uint32_t seed)
     : world_(std::make_unique<simulation::World>(seed)) {
   CHECK(simulation::the_world == nullptr);
   simulation::the_world = world_.get();
+  world_->cublas_lt.table = simulation::SimulatedCublasLt();
+  world_->cudnn.table = simulation::SimulatedCudnn();
 }
 
 Simulator::~Simulator() { simulation::the_world = nullptr; }
@@ -164,9 +170,19 @@ Toolkit Simulator::toolkit() {
             return &*world_->driver;
           },
           .nvrtc = [] { return &PassThroughNvrtc(); },
-          .cublas_lt = [] { return &simulation::SimulatedCublasLt(); },
-          .cudnn = [] { return &simulation::SimulatedCudnn(); }};
+          .cublas_lt = [this] { return &world_->cublas_lt; },
+          .cudnn = [this] { return &world_->cudnn; }};
 }
+
+bool Simulator::WaitForDevice() {
+  bool waited = false;
+  simulation::Intercept("cuCtxSynchronize", [&] {
+    waited = simulation::CtxSynchronize() == CUDA_SUCCESS;
+  });
+  return waited;
+}
+
+bool Simulator::is_loading_module() const { return world_->is_loading_module; }
 
 std::map<std::string, int64_t>& Simulator::calls() { return world_->calls; }
 
@@ -188,7 +204,8 @@ std::vector<std::string> Simulator::Leaks() const {
   std::vector<std::string> leaks;
   for (const auto& [handle, pointer] : world_->objects) {
     const simulation::Object& object = *pointer;
-    if (!object.is_part) leaks.emplace_back(typeid(object).name());
+    if (object.is_part || object.may_stay) continue;
+    leaks.emplace_back(typeid(object).name());
   }
   leaks.insert(leaks.end(), world_->device_memory.size(), "device memory");
   leaks.insert(leaks.end(), world_->pinned_memory.size(), "pinned memory");

@@ -5,6 +5,8 @@
 
 #include <cuda.h>
 
+#include <atomic>
+#include <condition_variable>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -20,6 +22,8 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "sluice/backends/cuda/driver.h"
+#include "sluice/backends/cuda/libraries/cublas_lt.h"
+#include "sluice/backends/cuda/libraries/cudnn.h"
 #include "sluice/ir/dtype.h"
 #include "sluice/tests/backends/cuda/simulator/simulator.h"
 
@@ -44,6 +48,7 @@ struct Object {
   // Parts go with their owner, so only the others can leak.
   bool is_part = false;
   std::vector<const void*> parts;
+  bool may_stay = false;  // For as long as the toolkit does.
 };
 
 // Work on the device. It returns whether it went well.
@@ -53,6 +58,7 @@ struct Stream : Object {
   std::vector<Task> pending;
   CUgraph capture = nullptr;
   std::vector<CUgraphNode> capture_tail;
+  bool capture_is_broken = false;
 };
 
 struct Allocation {
@@ -66,8 +72,6 @@ struct Mapping {
   std::vector<std::byte> device;
   std::vector<std::byte> agreed;  // What both sides last saw.
 };
-
-struct Engine;
 
 struct World {
   explicit World(uint32_t seed) : random(seed) {}
@@ -97,10 +101,17 @@ struct World {
   bool OnDevice(const void* address, size_t bytes) const;
   bool IsPinned(const void* address, size_t bytes) const;
 
-  std::mutex mutex;  // Held in every call.
+  std::mutex mutex;  // Held in every call, except while that waits.
+  std::atomic<int> arriving = 0;        // The calls that have yet to get it.
+  std::condition_variable_any changed;  // One of the next two has.
+  const Stream* running = nullptr;
+  std::atomic<bool> is_loading_module = false;
+
   SimulatedMachine machine;
   std::mt19937 random;
   std::optional<Driver> driver;
+  CublasLt cublas_lt;
+  Cudnn cudnn;
   bool initialized = false;
   bool faulted = false;  // For good, as on a real device.
 
@@ -113,7 +124,6 @@ struct World {
   std::map<uintptr_t, Allocation> device_memory;
   std::map<uintptr_t, Allocation> pinned_memory;
   std::map<const void*, Mapping> mappings;  // By the host's address.
-  std::shared_ptr<Engine> engine;           // While a stream's work is paused.
 };
 
 World& TheWorld();
@@ -149,8 +159,8 @@ bool Scribble(void* workspace, size_t bytes);
 CUresult GetProcAddress(const char* name, void** function, int version,
                         cuuint64_t flags,
                         CUdriverProcAddressQueryResult* found);
-const CublasLt& SimulatedCublasLt();
-const Cudnn& SimulatedCudnn();
+CublasLt::Table SimulatedCublasLt();
+Cudnn::Table SimulatedCudnn();
 
 }  // namespace sluice::cuda::simulation
 
