@@ -46,8 +46,9 @@ absl::StatusOr<Session> CudaTest::Create(const Program& program,
                                          SessionOptions options) const {
   options.device = Device::Cuda();
   options.cuda.cache_directory = rig_.cache_directory;
-  SLUICE_ASSIGN_OR_RETURN(auto backend,
-                          OpenCudaBackend(0, options.cuda, rig_.toolkit));
+  SLUICE_ASSIGN_OR_RETURN(
+      auto backend,
+      OpenCudaBackend(0, options.cuda, rig_.toolkit, rig_.allow_threads));
   return SessionFactory::Create(program, options, std::move(backend));
 }
 

@@ -7,6 +7,7 @@
 #include <cuda.h>
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -38,6 +39,9 @@ struct Rig {
   Toolkit toolkit;
   std::shared_ptr<Simulator> simulator;  // Null on a real GPU.
   std::string cache_directory;
+  // cuCtxSynchronize, inside Gpu::Enter. Returns whether it succeeded.
+  std::function<bool()> wait_for_device;
+  bool allow_threads = true;  // As OpenCudaBackend's.
 };
 
 // Each test binary links one definition of these. An error skips the test.
@@ -46,6 +50,9 @@ void TearDownRig(Rig& rig);
 
 // A warning that a test does not take fails it. So a fall-back to the stream,
 // or from a library to slow kernels, never passes for the real thing.
+//
+// A test in which a kernel waits for the host has "Host" in its name. Those
+// hang under compute-sanitizer.
 class CudaTest : public testing::Test, private absl::LogSink {
  protected:
   void SetUp() override;

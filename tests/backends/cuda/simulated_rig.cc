@@ -13,7 +13,10 @@ namespace sluice::cuda {
 
 absl::StatusOr<Rig> SetUpRig() {
   const auto simulator = std::make_shared<Simulator>();
-  return Rig{simulator->toolkit(), simulator};
+  return Rig{
+      .toolkit = simulator->toolkit(),
+      .simulator = simulator,
+      .wait_for_device = [simulator] { return simulator->WaitForDevice(); }};
 }
 
 void TearDownRig(Rig& rig) {
