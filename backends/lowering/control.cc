@@ -10,6 +10,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "sluice/backends/lowering/region.h"
+#include "sluice/ir/analysis.h"
 #include "sluice/ir/status_macros.h"
 
 namespace sluice::lowering {
@@ -83,6 +84,50 @@ std::vector<TransferStep> TakeFeeds(StepWriter& writer, BoundRegion& bound) {
   return feeds;
 }
 
+// By carried value: whether anything but its own next value depends on it.
+std::vector<bool> LiveCarries(const AnalysedProgram& program, const Site& site,
+                              GraphId id, int first) {
+  const Graph& body = program.program->graph(id);
+  const auto carried = static_cast<int>(body.outputs.size()) - first;
+  std::vector<ValueId> pending;
+  std::vector<bool> live_ops(body.ops.size());
+  const auto need_op = [&](int32_t i) {
+    if (live_ops[i]) return;
+    live_ops[i] = true;
+    const std::vector<ValueId>& operands = body.ops[i].operands;
+    pending.insert(pending.end(), operands.begin(), operands.end());
+  };
+  for (int32_t i = 0; i < body.ops.size(); ++i) {
+    if (program.effects.Has(body.ops[i])) need_op(i);
+  }
+  if (first == 1) pending.push_back(body.outputs[0].value);
+  std::vector<ValueId> next(body.values.size());  // By carried input.
+  for (int i = 0; i < body.inputs.size(); ++i) {
+    const ValueId input = body.inputs[i].value;
+    if (body.inputs[i].by_ref) {
+      pending.push_back(program.last_versions[id.index()][input.index()]);
+    }
+    if (i >= carried) continue;
+    next[input.index()] = body.outputs[first + i].value;
+    if (site.needed[i]) pending.push_back(input);
+  }
+
+  const std::vector<OpId> producers = Producers(body);
+  std::vector<bool> reached(body.values.size());
+  while (!pending.empty()) {
+    const int32_t value = pending.back().index();
+    pending.pop_back();
+    if (reached[value]) continue;
+    reached[value] = true;
+    if (producers[value].valid()) need_op(producers[value].index());
+    if (next[value].valid()) pending.push_back(next[value]);
+  }
+  std::vector<bool> live(carried);
+  for (int i = 0; i < carried; ++i)
+    live[i] = reached[body.inputs[i].value.index()];
+  return live;
+}
+
 // `first` is the slot of the body's first input: 1 if there is a condition.
 Results WriteLoop(StepWriter& writer, const Site& site, GraphId id, int first,
                   std::optional<int64_t> max_trips) {
@@ -106,9 +151,10 @@ Results WriteLoop(StepWriter& writer, const Site& site, GraphId id, int first,
         DenseView(condition.address, body.type(body.outputs[0].value)));
   }
   std::vector<View> inputs(site.operands.begin() + first, site.operands.end());
+  const std::vector<bool> live = LiveCarries(program, site, id, first);
   for (int i = 0; i < carried; ++i) {
     const ValueId next = body.outputs[first + i].value;
-    if (next == body.inputs[i].value) continue;
+    if (!live[i] || next == body.inputs[i].value) continue;
     inputs[i] = results[i] = writer.Clone(results[i]);
     bound.Deliver(next, results[i]);
   }
@@ -177,10 +223,14 @@ Results WriteSteps(StepWriter& writer, const prim::If& branch,
         results.emplace_back(writer.Clone(site.operands[slot]));
   };
   while (results.size() + op.updates.size() < site.types.size()) {
-    if (const auto heir = free_slots.extract(site.replaced[results.size()])) {
+    const TensorType& type = site.types[results.size()];
+    if (!site.needed[results.size()]) {
+      results.push_back(DenseView({writer.context().arena}, type));
+    } else if (const auto heir =
+                   free_slots.extract(site.replaced[results.size()])) {
       update(heir.mapped());
     } else {
-      results.push_back(writer.Allocate(site.types[results.size()]));
+      results.push_back(writer.Allocate(type));
     }
   }
   std::ranges::for_each(op.updates, update);
@@ -195,7 +245,7 @@ Results WriteSteps(StepWriter& writer, const prim::If& branch,
     const Graph& graph = program.program->graph(id);
     BoundRegion bound = bodies.Begin(id, part);
     for (int i = 0; i < graph.outputs.size(); ++i) {
-      bound.Deliver(graph.outputs[i].value, results[i]);
+      if (site.needed[i]) bound.Deliver(graph.outputs[i].value, results[i]);
     }
     for (int i = 0; i < graph.inputs.size(); ++i, ++slot) {
       bound.Read(graph.inputs[i].value, operand(slot));

@@ -15,13 +15,28 @@ Shape WithoutOnes(Shape shape) {
   return shape;
 }
 
-OpClass Classify(const FlatGraph& graph, const FlatOp& op) {
+// Whether it uses each element of its larger operand just once.
+bool IsVectorProduct(const FlatGraph& graph, const FlatOp& op) {
+  if (op.As<prim::MatMul>() == nullptr) return false;
+  const TensorType& left = graph.type(op.operands[0]);
+  const int64_t depth = left.shape.back();
+  const int64_t larger = std::max(left.element_count(),
+                                  graph.type(op.operands[1]).element_count());
+  return depth > 1 &&
+         graph.type(op.results[0]).element_count() == larger / depth;
+}
+
+OpClass Classify(const FlatGraph& graph, const FlatOp& op,
+                 const Target& target) {
   if (op.As<prim::Elementwise>() || op.As<prim::Cast>() ||
       op.As<prim::Assign>() || op.As<prim::Iota>() || op.As<prim::Gather>() ||
       op.As<prim::DynamicSlice>()) {
     return OpClass::kMap;
   }
-  if (op.As<prim::Reduce>()) return OpClass::kReduce;
+  if (op.As<prim::Reduce>() ||
+      (target.FusesVectorProducts() && IsVectorProduct(graph, op))) {
+    return OpClass::kReduce;
+  }
   if (op.As<prim::Transpose>() || op.As<prim::Broadcast>()) {
     return OpClass::kAxisMove;
   }
@@ -118,13 +133,14 @@ bool Overwrites(const FlatOp& op, int slot) {
   return std::ranges::binary_search(op.source->updates, slot);
 }
 
-std::vector<OpFacts> AnalyseDataflow(const FlatGraph& graph) {
+std::vector<OpFacts> AnalyseDataflow(const FlatGraph& graph,
+                                     const Target& target) {
   std::vector<OpFacts> facts(graph.ops.size());
   std::vector<int32_t> producers(graph.types.size(), -1);
   for (int32_t i = 0; i < graph.ops.size(); ++i) {
     const FlatOp& op = graph.ops[i];
     for (ValueId result : op.results) producers[result.index()] = i;
-    const OpClass kind = facts[i].kind = Classify(graph, op);
+    const OpClass kind = facts[i].kind = Classify(graph, op, target);
     facts[i].follows_reduction =
         kind == OpClass::kReduce ||
         (kind <= OpClass::kAxisMove &&

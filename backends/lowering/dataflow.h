@@ -12,12 +12,13 @@
 #include <vector>
 
 #include "sluice/backends/lowering/flatten.h"
+#include "sluice/backends/lowering/target.h"
 
 namespace sluice::lowering {
 
 enum class OpClass : uint8_t {
   kMap,     // Each element is computed from matching elements of the operands.
-  kReduce,  // A map, over whole rows.
+  kReduce,  // A map over whole rows, or a matrix times a vector.
   kAxisMove,  // Only permutes, adds or drops axes, so maps fuse through it.
   kView,      // Other strides over its operand's memory.
   kOther,
@@ -39,7 +40,8 @@ struct OpFacts {
   bool frees_memory = false;
 };
 
-std::vector<OpFacts> AnalyseDataflow(const FlatGraph& graph);
+std::vector<OpFacts> AnalyseDataflow(const FlatGraph& graph,
+                                     const Target& target);
 
 // Whether the op would change the operand in `slot` where it lies, given the
 // chance.

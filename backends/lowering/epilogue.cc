@@ -88,8 +88,9 @@ std::vector<Product> FindProducts(const FlatGraph& graph,
   // Backwards: of two products that are added, the later takes the earlier as
   // its residual, and neither is delayed.
   for (auto i = static_cast<int32_t>(graph.ops.size()); i-- > 0;) {
-    if (!graph.ops[i].As<prim::MatMul>() && !graph.ops[i].As<prim::Conv>())
-      continue;
+    const FlatOp& op = graph.ops[i];
+    const bool multiplies = op.As<prim::MatMul>() || op.As<prim::Conv>();
+    if (!multiplies || facts[i].kind != OpClass::kOther) continue;
     Product product = {{i}};
     Time deadline = facts[i].deadline;
     for (int32_t next = successors[i];

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <utility>
-#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/inlined_vector.h"
@@ -14,10 +13,10 @@ namespace {
 class Evaluator {
  public:
   Evaluator(const FlatGraph& graph, const Group& group,
-            const std::vector<View>& views, const BufferTable& buffers)
+            const BufferTable& buffers, ViewOf view_of)
       : graph_(graph),
         group_(group),
-        views_(views),
+        view_of_(view_of),
         expression_(buffers, group.extents, group.reduced) {}
 
   Evaluation Run() && {
@@ -36,7 +35,7 @@ class Evaluator {
     if (auto found = terms_.find(value); found != terms_.end()) {
       return found->second;
     }
-    const View& view = views_[value.index()];
+    const View& view = view_of_(value);
     View seen = {view.address, view.dtype, group_.extents,
                  Strides(group_.extents.size())};
     for (int i = 0; i < axes.size(); ++i) {
@@ -74,8 +73,12 @@ class Evaluator {
                             graph_.type(op.results[0]).element_count();
       return combines ? e.Reduce(reduce->combiner, operand(0)) : operand(0);
     }
+    if (op.As<prim::MatMul>()) {
+      const Term left = operand(0);
+      return e.Dot(left, operand(1));
+    }
     if (const auto* gather = op.As<prim::Gather>()) {
-      const View& x = views_[op.operands[0].index()];
+      const View& x = view_of_(op.operands[0]);
       const int64_t extent = x.shape[gather->axis];
       Term index = e.ToIndex(operand(1));
       index =
@@ -85,7 +88,7 @@ class Evaluator {
           0, e.AddOffset({}, index, extent - 1, x.strides[gather->axis]));
     }
     if (const auto* slice = op.As<prim::DynamicSlice>()) {
-      const View& x = views_[op.operands[0].index()];
+      const View& x = view_of_(op.operands[0]);
       Term offset;
       for (int i = 0; i < slice->axes.size(); ++i) {
         const int64_t axis = slice->axes[i];
@@ -100,7 +103,7 @@ class Evaluator {
 
   const FlatGraph& graph_;
   const Group& group_;
-  const std::vector<View>& views_;
+  ViewOf view_of_;
   Expression expression_;
   absl::flat_hash_map<ValueId, Term> terms_;
 };
@@ -108,9 +111,8 @@ class Evaluator {
 }  // namespace
 
 Evaluation Evaluate(const FlatGraph& graph, const Group& group,
-                    const std::vector<View>& views,
-                    const BufferTable& buffers) {
-  return Evaluator(graph, group, views, buffers).Run();
+                    const BufferTable& buffers, ViewOf view_of) {
+  return Evaluator(graph, group, buffers, view_of).Run();
 }
 
 }  // namespace sluice::lowering

@@ -3,8 +3,7 @@
 #ifndef SLUICE_BACKENDS_LOWERING_EVALUATE_H_
 #define SLUICE_BACKENDS_LOWERING_EVALUATE_H_
 
-#include <vector>
-
+#include "absl/functional/function_ref.h"
 #include "sluice/backends/lowering/buffer_table.h"
 #include "sluice/backends/lowering/expression.h"
 #include "sluice/backends/lowering/flatten.h"
@@ -17,9 +16,11 @@ struct Evaluation {
   Term result;
 };
 
-// `views` (by value) must hold what the group reads from memory.
+// Where a value lies that the group reads from memory.
+using ViewOf = absl::FunctionRef<const View&(ValueId)>;
+
 Evaluation Evaluate(const FlatGraph& graph, const Group& group,
-                    const std::vector<View>& views, const BufferTable& buffers);
+                    const BufferTable& buffers, ViewOf view_of);
 
 }  // namespace sluice::lowering
 

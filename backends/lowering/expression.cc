@@ -128,6 +128,12 @@ Term Expression::Reduce(Combiner combiner, Term term) {
               term.dtype);
 }
 
+Term Expression::Dot(Term a, Term b) {
+  const DType wide = RegisterType(a.dtype);
+  const Term product = Apply(kMul, {Cast(a, wide), Cast(b, wide)});
+  return Cast(Reduce(Combiner::kSum, product), a.dtype);
+}
+
 Term Expression::ToIndex(Term term) {
   if (term.dtype == kU64) {
     term =

@@ -43,6 +43,8 @@ class Expression {
   Term Apply(ScalarFunction function, absl::Span<const Term> arguments);
   Term Cast(Term term, DType dtype);
   Term Reduce(Combiner combiner, Term term);
+  // The sum of the products, rounded to their dtype only at the end.
+  Term Dot(Term a, Term b);
 
   // An integer of any dtype as an i64, saturating.
   Term ToIndex(Term term);

@@ -7,6 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include "absl/base/no_destructor.h"
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "sluice/ir/analysis.h"
 #include "sluice/ir/status_macros.h"
@@ -20,7 +22,9 @@ constexpr int32_t kNoOp = -1;
 
 class Inliner {
  public:
-  explicit Inliner(const AnalysedProgram& program) : program_(program) {}
+  Inliner(const AnalysedProgram& program, int64_t speculation_limit)
+      : program_(program),
+        speculation_limit_(static_cast<double>(speculation_limit)) {}
 
   FlatGraph Run(const Region& region, std::string_view prefix) && {
     const Graph& graph = program_.program->graph(region.graph);
@@ -79,8 +83,15 @@ class Inliner {
         const int32_t end = ends[before.index()];
         if (end != kNoOp) flat.after.push_back(end);
       }
-      if (flat.As<prim::Call>() != nullptr) {
-        InlineCall(flat, has_successor[id.index()], values);
+      const auto* branch = flat.As<prim::If>();
+      if (flat.As<prim::Call>() != nullptr ||
+          (branch != nullptr &&
+           program_.speculation.Of(*branch) < speculation_limit_)) {
+        const std::vector<ValueId> results =
+            Inline(flat, has_successor[id.index()]);
+        for (int i = 0; i < results.size(); ++i) {
+          values[op.results[i].index()] = results[i];
+        }
       } else {
         if (program_.effects.Has(op)) ChainEffect(flat);
         for (ValueId result : op.results) {
@@ -99,33 +110,75 @@ class Inliner {
     last_effect_ = op_count();
   }
 
-  // A constrained body goes between two barriers. Edges from the first to the
-  // body's sources and from its sinks to the second bind all of it.
-  void InlineCall(const FlatOp& call, bool has_successor,
-                  std::vector<ValueId>& caller_values) {
-    const Op& op = *call.source;
-    const GraphId id = call.As<prim::Call>()->callee;
+  // Appends graph `id`, whose inputs are the operands of `site` from
+  // `first_slot` on. Returns what the site's results would then be.
+  std::vector<ValueId> AppendCallee(const FlatOp& site, GraphId id,
+                                    int first_slot, std::string_view part) {
+    const Op& op = *site.source;
     const Graph& callee = program_.program->graph(id);
-    const int32_t begin = op_count();
-    if (!call.after.empty()) AddBarrier(call, call.after);
-
     std::vector<ValueId> values(callee.values.size());
     for (int i = 0; i < callee.inputs.size(); ++i) {
-      values[callee.inputs[i].value.index()] = call.operands[i];
+      values[callee.inputs[i].value.index()] = site.operands[first_slot + i];
     }
-    Append(callee, program_.orders[id.index()], call.name + "/", call.origin,
-           values);
-    for (int i = 0; i < callee.outputs.size(); ++i) {
-      caller_values[op.results[i].index()] =
-          values[callee.outputs[i].value.index()];
+    Append(callee, program_.orders[id.index()],
+           absl::StrCat(site.name, "/", part), site.origin, values);
+
+    std::vector<ValueId> results;
+    results.reserve(op.results.size());
+    for (const Graph::Output& output : callee.outputs) {
+      results.push_back(values[output.value.index()]);
     }
-    for (int i = 0; i < op.updates.size(); ++i) {
-      const ValueId written = program_.Written(id, op.updates[i]);
-      caller_values[op.updated(i).index()] = written.valid()
-                                                 ? values[written.index()]
-                                                 : call.operands[op.updates[i]];
+    // By tensor, since both branches of an If may take the same one.
+    absl::flat_hash_map<ValueId, ValueId> written;
+    for (int i = 0; i < callee.inputs.size(); ++i) {
+      const ValueId last = program_.Written(id, i);
+      if (last.valid())
+        written[op.operands[first_slot + i]] = values[last.index()];
     }
-    if (call.after.empty() && !has_successor) return;
+    for (const int32_t slot : op.updates) {
+      const auto found = written.find(op.operands[slot]);
+      results.push_back(found != written.end() ? found->second
+                                               : site.operands[slot]);
+    }
+    return results;
+  }
+
+  std::vector<ValueId> AppendBothBranches(const FlatOp& site,
+                                          const prim::If& branch) {
+    static const absl::NoDestructor<Op> kSelect(
+        Op{.primitive = prim::Elementwise{ScalarFunction::kSelect}});
+    const int else_slot =
+        1 + static_cast<int>(
+                program_.program->graph(branch.then_graph).inputs.size());
+    std::vector<ValueId> results =
+        AppendCallee(site, branch.then_graph, 1, "then/");
+    const std::vector<ValueId> otherwise =
+        AppendCallee(site, branch.else_graph, else_slot, "else/");
+    for (int i = 0; i < results.size(); ++i) {
+      if (results[i] == otherwise[i]) continue;
+      const ValueId chosen = NewValue(flat_.type(results[i]), op_count());
+      flat_.ops.push_back(
+          {.source = kSelect.get(),
+           .operands = {site.operands[0], results[i], otherwise[i]},
+           .results = {chosen},
+           .origin = site.origin,
+           .name = site.name});
+      results[i] = chosen;
+    }
+    return results;
+  }
+
+  // A constrained body goes between two barriers. Edges from the first to the
+  // body's sources and from its sinks to the second bind all of it.
+  std::vector<ValueId> Inline(const FlatOp& call, bool has_successor) {
+    const int32_t begin = op_count();
+    if (!call.after.empty()) AddBarrier(call, call.after);
+    const auto* branch = call.As<prim::If>();
+    std::vector<ValueId> results =
+        branch != nullptr
+            ? AppendBothBranches(call, *branch)
+            : AppendCallee(call, call.As<prim::Call>()->callee, 0, "");
+    if (call.after.empty() && !has_successor) return results;
 
     std::vector<bool> is_sink(op_count() - begin, true);
     for (int32_t i = begin; i < op_count(); ++i) {
@@ -139,13 +192,14 @@ class Inliner {
         flat_.ops[i].after.push_back(begin);
       }
     }
-    if (!has_successor) return;
+    if (!has_successor) return results;
     std::vector<int32_t> sinks;
     for (int32_t i = begin; i < op_count(); ++i) {
       if (is_sink[i - begin]) sinks.push_back(i);
     }
     AddBarrier(call, std::move(sinks));
     flat_.ops.back().enclosed = op_count() - 1 - begin;
+    return results;
   }
 
   void AddBarrier(const FlatOp& call, std::vector<int32_t> after) {
@@ -163,7 +217,8 @@ class Inliner {
 
   // A dead op that lies on a path of ordering edges stays, as a barrier.
   void RemoveDeadOps() {
-    std::vector<bool> needed(flat_.types.size());
+    std::vector<bool>& needed = flat_.needed;
+    needed.resize(flat_.types.size());
     auto need = [&](ValueId id) {
       needed[id.index()] = flat_.type(id).element_count() > 0;
     };
@@ -214,6 +269,7 @@ class Inliner {
   }
 
   const AnalysedProgram& program_;
+  const double speculation_limit_;
   bool has_edges_ = false;
   int32_t last_effect_ = kNoOp;
   FlatGraph flat_;
@@ -246,7 +302,9 @@ bool ChangesPartOfOperand(const Primitive& primitive) {
 
 absl::StatusOr<AnalysedProgram> AnalysedProgram::Of(const Program& program) {
   SLUICE_RETURN_IF_ERROR(Verify(program));
-  AnalysedProgram analysed = {.program = &program, .effects = Effects(program)};
+  AnalysedProgram analysed = {.program = &program,
+                              .effects = Effects(program),
+                              .speculation = SpeculationCosts(program)};
   SLUICE_ASSIGN_OR_RETURN(analysed.streams, StreamsOf(program));
   for (int i = 0; i < analysed.streams.size(); ++i) {
     analysed.stream_positions[analysed.streams[i].name] = i;
@@ -271,8 +329,8 @@ bool FlatOp::Reads(int slot) const {
 }
 
 FlatGraph Flatten(const AnalysedProgram& program, const Region& region,
-                  std::string_view prefix) {
-  return Inliner(program).Run(region, prefix);
+                  std::string_view prefix, int64_t speculation_limit) {
+  return Inliner(program, speculation_limit).Run(region, prefix);
 }
 
 }  // namespace sluice::lowering

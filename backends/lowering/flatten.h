@@ -1,4 +1,5 @@
-// Inlines calls and drops dead ops, leaving a purely functional graph.
+// Inlines calls, turns cheap branches into selects and drops dead ops, leaving
+// a purely functional graph.
 //
 // An update is only an op with a fresh result here, and any op may still read
 // the old value. Storage is shared again much later, where that is seen to be
@@ -15,6 +16,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "sluice/backends/lowering/speculation.h"
 #include "sluice/ir/program.h"
 #include "sluice/ir/streams.h"
 
@@ -35,6 +37,7 @@ struct AnalysedProgram {
   std::vector<std::vector<OpId>> orders;            // By graph.
   std::vector<std::vector<ValueId>> last_versions;  // By graph, then value.
   Effects effects;
+  SpeculationCosts speculation;
   std::vector<HostStream> streams;
   absl::flat_hash_map<std::string, int> stream_positions;  // By name.
 };
@@ -76,13 +79,15 @@ struct FlatGraph {
   std::vector<std::pair<ValueId, const Array*>> constants;
   std::vector<FlatOp> ops;
   std::vector<ValueId> outputs;
+  std::vector<bool> needed;  // By value.
 
   const TensorType& type(ValueId id) const { return *types[id.index()]; }
 };
 
 // The result points into the program. Op names start with `prefix`.
+// `speculation_limit` is the Target's.
 FlatGraph Flatten(const AnalysedProgram& program, const Region& region,
-                  std::string_view prefix);
+                  std::string_view prefix, int64_t speculation_limit);
 
 }  // namespace sluice::lowering
 

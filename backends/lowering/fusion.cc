@@ -45,6 +45,15 @@ AxisSet ReducedAxes(const prim::Reduce& reduce) {
   return set;
 }
 
+// The extents that an op combines into each element of its result.
+Shape RowOf(const FlatGraph& graph, const FlatOp& op) {
+  if (const auto* reduce = op.As<prim::Reduce>()) {
+    return Extents(graph.type(op.operands[0]).shape, ReducedAxes(*reduce));
+  }
+  if (op.As<prim::MatMul>()) return {graph.type(op.operands[0]).shape.back()};
+  return {};
+}
+
 // Whether every pass of a loop sees the operand in `slot` as it is.
 bool IsLoopInvariant(const FlatOp& op, int slot) {
   const bool has_condition = op.As<prim::While>() != nullptr;
@@ -61,7 +70,7 @@ class Fuser {
         target_(target),
         demands_(graph.types.size()),
         waiting_(graph.ops.size(), kNobody) {
-    fusion_.facts = AnalyseDataflow(graph);
+    fusion_.facts = AnalyseDataflow(graph, target);
     fusion_.products = FindProducts(graph, fusion_.facts);
     fusion_.choices.resize(graph.ops.size());
     fusion_.wishes.resize(graph.types.size());
@@ -180,6 +189,9 @@ class Fuser {
       const Time time = is_map ? group.time : read;
       if (slot == 0 && (op.As<prim::Gather>() || op.As<prim::DynamicSlice>())) {
         NeedInMemory(op.operands[0], time);
+      } else if (op.As<prim::MatMul>()) {
+        NeedInMemory(op.operands[slot], time);
+        fusion_.wishes[op.operands[slot].index()].weights |= slot == 1;
       } else if (op.Reads(slot)) {
         NeedInGroup(op.operands[slot], time, index,
                     OperandAxes(graph_, group, member, slot));
@@ -203,11 +215,7 @@ class Fuser {
       return fits;
     };
 
-    const auto* reduce = op.As<prim::Reduce>();
-    const Shape row =
-        reduce == nullptr
-            ? Shape()
-            : Extents(graph_.type(op.operands[0]).shape, ReducedAxes(*reduce));
+    const Shape row = RowOf(graph_, op);
     if (row.empty()) {
       // These cost no more to repeat than to load.
       const bool is_free = op.As<prim::Iota>() || op.As<prim::Cast>();
@@ -325,6 +333,11 @@ AxisMap OperandAxes(const FlatGraph& graph, const Group& group,
   if (const auto* gather = op.As<prim::Gather>();
       gather != nullptr && slot == 0) {
     axes[gather->axis] = kNoAxis;
+  }
+  if (op.As<prim::MatMul>()) {
+    // The left operand's last axis, and the one before that of the right.
+    axes[axes.size() - 1 - slot] =
+        static_cast<int8_t>(std::countr_zero(group.reduced));
   }
   return axes;
 }

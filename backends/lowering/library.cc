@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <numeric>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -212,6 +213,18 @@ View WriteMatMul(StepWriter& writer, const ProductOperands& operands,
       writer, operands, output, {Batched(operands.input, type.shape)},
       {Batched(operands.weights, type.shape)},
       [&](const View& a, const View& b) { return MakeMatMul(a, b, output); });
+}
+
+View AsColumns(StepWriter& writer, const View& weights) {
+  std::vector<int64_t> order(weights.rank());
+  std::iota(order.begin(), order.end(), 0);
+  std::iter_swap(order.rbegin(), order.rbegin() + 1);
+  const bool stays = weights.strides[order.back()] == 1 || !IsDense(weights) ||
+                     writer.StageOf(weights) != Stage::kSetup ||
+                     !writer.MayPack(weights);
+  if (stays) return weights;
+  const Form form = {weights, order};
+  return form.Dense(form.WriteCopy(writer));
 }
 
 View WriteConv(StepWriter& writer, const prim::Conv& conv,

@@ -18,6 +18,7 @@ struct Site {
   std::vector<View> operands;
   std::vector<TensorType> types;  // Of the results.
   std::vector<ValueId> replaced;  // By result, from ReplacedInputs().
+  std::vector<bool> needed;       // By result. The others may be left unmade.
 };
 
 // A view for each result.

@@ -9,6 +9,7 @@
 #include <variant>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "sluice/backends/lowering/control.h"
@@ -174,6 +175,20 @@ class RegionWriter {
     return stage == Stage::kRun ? writer_ : early_.emplace(writer_.At(stage));
   }
 
+  Evaluation EvaluateGroup(const Group& group) {
+    absl::flat_hash_map<ValueId, View> prepared;
+    for (const Group::Member& member : group.members) {
+      const FlatOp& op = graph_.ops[member.op];
+      if (op.As<prim::MatMul>() == nullptr) continue;
+      prepared[op.operands[1]] = AsColumns(writer_, view(op.operands[1]));
+    }
+    return Evaluate(
+        graph_, group, context_.buffers, [&](ValueId value) -> const View& {
+          const auto found = prepared.find(value);
+          return found != prepared.end() ? found->second : view(value);
+        });
+  }
+
   void WriteGroup(const Group& group, bool snapshot) {
     const std::vector<int32_t> ops = OpsOf(group);
     const Task task = TaskFor(ops);
@@ -185,8 +200,7 @@ class RegionWriter {
       return;
     }
 
-    auto [expression, result] =
-        Evaluate(graph_, group, views_, context_.buffers);
+    auto [expression, result] = EvaluateGroup(group);
     StepWriter& writer = WriterAt(
         expression.loads().empty() ? Stage::kRun
                                    : StageFor(group.result, task, expression));
@@ -241,8 +255,7 @@ class RegionWriter {
     const Group& group = fusion_.groups[fusion_.choices[i].index + number];
     std::vector<int32_t> ops = OpsOf(group);
     ops.push_back(i);
-    return {Evaluate(graph_, group, views_, context_.buffers),
-            graph_.type(group.result).shape,
+    return {EvaluateGroup(group), graph_.type(group.result).shape,
             TaskFor(ops, {made_[group.result.index()]})};
   }
 
@@ -310,6 +323,7 @@ class RegionWriter {
     for (ValueId result : op.results) {
       site.types.push_back(graph_.type(result));
       site.replaced.push_back(replaced_[result.index()]);
+      site.needed.push_back(graph_.needed[result.index()]);
     }
     SLUICE_ASSIGN_OR_RETURN(std::vector<View> results,
                             WriteSteps(writer_, primitive, site));
@@ -378,7 +392,8 @@ absl::StatusOr<Arrangement> LowerRegion(Context& context,
   Draft draft;
   {
     const FlatGraph graph =
-        Flatten(context.program, bound.region, bound.name_prefix);
+        Flatten(context.program, bound.region, bound.name_prefix,
+                context.target.speculation_limit());
     SLUICE_RETURN_IF_ERROR(RegionWriter(context, graph, draft).Run(bound));
   }
   // Bodies are packed tightly; only the outermost block has room to spare.

@@ -145,10 +145,6 @@ View DenseView(Address address, const TensorType& type,
                         : DenseStrides(type.shape, order)};
 }
 
-bool HasOrder(const View& view, const std::vector<int64_t>& order) {
-  return IsRowMajor(order.empty() ? view : Transposed(view, order));
-}
-
 std::vector<int64_t> ReshapedOrder(const View& view, const Shape& shape) {
   // Each axis takes the stride of the axis of `view` in which it begins.
   View like = {.shape = shape};
@@ -164,13 +160,6 @@ std::vector<int64_t> ReshapedOrder(const View& view, const Shape& shape) {
     dealt *= extent;
   }
   return AxisOrder(like);
-}
-
-std::vector<int64_t> ChannelsLast(int rank) {
-  std::vector<int64_t> order = {0};
-  for (int axis = 2; axis < rank; ++axis) order.push_back(axis);
-  order.push_back(1);
-  return order;
 }
 
 }  // namespace sluice::lowering

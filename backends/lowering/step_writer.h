@@ -113,15 +113,9 @@ class StepWriter {
 View DenseView(Address address, const TensorType& type,
                const std::vector<int64_t>& order = {});
 
-// Whether `view` is as DenseView would make it, axes of extent 1 aside.
-bool HasOrder(const View& view, const std::vector<int64_t>& order);
-
 // An order for the axes of `shape`, a reshape of `view`, in which a copy keeps
 // the elements of `view` as near to their own order as it can.
 std::vector<int64_t> ReshapedOrder(const View& view, const Shape& shape);
-
-// {0, 2, 3, ..., 1}.
-std::vector<int64_t> ChannelsLast(int rank);
 
 }  // namespace sluice::lowering
 

@@ -33,6 +33,14 @@ class Target {
   // and the backend splits long rows itself, in its workspace.
   virtual bool FusesRows(int64_t row_count, int64_t row_length) const = 0;
 
+  // Whether a product of a matrix and a vector is better off as a reduction,
+  // which fuses with what follows it, than as a MatMulStep.
+  virtual bool FusesVectorProducts() const { return false; }
+
+  // An If that computes fewer elements than this, in both branches together,
+  // runs both and selects the results.
+  virtual int64_t speculation_limit() const { return 0; }
+
   // What a step needs; never asked of control steps. Buffers are not final yet,
   // but offsets keep their value modulo alignment(), and strides stay as they
   // are.

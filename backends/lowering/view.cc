@@ -97,4 +97,15 @@ std::optional<View> Reshaped(const View& view, const Shape& shape) {
   return result;
 }
 
+bool HasOrder(const View& view, const std::vector<int64_t>& order) {
+  return IsRowMajor(order.empty() ? view : Transposed(view, order));
+}
+
+std::vector<int64_t> ChannelsLast(int rank) {
+  std::vector<int64_t> order = {0};
+  for (int axis = 2; axis < rank; ++axis) order.push_back(axis);
+  order.push_back(1);
+  return order;
+}
+
 }  // namespace sluice::lowering

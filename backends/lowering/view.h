@@ -52,6 +52,12 @@ std::vector<int64_t> AxisOrder(const View& view);
 // Adjacent elements, with the axes of `order` from outermost to innermost.
 Strides DenseStrides(const Shape& shape, const std::vector<int64_t>& order);
 
+// Whether `view` is dense in `order`, or row-major if that is empty.
+bool HasOrder(const View& view, const std::vector<int64_t>& order);
+
+// {0, 2, 3, ..., 1}.
+std::vector<int64_t> ChannelsLast(int rank);
+
 // Axis i of the result is axis permutation[i] of `view`.
 View Transposed(const View& view, const std::vector<int64_t>& permutation);
 View BroadcastTo(const View& view, const Shape& shape);

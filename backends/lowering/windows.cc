@@ -102,10 +102,8 @@ void Contract(StepWriter& writer, const View& a, const View& b,
   const Shape extents = BroadcastShapes(a.shape, b.shape).value();
   Expression e(writer.context().buffers, extents,
                AxesFrom(output.rank(), a.rank()));
-  const DType wide = RegisterType(output.dtype);
-  const Term product = e.Apply(
-      ScalarFunction::kMul, {e.Cast(e.Load(a), wide), e.Cast(e.Load(b), wide)});
-  const Term sum = e.Cast(e.Reduce(Combiner::kSum, product), output.dtype);
+  const Term left = e.Load(a);
+  const Term sum = e.Dot(left, e.Load(b));
   writer.Write(std::move(e).Finish(sum, output));
 }
 

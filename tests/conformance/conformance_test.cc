@@ -122,7 +122,11 @@ TEST(OpTableTest, HasARowForEveryPrimitiveFunctionAndDType) {
 }
 
 TEST(OpTableTest, PlansAreSound) {
-  for (const Case& test : Table()) ExpectSoundPlan(test, /*variant=*/2);
+  for (const Case& test : Table()) {
+    ExpectSoundPlan(test, /*variant=*/2);
+    // With its vector products fused.
+    if (OpsOf({test}).contains("MatMul")) ExpectSoundPlan(test, /*variant=*/4);
+  }
 }
 
 TEST(OpTableTest, TheCpuAgreesWithTheReference) {

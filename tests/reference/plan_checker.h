@@ -31,6 +31,10 @@ class CheckerTarget final : public lowering::Target {
 
   int64_t alignment() const override;
   bool FusesRows(int64_t row_count, int64_t row_length) const override;
+  bool FusesVectorProducts() const override { return variant_ % 3 == 1; }
+  int64_t speculation_limit() const override {
+    return variant_ & 1 ? 1 << 20 : 0;
+  }
   std::optional<lowering::Needs> Query(const lowering::Work& work) override;
 
  private:

@@ -255,6 +255,10 @@ absl::Status CheckEdges(const Program& program, GraphId id, const Block& block,
       SLUICE_RETURN_IF_ERROR(check(0, block, "/"));
       continue;
     }
+    if (graph.op(op).primitive.name() == "If") {  // If both branches run here.
+      SLUICE_RETURN_IF_ERROR(check(0, block, "/then/"));
+      SLUICE_RETURN_IF_ERROR(check(1, block, "/else/"));
+    }
     for (int step : steps) {
       const lowering::Work& work = block.steps[step].work;
       if (const auto* branch = std::get_if<lowering::IfStep>(&work)) {

@@ -39,6 +39,21 @@ class WillingTarget final : public Target {
   }
 };
 
+// Pays dearly for each step and each branch, as a GPU does.
+class FrugalTarget final : public Target {
+ public:
+  int64_t alignment() const override { return 64; }
+  bool FusesRows(int64_t, int64_t) const override { return true; }
+  bool FusesVectorProducts() const override { return true; }
+  int64_t speculation_limit() const override { return 100'000; }
+  std::optional<Needs> Query(const Work&) override { return Needs(); }
+};
+
+Plan FrugalPlanOf(const Builder& b) {
+  FrugalTarget target;
+  return Lower(b.Build().value(), target).value();
+}
+
 absl::StatusOr<Plan> TryLower(const Builder& b, const LowerOptions& options) {
   WillingTarget target;
   return Lower(b.Build().value(), target, options);
@@ -337,6 +352,70 @@ TEST(ControlFlow, BranchesShareTheirBytes) {
   EXPECT_EQ(Outline(plan.run), "if(matmul matmul|matmul matmul)");
   EXPECT_EQ(plan.memory.arena_bytes, kMatrixBytes);
   EXPECT_TRUE(plan.memory.optimal);
+}
+
+TEST(ControlFlow, OnlyACheapBranchWithoutEffectsBecomesASelect) {
+  const auto outline = [](const TensorType& type, auto work) {
+    Builder b;
+    const Tensor x = b.Input("x", type);
+    const Subgraph keep =
+        b.Subgraph("keep", [](const Tensor& t) { return t; }, x);
+    const Subgraph change =
+        b.Subgraph("change", [&](const Tensor& t) { return work(b, t); }, x);
+    b.Output("y", If(Sum(x) > 0, {change, {x}}, {keep, {x}}).output(0));
+    return Outline(FrugalPlanOf(b).run);
+  };
+  const auto halve = [](Builder&, const Tensor& t) { return t / 2; };
+  const auto square = [](Builder&, const Tensor& t) { return MatMul(t, t); };
+  const auto send = [](Builder& b, const Tensor& t) {
+    b.Send("seen", t);
+    return t;
+  };
+  EXPECT_EQ(outline(Matrix(), halve), "fused");
+  EXPECT_EQ(outline({kF32, {50'000}}, halve), "fused if(fused|copy)");
+  EXPECT_EQ(outline(Matrix(), square), "fused if(matmul|copy)");
+  EXPECT_THAT(outline(Matrix(), send), HasSubstr("if("));
+}
+
+TEST(ControlFlow, NothingComputesWhatNobodyReads) {
+  const auto outline = [](int result) {
+    Builder b;
+    const Tensor x = b.Input("x", Matrix());
+    const Tensor zero = b.Zeros({kF32, {}});
+    const Subgraph pass = b.Subgraph(
+        "pass",
+        [](const Tensor& t, const Tensor& count, const Tensor& total) {
+          const Tensor sum = total + count;
+          return std::vector{MatMul(t, t), count + 1, sum};
+        },
+        x, zero, zero);
+    b.Output("y", Repeat(3, {pass, {x, zero, zero}}).output(result));
+    const std::string all = Outline(PlanOf(b).run);
+    return all.substr(all.find("loop"));
+  };
+  EXPECT_EQ(outline(0), "loop(matmul copy)");
+  EXPECT_EQ(outline(1), "loop(fused)");
+  EXPECT_EQ(outline(2), "loop(fused fused)");
+
+  Builder b;
+  const Tensor x = b.Input("x", Matrix());
+  const Subgraph both = b.Subgraph(
+      "both", [](const Tensor& t) { return std::vector{MatMul(t, t), -t}; }, x);
+  b.Output("y",
+           If(b.Input("c", {kBool, {}}), {both, {x}}, {both, {x}}).output(1));
+  EXPECT_EQ(Outline(PlanOf(b).run), "if(fused|fused)");
+}
+
+TEST(Products, AVectorProductFusesWithWhatFollowsAndReadsWholeColumns) {
+  Builder b;
+  const Tensor x = b.Input("x", {kF32, {1, 64}});
+  b.Output("y", Gelu(MatMul(x, Weights(b)) + x));
+  const Plan plan = FrugalPlanOf(b);
+  ASSERT_EQ(Outline(plan.run), "fused");
+  EXPECT_EQ(Outline(plan.setup), "copy");
+  EXPECT_EQ(plan.memory.weight_bytes, kMatrixBytes);
+  EXPECT_THAT(std::get<FusedStep>(plan.run.steps[0].work).loads,
+              testing::Contains(Field(&Operand::strides, ElementsAre(64, 1))));
 }
 
 TEST(Ordering, AnEdgeSurvivesViewsDeadOpsAndCalls) {

@@ -1,0 +1,48 @@
+#include "sluice/backends/lowering/speculation.h"
+
+#include <limits>
+
+#include "sluice/ir/control_flow.h"
+#include "sluice/ir/program.h"
+#include "sluice/ops/primitives/primitives.h"
+
+namespace sluice::lowering {
+namespace {
+
+template <typename... Primitives>
+bool IsAnyOf(const Primitive& primitive) {
+  return (primitive.As<Primitives>() || ...);
+}
+
+double ElementsOf(const Graph& graph, ValueId value) {
+  return static_cast<double>(graph.type(value).element_count());
+}
+
+}  // namespace
+
+SpeculationCosts::SpeculationCosts(const Program& program)
+    : by_graph_(program.graphs.size()) {
+  // A subgraph calls only earlier ones, and nothing calls the main graph.
+  for (int i = 1; i < program.graphs.size(); ++i) {
+    const Graph& graph = program.graphs[i];
+    for (const Op& op : graph.ops) by_graph_[i] += Of(graph, op);
+    for (const Graph::Output& output : graph.outputs) {
+      by_graph_[i] += ElementsOf(graph, output.value);
+    }
+  }
+}
+
+double SpeculationCosts::Of(const Graph& graph, const Op& op) const {
+  if (const auto* call = op.primitive.As<prim::Call>()) {
+    return by_graph_[call->callee.index()];
+  }
+  if (const auto* branch = op.primitive.As<prim::If>()) return Of(*branch);
+  const bool fuses =
+      IsAnyOf<prim::Elementwise, prim::Cast, prim::Assign, prim::Iota,
+              prim::Gather, prim::DynamicSlice, prim::Slice, prim::Reshape,
+              prim::Transpose, prim::Broadcast>(op.primitive);
+  return fuses ? ElementsOf(graph, op.results[0])
+               : std::numeric_limits<double>::infinity();
+}
+
+}  // namespace sluice::lowering
