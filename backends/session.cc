@@ -61,7 +61,7 @@ std::vector<NamedType> NamedTypes(const std::vector<lowering::Port>& ports) {
   return types;
 }
 
-absl::StatusOr<lowering::Plan> LowerFor(Backend& backend,
+absl::StatusOr<lowering::Plan> LowerFor(lowering::Target& target,
                                         const Program& program,
                                         const SessionOptions& options,
                                         bool explain) {
@@ -71,13 +71,13 @@ absl::StatusOr<lowering::Plan> LowerFor(Backend& backend,
                            *budget);
   }
   if (options.arena.has_value()) {
-    SLUICE_RETURN_IF_ERROR(arguments::CheckArena(
-        *options.arena, options.device, backend.target().alignment(), 0));
+    SLUICE_RETURN_IF_ERROR(arguments::CheckArena(*options.arena, options.device,
+                                                 target.alignment(), 0));
     const int64_t bytes = options.arena->type().byte_size();
     budget = std::min(bytes, budget.value_or(bytes));
   }
   SLUICE_ASSIGN_OR_RETURN(lowering::Plan plan,
-                          lowering::Lower(program, backend.target(),
+                          lowering::Lower(program, target,
                                           {.effort = options.effort,
                                            .memory_budget = budget,
                                            .explain = explain}));
@@ -199,7 +199,7 @@ absl::StatusOr<Session> SessionFactory::Create(
     const Program& program, const SessionOptions& options,
     std::shared_ptr<Backend> backend) {
   SLUICE_ASSIGN_OR_RETURN(lowering::Plan plan,
-                          LowerFor(*backend, program, options, false));
+                          LowerFor(backend->target(), program, options, false));
   SLUICE_RETURN_IF_ERROR(internal::CheckKernels(program, options.kernels));
   auto state = std::make_unique<Session::State>();
   state->family = std::make_shared<Family>(
@@ -220,7 +220,13 @@ absl::StatusOr<Session> SessionFactory::Create(
 absl::StatusOr<lowering::Plan> SessionFactory::Plan(
     const Program& program, const SessionOptions& options, bool explain) {
   SLUICE_ASSIGN_OR_RETURN(const auto backend, OpenBackend(options));
-  return LowerFor(*backend, program, options, explain);
+  return LowerFor(backend->target(), program, options, explain);
+}
+
+absl::StatusOr<lowering::Plan> SessionFactory::Plan(
+    const Program& program, const SessionOptions& options, bool explain,
+    lowering::Target& target) {
+  return LowerFor(target, program, options, explain);
 }
 
 absl::StatusOr<Session> Session::Create(const Program& program,

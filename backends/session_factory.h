@@ -22,6 +22,11 @@ struct SessionFactory {
   static absl::StatusOr<lowering::Plan> Plan(const Program& program,
                                              const SessionOptions& options,
                                              bool explain);
+  // The same for `target`, without opening options.device.
+  static absl::StatusOr<lowering::Plan> Plan(const Program& program,
+                                             const SessionOptions& options,
+                                             bool explain,
+                                             lowering::Target& target);
 };
 
 }  // namespace sluice

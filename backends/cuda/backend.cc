@@ -14,6 +14,7 @@
 #include "sluice/backends/cuda/libraries/cublas_lt.h"
 #include "sluice/backends/cuda/libraries/cudnn.h"
 #include "sluice/backends/cuda/toolkit.h"
+#include "sluice/backends/cuda/translate.h"
 #include "sluice/backends/cuda_options.h"
 #include "sluice/backends/executable.h"
 #include "sluice/backends/lowering/plan.h"
@@ -48,7 +49,13 @@ class CudaBackend final : public Backend {
       // Before the seconds that compiling takes.
       SLUICE_RETURN_IF_ERROR(CheckRoomFor(*gpu_, plan, arena));
       SLUICE_ASSIGN_OR_RETURN(
-          Code code, Translate(plan, kernels, target_, nvrtc_, options_));
+          Translation translation,
+          Translate(plan, target_, [&](const lowering::Work& work) {
+            return target_.AlgorithmFor(work);
+          }));
+      SLUICE_ASSIGN_OR_RETURN(
+          Code code,
+          LoadCode(std::move(translation), kernels, *gpu_, nvrtc_, options_));
       SLUICE_ASSIGN_OR_RETURN(
           executable, CreateExecutable(*gpu_, options_, std::move(plan),
                                        std::move(code), arena, allow_threads_));

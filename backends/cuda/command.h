@@ -9,12 +9,16 @@
 #include <cuda.h>
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "absl/types/span.h"
+#include "sluice/backends/cuda/kernels/kernel.h"
 #include "sluice/backends/cuda/libraries/library.h"
 #include "sluice/backends/cuda/memory.h"
 #include "sluice/backends/host_link.h"
@@ -23,13 +27,36 @@
 
 namespace sluice::cuda {
 
-// Eight bytes of a kernel's parameter: a device pointer, or plain bits.
-using Word = std::variant<uint64_t, lowering::Address>;
+// Stands for the handle of a conditional node, which only a graph has.
+struct Handle {
+  int32_t number = 0;
+};
+
+// Eight bytes of a kernel's parameter: plain bits, a device pointer or a
+// handle.
+using Word = std::variant<uint64_t, lowering::Address, Handle>;
 // A struct takes several words.
 using Parameter = std::vector<Word>;
 
+struct Function {
+  Kernel kernel;  // Until it is loaded. Of a user's kernel, just the name.
+  bool is_users = false;
+  CUfunction handle = nullptr;  // Once it is loaded.
+};
+
+// Holds each function once, at an address that stays.
+class Functions {
+ public:
+  Function* Generated(Kernel kernel);
+  Function* Users(const std::string& name);
+
+ private:
+  std::map<std::string, Function> generated_;
+  std::map<std::string, Function> users_;
+};
+
 struct KernelCall {
-  const CUfunction* function = nullptr;  // Set when its module is loaded.
+  Function* function = nullptr;
   uint32_t blocks = 1;
   uint32_t threads = 1;
   std::vector<Parameter> parameters;
@@ -38,7 +65,9 @@ struct KernelCall {
 // The parameters of a call in the form that the driver takes.
 class Arguments {
  public:
-  Arguments(const KernelCall& call, const Bases& bases);
+  // `handles` are by number.
+  Arguments(const KernelCall& call, const Bases& bases,
+            absl::Span<const uint64_t> handles = {});
   Arguments(const Arguments&) = delete;
   Arguments& operator=(const Arguments&) = delete;
 
@@ -80,6 +109,9 @@ struct Branch {
   lowering::Address condition;
   Routine then_routine;
   Routine else_routine;
+  // The command of the same routine that computes the condition, if known.
+  std::optional<int32_t> decided_by;
+  Handle handle;
 };
 
 struct Loop {
@@ -89,6 +121,7 @@ struct Loop {
   LoopLevel level = LoopLevel::kOuter;
   Transfer feed;  // Opens each pass, unless its request is 0.
   Routine body;
+  Handle handle;
 };
 
 struct Command {
@@ -96,9 +129,18 @@ struct Command {
   std::vector<int32_t> after;  // As lowering::Step::after.
   std::string name;            // It holds users' text.
 
+  bool is_barrier() const;
+  std::vector<Routine*> bodies();
+
   // Puts the name before an error, unless that is from a command inside.
   absl::Status Blame(const absl::Status& status) const;
 };
+
+// At any depth, each before those inside it.
+void ForEachCommand(Routine& routine, absl::FunctionRef<void(Command&)> visit);
+
+// The positions of the commands that no other waits for.
+std::vector<int32_t> Leaves(const Routine& routine);
 
 }  // namespace sluice::cuda
 

@@ -49,9 +49,6 @@
   X(GraphCreate, 10000)                  \
   X(GraphDestroy, 10000)                 \
   X(GraphAddNode, 12030)                 \
-  X(GraphAddKernelNode, 12000)           \
-  X(GraphAddEmptyNode, 10000)            \
-  X(GraphAddChildGraphNode, 10000)       \
   X(GraphConditionalHandleCreate, 12030) \
   X(GraphGetNodes, 10000)                \
   X(GraphNodeGetType, 10000)             \

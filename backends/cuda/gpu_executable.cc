@@ -122,13 +122,13 @@ struct Shared {
 absl::Status SetUpWeights(Shared& shared) {
   const Gpu& gpu = shared.gpu;
   const Plan& plan = shared.plan;
-  shared.bases.resize(plan.buffers.size() + 1);  // And the mailbox.
+  shared.bases.resize(plan.buffers.size() + 2);  // And the mailbox's two.
   SLUICE_ASSIGN_OR_RETURN(
       shared.weights, AllocatePool(gpu, plan, Pool::kWeights, shared.bases));
   Bases bases = shared.bases;
   SLUICE_ASSIGN_OR_RETURN(const DeviceMemory setup_memory,
                           AllocatePool(gpu, plan, Pool::kSetup, bases));
-  Launcher setup(gpu, shared.code, shared.code.setup, shared.options.mode);
+  Launcher setup(gpu, shared.code.setup);
   SLUICE_ASSIGN_OR_RETURN(const std::unique_ptr<Queue> queue,
                           Queue::Create(gpu, nullptr,
                                         BytesOf(plan, Pool::kWeights) +
@@ -150,9 +150,9 @@ class GpuExecutable final : public Executable {
         gpu_(shared_->gpu),
         plan_(shared_->plan),
         own_bases_(shared_->bases),
-        load_(LauncherOf(shared_->code.load)),
-        run_(LauncherOf(shared_->code.run)),
-        store_(LauncherOf(shared_->code.store)) {}
+        load_(gpu_, shared_->code.load),
+        run_(gpu_, shared_->code.run),
+        store_(gpu_, shared_->code.store) {}
 
   // The first of a family dumps its graphs and gives the variables their data.
   absl::Status Start(void* arena, bool is_first) {
@@ -169,6 +169,7 @@ class GpuExecutable final : public Executable {
     const MailboxLayout& layout = shared_->code.mailbox;
     SLUICE_RETURN_IF_ERROR(mailbox_.Open(gpu_, layout, shared_->allow_threads));
     own_bases_[layout.buffer.index()] = mailbox_.device_address();
+    own_bases_[layout.watched.index()] = mailbox_.watched_address();
     const CudaOptions& options = shared_->options;
     SLUICE_ASSIGN_OR_RETURN(
         queue_, Queue::Create(gpu_, static_cast<CUstream>(options.stream),
@@ -240,10 +241,6 @@ class GpuExecutable final : public Executable {
   }
 
  private:
-  Launcher LauncherOf(const Routine& routine) const {
-    return {gpu_, shared_->code, routine, shared_->options.mode};
-  }
-
   CUdeviceptr OwnCopy(const Port& port) const {
     return own_bases_[port.buffer.index()];
   }

@@ -10,15 +10,12 @@
 #include "absl/log/log.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "sluice/backends/cuda/kernels/generate.h"
-#include "sluice/backends/cuda/kernels/kernel.h"
 #include "sluice/backends/cuda/libraries/convolution.h"
 #include "sluice/backends/cuda/libraries/library.h"
 #include "sluice/backends/cuda/libraries/matmul.h"
 #include "sluice/backends/lowering/plan.h"
 #include "sluice/backends/lowering/target.h"
 #include "sluice/backends/lowering/view.h"
-#include "sluice/ir/dtype.h"
 #include "sluice/ir/status_macros.h"
 
 namespace sluice::cuda {
@@ -57,39 +54,19 @@ std::vector<int64_t> KeyOf(const ConvStep& step) {
   return key;
 }
 
-std::optional<lowering::Needs> NeedsOf(
-    const absl::StatusOr<Algorithm*>& algorithm) {
-  if (absl::IsUnimplemented(algorithm.status())) return std::nullopt;
-  return lowering::Needs{algorithm.ok() ? (*algorithm)->workspace_bytes() : 0};
-}
-
 }  // namespace
 
-Chip GpuTarget::chip() const {
-  return {gpu_.info().multiprocessors, gpu_.info().threads_per_multiprocessor};
-}
-
-bool GpuTarget::FusesRows(int64_t row_count, int64_t row_length) const {
-  return cuda::FusesRows(row_count, row_length, chip());
-}
-
-std::optional<lowering::Needs> GpuTarget::Query(const lowering::Work& work) {
-  const auto ask = [&](const auto& step) {
-    // An epilogue that clamps is left to a fused step.
-    return step.epilogue.clamp ? std::nullopt : NeedsOf(AlgorithmFor(step));
-  };
-  if (const auto* step = std::get_if<MatMulStep>(&work)) return ask(*step);
-  if (const auto* step = std::get_if<ConvStep>(&work)) return ask(*step);
-  return lowering::Needs{WorkspaceBytes(work, chip())};
+std::optional<lowering::Needs> GpuTarget::AskLibrary(
+    const lowering::Work& work) {
+  const absl::StatusOr<Algorithm*> algorithm = AlgorithmFor(work);
+  if (absl::IsUnimplemented(algorithm.status())) return std::nullopt;
+  return lowering::Needs{algorithm.ok() ? (*algorithm)->workspace_bytes() : 0};
 }
 
 template <typename Step>
 absl::StatusOr<Algorithm*> GpuTarget::Choose(const Step& step,
                                              Choices<Step>& choices,
                                              const auto& open, auto start) {
-  if (!IsFloat(step.output.dtype)) {
-    return absl::UnimplementedError("the libraries take only floats");
-  }
   const auto [entry, is_new] = choices.made.try_emplace(KeyOf(step));
   absl::StatusOr<std::unique_ptr<Algorithm>>& choice = entry->second;
   if (is_new) {
@@ -97,7 +74,7 @@ absl::StatusOr<Algorithm*> GpuTarget::Choose(const Step& step,
       if (choices.library == nullptr) {
         SLUICE_ASSIGN_OR_RETURN(const auto* api, open());
         SLUICE_ASSIGN_OR_RETURN(choices.library,
-                                start(gpu_, *api, allow_tf32_));
+                                start(gpu_, *api, allow_tf32()));
       }
       choice = choices.library->Choose(step);
       return absl::OkStatus();
@@ -117,12 +94,12 @@ absl::StatusOr<Algorithm*> GpuTarget::Choose(const Step& step,
   return choice->get();
 }
 
-absl::StatusOr<Algorithm*> GpuTarget::AlgorithmFor(const MatMulStep& step) {
-  return Choose(step, matmuls_, toolkit_.cublas_lt, StartMatMuls);
-}
-
-absl::StatusOr<Algorithm*> GpuTarget::AlgorithmFor(const ConvStep& step) {
-  return Choose(step, convolutions_, toolkit_.cudnn, StartConvolutions);
+absl::StatusOr<Algorithm*> GpuTarget::AlgorithmFor(const lowering::Work& work) {
+  if (const auto* step = std::get_if<MatMulStep>(&work)) {
+    return Choose(*step, matmuls_, toolkit_.cublas_lt, StartMatMuls);
+  }
+  return Choose(std::get<ConvStep>(work), convolutions_, toolkit_.cudnn,
+                StartConvolutions);
 }
 
 }  // namespace sluice::cuda

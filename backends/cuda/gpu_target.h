@@ -1,4 +1,4 @@
-// Answers lowering's questions for one GPU.
+// Answers lowering's questions for one GPU, with its libraries.
 //
 // An algorithm is chosen once for each distinct library step and kept, so the
 // workspace that lowering reserves belongs to the algorithm that later runs.
@@ -14,8 +14,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "sluice/backends/cuda/chip_target.h"
 #include "sluice/backends/cuda/gpu.h"
-#include "sluice/backends/cuda/kernels/kernel.h"
 #include "sluice/backends/cuda/libraries/library.h"
 #include "sluice/backends/cuda/toolkit.h"
 #include "sluice/backends/lowering/plan.h"
@@ -23,25 +23,23 @@
 
 namespace sluice::cuda {
 
-class GpuTarget final : public lowering::Target {
+class GpuTarget final : public ChipTarget {
  public:
   GpuTarget(const Gpu& gpu, Toolkit toolkit, bool allow_tf32)
-      : gpu_(gpu), toolkit_(std::move(toolkit)), allow_tf32_(allow_tf32) {}
+      : ChipTarget(gpu.info().chip(), allow_tf32),
+        gpu_(gpu),
+        toolkit_(std::move(toolkit)) {}
 
-  int64_t alignment() const override { return kBufferAlignment; }
-  bool FusesRows(int64_t row_count, int64_t row_length) const override;
-  // A step whose library is missing or broken is accepted, so that the session
-  // fails with the reason instead of running slowly.
-  std::optional<lowering::Needs> Query(const lowering::Work& work) override;
-
-  const Gpu& gpu() const { return gpu_; }
-  Chip chip() const;
-
-  // It lives as long as the target. kUnimplemented for a step that is refused.
-  absl::StatusOr<Algorithm*> AlgorithmFor(const lowering::MatMulStep& step);
-  absl::StatusOr<Algorithm*> AlgorithmFor(const lowering::ConvStep& step);
+  // For a product or a convolution. It lives as long as the target.
+  // kUnimplemented for a step that is refused.
+  absl::StatusOr<Algorithm*> AlgorithmFor(const lowering::Work& work);
 
  private:
+  // A step whose library is missing or broken is accepted, so that the session
+  // fails with the reason instead of running slowly.
+  std::optional<lowering::Needs> AskLibrary(
+      const lowering::Work& work) override;
+
   // All that a choice may depend on.
   using Key = std::vector<int64_t>;
 
@@ -57,7 +55,6 @@ class GpuTarget final : public lowering::Target {
 
   const Gpu& gpu_;
   Toolkit toolkit_;
-  bool allow_tf32_;
   Choices<lowering::MatMulStep> matmuls_;
   Choices<lowering::ConvStep> convolutions_;
 };

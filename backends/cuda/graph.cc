@@ -11,7 +11,6 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "sluice/backends/cuda/code.h"
 #include "sluice/backends/cuda/command.h"
 #include "sluice/backends/cuda/driver.h"
 #include "sluice/backends/cuda/gpu.h"
@@ -23,212 +22,164 @@
 namespace sluice::cuda {
 namespace {
 
-using Nodes = std::vector<CUgraphNode>;
-using Node = absl::StatusOr<CUgraphNode>;
+struct Node {
+  CUgraphNode handle = nullptr;
+  bool is_generated = false;  // A kernel that calls AwaitInputs.
+};
 
 // Where a node goes: into `graph`, after `nodes`.
 struct Place {
   CUgraph graph;
-  Nodes nodes;
-
-  const CUgraphNode* data() const {
-    return nodes.empty() ? nullptr : nodes.data();
-  }
+  std::vector<Node> nodes;
 };
 
-bool DoesNothing(const Routine& routine) {
-  return std::ranges::all_of(routine, [](const Command& command) {
-    const auto* calls = std::get_if<KernelCalls>(&command.action);
-    return calls != nullptr && calls->empty();
-  });
+CUgraphNodeParams BlankNode(CUgraphNodeType type) {
+  CUgraphNodeParams parameters;
+  std::memset(&parameters, 0, sizeof(parameters));  // The padding too.
+  parameters.type = type;
+  return parameters;
 }
 
 // Each Add returns the last of the nodes that it makes.
 class Recorder {
  public:
-  Recorder(const Gpu& gpu, const Code& code, const Bases& bases,
-           Captures& captures)
-      : gpu_(gpu),
-        driver_(gpu.driver()),
-        control_(code.control),
-        mailbox_{code.mailbox.buffer},
-        bases_(bases),
-        captures_(captures) {}
+  Recorder(const Gpu& gpu, const Bases& bases, Captures& captures)
+      : gpu_(gpu), bases_(bases), captures_(captures) {}
 
-  // All of it follows `start`. Returns the nodes that no other depends on.
-  absl::StatusOr<Nodes> Fill(CUgraph graph, const Routine& routine,
-                             const Nodes& start = {}) {
-    if (routine.empty()) return start;
-    Nodes last;
-    std::vector<bool> followed(routine.size());
+  absl::Status Fill(CUgraph graph, const Routine& routine) {
+    // The kernel that sets a handle comes before the handle's node.
     for (const Command& command : routine) {
-      Place place = {graph, command.after.empty() ? start : Nodes()};
-      for (const int32_t earlier : command.after) {
-        place.nodes.push_back(last[earlier]);
-        followed[earlier] = true;
+      if (const auto* branch = std::get_if<Branch>(&command.action)) {
+        SLUICE_RETURN_IF_ERROR(CreateHandle(graph, branch->handle));
+      } else if (const auto* loop = std::get_if<Loop>(&command.action)) {
+        SLUICE_RETURN_IF_ERROR(CreateHandle(graph, loop->handle));
       }
-      const Node node =
+    }
+    std::vector<Node> last;
+    for (const Command& command : routine) {
+      Place place = {graph};
+      for (const int32_t earlier : command.after)
+        place.nodes.push_back(last[earlier]);
+      const absl::StatusOr<Node> node =
           std::visit([&](const auto& action) { return Add(action, place); },
                      command.action);
       SLUICE_RETURN_IF_ERROR(command.Blame(node.status()));
       last.push_back(*node);
     }
-    Nodes ends;
-    for (int i = 0; i < last.size(); ++i) {
-      if (!followed[i]) ends.push_back(last[i]);
-    }
-    return ends;
+    return absl::OkStatus();
   }
 
  private:
-  Node Add(const KernelCall& call, const Place& place) {
-    Arguments arguments(call, bases_);
-    const CUDA_KERNEL_NODE_PARAMS_v2 parameters = {
-        .func = *call.function,
-        .gridDimX = call.blocks,
-        .gridDimY = 1,
-        .gridDimZ = 1,
-        .blockDimX = call.threads,
-        .blockDimY = 1,
-        .blockDimZ = 1,
-        .kernelParams = arguments.addresses()};
-    CUgraphNode node = nullptr;
-    SLUICE_RETURN_IF_ERROR(driver_.GraphAddKernelNode(
-        &node, place.graph, place.data(), place.nodes.size(), &parameters));
+  absl::Status CreateHandle(CUgraph graph, Handle handle) {
+    CUgraphConditionalHandle created = 0;
+    SLUICE_RETURN_IF_ERROR(gpu_.driver().GraphConditionalHandleCreate(
+        &created, graph, gpu_.context(), 0, 0));
+    if (handle.number >= handles_.size()) handles_.resize(handle.number + 1);
+    handles_[handle.number] = created;
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Node> AddNode(CUgraphNodeParams& parameters,
+                               const Place& place,
+                               bool is_generated = false) const {
+    const bool starts_early =
+        is_generated && gpu_.info().architecture >= 90 &&
+        std::ranges::all_of(place.nodes, &Node::is_generated);
+    constexpr CUgraphEdgeData kProgrammatic = {
+        .from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
+        .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
+    std::vector<CUgraphNode> earlier;
+    earlier.reserve(place.nodes.size());
+    for (const Node& node : place.nodes) earlier.push_back(node.handle);
+    const std::vector<CUgraphEdgeData> edges(
+        earlier.size(), starts_early ? kProgrammatic : CUgraphEdgeData());
+    Node node = {.is_generated = is_generated};
+    SLUICE_RETURN_IF_ERROR(
+        gpu_.driver().GraphAddNode(&node.handle, place.graph, earlier.data(),
+                                   edges.data(), earlier.size(), &parameters));
     return node;
   }
 
-  Node Add(const KernelCalls& calls, Place place) {
-    CUgraphNode node = nullptr;
+  absl::StatusOr<Node> Add(const KernelCalls& calls, Place place) const {
     if (calls.empty()) {
-      SLUICE_RETURN_IF_ERROR(driver_.GraphAddEmptyNode(
-          &node, place.graph, place.data(), place.nodes.size()));
+      CUgraphNodeParams parameters = BlankNode(CU_GRAPH_NODE_TYPE_EMPTY);
+      return AddNode(parameters, place);
     }
     for (const KernelCall& call : calls) {
-      SLUICE_ASSIGN_OR_RETURN(node, Add(call, place));
+      Arguments arguments(call, bases_, handles_);
+      CUgraphNodeParams parameters = BlankNode(CU_GRAPH_NODE_TYPE_KERNEL);
+      CUDA_KERNEL_NODE_PARAMS_v3& kernel = parameters.kernel;
+      kernel.func = call.function->handle;
+      kernel.gridDimX = call.blocks;
+      kernel.blockDimX = call.threads;
+      kernel.gridDimY = kernel.gridDimZ = kernel.blockDimY = kernel.blockDimZ =
+          1;
+      kernel.kernelParams = arguments.addresses();
+      SLUICE_ASSIGN_OR_RETURN(
+          const Node node,
+          AddNode(parameters, place, !call.function->is_users));
       place.nodes = {node};
     }
-    return node;
+    return place.nodes[0];
   }
 
-  Node Add(const LibraryCall& call, const Place& place) {
+  absl::StatusOr<Node> Add(const LibraryCall& call, const Place& place) {
+    CUgraphNodeParams parameters = BlankNode(CU_GRAPH_NODE_TYPE_GRAPH);
     SLUICE_ASSIGN_OR_RETURN(
-        CUgraph captured,
+        parameters.graph.graph,
         captures_.GraphOf(gpu_, *call.algorithm, call.Pointers(bases_)));
-    CUgraphNode node = nullptr;
-    SLUICE_RETURN_IF_ERROR(driver_.GraphAddChildGraphNode(
-        &node, place.graph, place.data(), place.nodes.size(), captured));
-    return node;
+    return AddNode(parameters, place);
   }
 
-  Node Add(const Transfer& transfer, const Place& place) {
-    SLUICE_RETURN_IF_ERROR(control_.status());
-    KernelCalls calls = transfer.before;
-    calls.push_back({.function = control_->ask,
-                     .parameters = {{mailbox_}, {uint64_t{transfer.request}}}});
-    calls.insert(calls.end(), transfer.after.begin(), transfer.after.end());
-    return Add(calls, place);
+  static absl::StatusOr<Node> Add(const Transfer& /*transfer*/,
+                                  const Place& /*place*/) {
+    return absl::InternalError("the routine has not been steered");
   }
 
-  Node Add(const Branch& branch, const Place& place) {
-    SLUICE_ASSIGN_OR_RETURN(const uint64_t handle, CreateHandle(place.graph));
-    const KernelCall test = {.function = control_->branch,
-                             .parameters = {{handle}, {branch.condition}}};
-    SLUICE_ASSIGN_OR_RETURN(CUgraphNode tested, Add(test, place));
+  absl::StatusOr<Node> Add(const Branch& branch, const Place& place) {
+    std::vector<const Routine*> bodies = {&branch.then_routine};
+    if (!branch.else_routine.empty()) bodies.push_back(&branch.else_routine);
+    return AddConditional(CU_GRAPH_COND_TYPE_IF, branch.handle, bodies, place);
+  }
 
-    const bool has_else = !DoesNothing(branch.else_routine);
-    std::vector<CUgraph> bodies(has_else ? 2 : 1);
-    SLUICE_ASSIGN_OR_RETURN(CUgraphNode node,
-                            AddConditional(CU_GRAPH_COND_TYPE_IF, handle,
-                                           {place.graph, {tested}}, bodies));
-    if (DoesNothing(branch.then_routine)) {
-      const KernelCall padding = {control_->no_op};
-      SLUICE_RETURN_IF_ERROR(Add(padding, {bodies[0]}).status());
-    } else {
-      SLUICE_RETURN_IF_ERROR(Fill(bodies[0], branch.then_routine).status());
+  absl::StatusOr<Node> Add(const Loop& loop, const Place& place) {
+    return AddConditional(CU_GRAPH_COND_TYPE_WHILE, loop.handle, {&loop.body},
+                          place);
+  }
+
+  absl::StatusOr<Node> AddConditional(CUgraphConditionalNodeType type,
+                                      Handle handle,
+                                      absl::Span<const Routine* const> bodies,
+                                      const Place& place) {
+    CUgraphNodeParams parameters = BlankNode(CU_GRAPH_NODE_TYPE_CONDITIONAL);
+    CUDA_CONDITIONAL_NODE_PARAMS& conditional = parameters.conditional;
+    conditional.handle = handles_[handle.number];
+    conditional.type = type;
+    conditional.size = bodies.size();
+    conditional.ctx = gpu_.context();
+    SLUICE_ASSIGN_OR_RETURN(const Node node, AddNode(parameters, place));
+    for (int i = 0; i < bodies.size(); ++i) {
+      SLUICE_RETURN_IF_ERROR(Fill(conditional.phGraph_out[i], *bodies[i]));
     }
-    if (has_else) {
-      SLUICE_RETURN_IF_ERROR(Fill(bodies[1], branch.else_routine).status());
-    }
-    return node;
-  }
-
-  Node Add(const Loop& loop, const Place& place) {
-    SLUICE_ASSIGN_OR_RETURN(const uint64_t handle, CreateHandle(place.graph));
-    constexpr Word kNull = uint64_t{0};
-    KernelCall test = {
-        .function = control_->enter_loop,
-        .parameters = {{handle},
-                       {loop.condition ? *loop.condition : kNull},
-                       {loop.max_trips ? loop.counter : kNull},
-                       {static_cast<uint64_t>(loop.max_trips.value_or(0))},
-                       {mailbox_},
-                       {static_cast<uint64_t>(loop.level)},
-                       {uint64_t{loop.feed.request}}}};
-    SLUICE_ASSIGN_OR_RETURN(CUgraphNode tested, Add(test, place));
-
-    std::vector<CUgraph> bodies(1);
-    SLUICE_ASSIGN_OR_RETURN(CUgraphNode node,
-                            AddConditional(CU_GRAPH_COND_TYPE_WHILE, handle,
-                                           {place.graph, {tested}}, bodies));
-    Nodes fed;
-    if (!loop.feed.after.empty()) {
-      SLUICE_ASSIGN_OR_RETURN(fed.emplace_back(),
-                              Add(loop.feed.after, {bodies[0]}));
-    }
-    SLUICE_ASSIGN_OR_RETURN(const Nodes ends, Fill(bodies[0], loop.body, fed));
-    test.function = control_->continue_loop;
-    SLUICE_RETURN_IF_ERROR(Add(test, {bodies[0], ends}).status());
-    return node;
-  }
-
-  // For one conditional node, directly in `graph`.
-  absl::StatusOr<uint64_t> CreateHandle(CUgraph graph) const {
-    SLUICE_RETURN_IF_ERROR(control_.status());
-    CUgraphConditionalHandle handle = 0;
-    SLUICE_RETURN_IF_ERROR(driver_.GraphConditionalHandleCreate(
-        &handle, graph, gpu_.context(), 0, 0));
-    return handle;
-  }
-
-  // Makes as many empty bodies as `bodies` has room for.
-  Node AddConditional(CUgraphConditionalNodeType type, uint64_t handle,
-                      const Place& place, std::vector<CUgraph>& bodies) const {
-    CUgraphNodeParams parameters;
-    std::memset(&parameters, 0, sizeof(parameters));  // The padding too.
-    parameters.type = CU_GRAPH_NODE_TYPE_CONDITIONAL;
-    parameters.conditional.handle = handle;
-    parameters.conditional.type = type;
-    parameters.conditional.size = bodies.size();
-    parameters.conditional.ctx = gpu_.context();
-    CUgraphNode node = nullptr;
-    SLUICE_RETURN_IF_ERROR(
-        driver_.GraphAddNode(&node, place.graph, place.data(), nullptr,
-                             place.nodes.size(), &parameters));
-    std::copy_n(parameters.conditional.phGraph_out, bodies.size(),
-                bodies.begin());
     return node;
   }
 
   const Gpu& gpu_;
-  const Driver& driver_;
-  const absl::StatusOr<ControlKernels>& control_;
-  lowering::Address mailbox_;
   const Bases& bases_;
   Captures& captures_;
+  std::vector<uint64_t> handles_;  // By number.
 };
 
 }  // namespace
 
 absl::StatusOr<Owned<CUgraph>> RecordGraph(const Gpu& gpu,
                                            const Routine& routine,
-                                           const Code& code, const Bases& bases,
+                                           const Bases& bases,
                                            Captures& captures) {
   CUgraph graph = nullptr;
   SLUICE_RETURN_IF_ERROR(gpu.driver().GraphCreate(&graph, 0));
   Owned<CUgraph> owned = gpu.OwnGraph(graph);
-  SLUICE_RETURN_IF_ERROR(
-      Recorder(gpu, code, bases, captures).Fill(graph, routine).status());
+  SLUICE_RETURN_IF_ERROR(Recorder(gpu, bases, captures).Fill(graph, routine));
   return owned;
 }
 

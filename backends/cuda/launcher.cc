@@ -71,7 +71,7 @@ absl::Status Launcher::Launch(const Bases& bases, Queue& queue,
     graph = Find(bases);
   }
   if (graph == nullptr) {
-    return RunOnStream(routine_, bases, queue, mailbox, host, trace);
+    return RunOnStream(forms_.on_stream, bases, queue, mailbox, host, trace);
   }
   graph->last_run = runs_;
   return mailbox.Attend(queue, host, [&] {
@@ -97,7 +97,7 @@ bool Launcher::Repeats(const Bases& bases) {
 bool Launcher::Build(Graph& graph, Captures& captures) {
   constexpr int64_t kLongestPause = 1024;
   const absl::Status status = [&] {
-    SLUICE_ASSIGN_OR_RETURN(graph.source, RecordGraph(gpu_, routine_, code_,
+    SLUICE_ASSIGN_OR_RETURN(graph.source, RecordGraph(gpu_, forms_.in_graph,
                                                       graph.bases, captures));
     SLUICE_ASSIGN_OR_RETURN(graph.executable,
                             Instantiate(gpu_, graph.source.get()));

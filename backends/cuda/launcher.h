@@ -18,14 +18,13 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "sluice/backends/cuda/code.h"
 #include "sluice/backends/cuda/command.h"
 #include "sluice/backends/cuda/gpu.h"
 #include "sluice/backends/cuda/libraries/capture.h"
 #include "sluice/backends/cuda/mailbox.h"
 #include "sluice/backends/cuda/memory.h"
 #include "sluice/backends/cuda/queue.h"
-#include "sluice/backends/cuda_options.h"
+#include "sluice/backends/cuda/translate.h"
 #include "sluice/backends/host_link.h"
 #include "sluice/backends/trace.h"
 
@@ -37,13 +36,8 @@ class Launcher {
   // A graph gives way to another only when this many runs have not used it.
   static constexpr int kIdleRuns = 32;
 
-  // `routine` is one of those in `code`.
-  Launcher(const Gpu& gpu, const Code& code, const Routine& routine,
-           CudaOptions::Mode mode)
-      : gpu_(gpu),
-        code_(code),
-        routine_(routine),
-        uses_graph_(mode == CudaOptions::Mode::kGraph && !routine.empty()) {}
+  Launcher(const Gpu& gpu, const Forms& forms)
+      : gpu_(gpu), forms_(forms), uses_graph_(!forms.in_graph.empty()) {}
 
   // Comes first. Makes the graph for the session's own addresses. Draws it into
   // the file `dot_path`, if one is given, even if the driver refuses it.
@@ -74,8 +68,7 @@ class Launcher {
   bool Build(Graph& graph, Captures& captures);
 
   const Gpu& gpu_;
-  const Code& code_;
-  const Routine& routine_;
+  const Forms& forms_;
   bool uses_graph_;
   int64_t runs_ = 0;
 

@@ -19,6 +19,7 @@ absl::Status Mailbox::Open(const Gpu& gpu, const MailboxLayout& layout,
   layout_ = &layout;
   allow_threads_ = allow_threads;
   if (layout.bytes == 0) return absl::OkStatus();
+  SLUICE_ASSIGN_OR_RETURN(watched_, Allocate(gpu, sizeof(uint32_t)));
   void* pinned = nullptr;
   SLUICE_RETURN_IF_ERROR(
       Annotate(gpu.driver().MemHostAlloc(&pinned, layout.bytes,
@@ -28,6 +29,16 @@ absl::Status Mailbox::Open(const Gpu& gpu, const MailboxLayout& layout,
       pinned, [&gpu](void* owned) { return gpu.driver().MemFreeHost(owned); });
   Clear();
   return gpu.driver().MemHostGetDevicePointer(&device_address_, pinned, 0);
+}
+
+absl::Status Mailbox::Announce(Queue& queue, uint32_t is_watched) {
+  if (watched_ == nullptr || is_watched_ == is_watched) return absl::OkStatus();
+  is_watched_.reset();
+  SLUICE_RETURN_IF_ERROR(queue.Upload(
+      {reinterpret_cast<const std::byte*>(&is_watched), sizeof(is_watched)},
+      watched_address()));
+  is_watched_ = is_watched;
+  return absl::OkStatus();
 }
 
 void Mailbox::Clear() {
@@ -74,6 +85,7 @@ void Mailbox::ServeUntilDone(HostLink& host) {
 
 absl::Status Mailbox::Attend(Queue& queue, HostLink& host,
                              absl::FunctionRef<absl::Status()> launch) {
+  SLUICE_RETURN_IF_ERROR(Announce(queue, NeedsAttention(host) ? 1 : 0));
   if (!NeedsAttention(host)) return launch();
   // An earlier run that nobody waited for is not to be stopped with this one.
   SLUICE_RETURN_IF_ERROR(queue.Wait());

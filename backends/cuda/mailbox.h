@@ -19,6 +19,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "sluice/backends/cuda/gpu.h"
+#include "sluice/backends/cuda/memory.h"
 #include "sluice/backends/cuda/queue.h"
 #include "sluice/backends/cuda/waiter.h"
 #include "sluice/backends/host_link.h"
@@ -41,6 +42,8 @@ struct Request {
 struct MailboxLayout {
   // Commands address the mailbox as one more buffer, after those of the plan.
   lowering::BufferId buffer;
+  // Another: a word in device memory that says whether the host is attending.
+  lowering::BufferId watched;
   int64_t bytes = 0;              // 0 without loops and streams.
   std::vector<Request> requests;  // Numbered from 1.
 };
@@ -52,6 +55,9 @@ class Mailbox {
                     bool allow_threads);
 
   CUdeviceptr device_address() const { return device_address_; }
+  CUdeviceptr watched_address() const {
+    return ToDevicePointer(watched_.get());
+  }
 
   // Does what a request asks, while the device leaves the items alone. False if
   // a loop must end for want of an item.
@@ -74,6 +80,7 @@ class Mailbox {
   bool NeedsAttention(const HostLink& host) const {
     return memory_ != nullptr && host.is_watched();
   }
+  absl::Status Announce(Queue& queue, uint32_t is_watched);
   void Clear();
   // Must make no driver call. See waiter.h.
   void ServeUntilDone(HostLink& host);
@@ -81,6 +88,9 @@ class Mailbox {
   const MailboxLayout* layout_ = nullptr;
   Owned<void*> memory_;
   CUdeviceptr device_address_ = 0;
+  DeviceMemory watched_;
+  std::optional<uint32_t>
+      is_watched_;  // What `watched_` holds, if that is known.
   bool allow_threads_ = false;
   std::optional<Waiter> waiter_;  // From the first run that needs it.
 };

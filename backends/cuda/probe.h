@@ -12,6 +12,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "sluice/backends/cuda/kernels/kernel.h"
 
 namespace sluice::cuda {
 
@@ -26,6 +27,7 @@ struct GpuInfo {
   int64_t memory_bytes = 0;
   bool has_watchdog = false;  // It limits how long a kernel may run.
 
+  Chip chip() const { return {multiprocessors, threads_per_multiprocessor}; }
   // kUnavailable for a GPU that CUDA 13 no longer supports.
   absl::Status CheckSupported() const;
 };

@@ -43,9 +43,7 @@ class Walker {
   }
 
   absl::Status RunTraced(const Command& command) {
-    const auto* calls = std::get_if<KernelCalls>(&command.action);
-    if (calls != nullptr && calls->empty())
-      return absl::OkStatus();  // A barrier.
+    if (command.is_barrier()) return absl::OkStatus();
     const size_t event = trace_->events.size();
     const bool kept = event < Trace::kMaxEvents;
     if (kept) {
@@ -68,7 +66,7 @@ class Walker {
     for (const KernelCall& call : calls) {
       Arguments arguments(call, bases_);
       SLUICE_RETURN_IF_ERROR(queue_.gpu().driver().LaunchKernel(
-          *call.function, call.blocks, 1, 1, call.threads, 1, 1, 0,
+          call.function->handle, call.blocks, 1, 1, call.threads, 1, 1, 0,
           queue_.stream(), arguments.addresses(), nullptr));
     }
     return absl::OkStatus();

@@ -273,6 +273,32 @@ TEST_F(Tool, ScheduleExplainsWhatABudgetRecomputes) {
                     HasSubstr("f32[65536], made by Scan#0; about ")));
 }
 
+TEST_F(Tool, ScheduleCountsLaunchesWithOrWithoutAGpu) {
+  Builder b;
+  const Tensor x = b.Input("x", {kF16, {64, 64}});
+  const auto step = [](const Tensor& v) { return Tanh(MatMul(v, v)); };
+  b.Output("y", Repeat(3, {b.Subgraph("step", step, x), {x}}).output(0));
+  const Arguments command = {"schedule", Saved(b.Build().value()), "--device",
+                             "cuda"};
+  const Json json = JsonOf(command);
+  EXPECT_EQ(json["device"], "cuda:0");
+  EXPECT_EQ(json["staging_bytes"], 2 * 64 * 64 * 2);
+  // A copy and the first test; then the product, Tanh and the next test.
+  const Json pass = {{"kernels", 2},
+                     {"library_calls", 1},
+                     {"conditional_nodes", 0},
+                     {"name", "Repeat#0"}};
+  EXPECT_EQ(json["launches"], Json({{"kernels", 4},
+                                    {"library_calls", 1},
+                                    {"conditional_nodes", 1},
+                                    {"loops", Json::array({pass})}}));
+  const bool has_gpu = !JsonOf({"devices"}).contains("cuda_error");
+  ASSERT_EQ(json["gpu_described"], !has_gpu);
+  if (has_gpu) return;
+  EXPECT_THAT(Sluice(command), AllOf(HasSubstr("a described NVIDIA H100"),
+                                     HasSubstr("workspaces are unknown")));
+}
+
 TEST_F(Tool, DevicesListsTheGpusOrSaysWhyThereAreNone) {
   const Json json = JsonOf({"devices", "--check"});
   EXPECT_EQ(json["devices"][0]["device"], "cpu");

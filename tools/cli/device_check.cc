@@ -43,7 +43,7 @@ Tensor BranchInLoop(Builder& b, const Tensor& x) {
   return While(n < 1, {b.Subgraph("pass", pass, x, n), {x, n}}).output(0);
 }
 
-constexpr std::array<Trial, 8> kTrials = {{
+constexpr std::array<Trial, 9> kTrials = {{
     {"elementwise and transpose",
      [](Builder&, const Tensor& x) { return Gelu(x) * SwapAxes(x, 0, 1); }},
     {"softmax and layer norm",
@@ -63,6 +63,13 @@ constexpr std::array<Trial, 8> kTrials = {{
      [](Builder&, const Tensor& x) {
        return Conv(Reshape(x, {1, 16, 8, 8}), Reshape(x, {16, 16, 2, 2}),
                    {.padding = {1}});
+     }},
+    {"bf16 convolution",
+     [](Builder&, const Tensor& x) {
+       const Tensor signs = Cast(Sign(x), kBF16);
+       return Cast(
+           Conv(Reshape(signs, {1, 16, 8, 8}), Reshape(signs, {16, 16, 2, 2})),
+           kF32);
      }},
     {"branch in a loop", BranchInLoop},
     {"variable",

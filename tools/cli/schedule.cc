@@ -29,6 +29,7 @@
 #include "sluice/scheduler/problem.h"
 #include "sluice/scheduler/problem_files.h"
 #include "sluice/tools/cli/commands.h"
+#include "sluice/tools/cli/gpu_plan.h"
 #include "sluice/tools/cli/json.h"
 #include "sluice/tools/cli/model.h"
 #include "sluice/tools/cli/text.h"
@@ -262,9 +263,17 @@ int64_t MostLiveBytes(const std::vector<scheduler::Lifetime>& lifetimes) {
 absl::StatusOr<std::string> ScheduleCommand(const Flags& flags) {
   if (ExtensionOf(flags.file) == ".dag") return ScheduleDag(flags);
   SLUICE_ASSIGN_OR_RETURN(const Model model, LoadModel(flags));
-  SLUICE_ASSIGN_OR_RETURN(
-      const MemoryReport report,
-      Session::PlanMemory(model.program, flags.session, flags.explain));
+  std::optional<GpuPlan> gpu;
+  MemoryReport report;
+  if (flags.session.device == Device::Cpu()) {
+    SLUICE_ASSIGN_OR_RETURN(
+        report,
+        Session::PlanMemory(model.program, flags.session, flags.explain));
+  } else {
+    SLUICE_ASSIGN_OR_RETURN(
+        gpu, PlanForGpu(model.program, flags.session, flags.explain));
+    report = gpu->memory;
+  }
   if (flags.json) {
     Json json = ScheduleJson(report);
     json["device"] = flags.session.device.ToString();
@@ -274,6 +283,7 @@ absl::StatusOr<std::string> ScheduleCommand(const Flags& flags) {
     json["session_bytes"] = report.session_bytes();
     json["recomputation_saved_bytes"] = report.recomputation_saved_bytes;
     json["recomputation_cost"] = report.recomputation_cost;
+    if (gpu) json.update(gpu->ToJson());
     if (flags.explain)
       json["explanation"]["recomputed"] = RecomputedJson(report);
     return Dump(json);
@@ -285,7 +295,8 @@ absl::StatusOr<std::string> ScheduleCommand(const Flags& flags) {
          Row("variables", FormatBytes(report.variable_bytes)) +
          Row("session", absl::StrCat(FormatBytes(report.session_bytes()),
                                      " on ", flags.session.device)) +
-         ExplanationText(report.explanation) + RecomputedText(report);
+         (gpu ? gpu->ToText() : "") + ExplanationText(report.explanation) +
+         RecomputedText(report);
 }
 
 absl::StatusOr<std::string> PackCommand(const Flags& flags) {

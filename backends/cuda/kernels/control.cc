@@ -1,8 +1,8 @@
 #include "sluice/backends/cuda/kernels/control.h"
 
 #include <string>
-#include <string_view>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/substitute.h"
 #include "sluice/backends/cuda/kernels/kernel.h"
 
@@ -21,54 +21,56 @@ std::string AskHost() {
                           mail::kRequest, mail::kStop, mail::kAbandoned);
 }
 
-Kernel LoopKernel(std::string_view shape, std::string_view trips_done) {
-  return DefineKernel(
-      shape, 1,
-      "u64 handle, const u8* condition, i64* trips, i64 max_trips, "
-      "u32* mailbox, u64 level, u64 request",
-      absl::Substitute(R"(
-          bool again = condition == nullptr || Load(condition) != 0;
-          if (trips != nullptr) {
-            const i64 done = $0;
-            Store(trips, done);
-            again = again && done < max_trips;
-          }
-          if (again && LoadFromHost<false>(mailbox + $1) > level) {
-            StoreToHost<false>(mailbox + $2 + level, 1);
-            again = false;
-          }
-          if (again && request != 0) {
-            $3
-            again = answer == $4;
-          }
-          cudaGraphSetConditional(handle, again);
-          )",
-                       trips_done, mail::kStop, mail::kStopped, AskHost(),
-                       mail::kGranted));
-}
-
 }  // namespace
 
 Kernel BranchKernel() {
   return DefineKernel(
-      "branch", 1, "u64 handle, const u8* condition",
-      "cudaGraphSetConditional(handle, Load(condition) != 0);\n");
+      "branch", 1, {"u64 handle", "const u8* condition"},
+      absl::StrCat(kAwaitInputs,
+                   "cudaGraphSetConditional(handle, Load(condition) != 0);\n"));
 }
 
-Kernel EnterLoopKernel() { return LoopKernel("enter_loop", "0"); }
-
-Kernel ContinueLoopKernel() {
-  return LoopKernel("continue_loop", "Load(trips) + 1");
+Kernel LoopTestKernel(const LoopTest& test) {
+  std::string body = absl::StrCat(
+      test.has_feeds ? kAwaitInputsAlone : kAwaitInputs,
+      "const bool may_stop = Load(watched) != 0;\n",
+      "bool again = ", test.has_condition ? "Load(condition) != 0" : "true",
+      ";\n");
+  if (test.has_limit) {
+    absl::SubstituteAndAppend(&body, R"(
+        const i64 done = $0;
+        Store(trips, done);
+        again = again && done < max_trips;
+        )",
+                              test.is_first ? "0" : "Load(trips) + 1");
+  }
+  absl::SubstituteAndAppend(&body, R"(
+      if (again && may_stop && LoadFromHost<false>(mailbox + $0) > level) {
+        StoreToHost<false>(mailbox + $1 + level, 1);
+        again = false;
+      }
+      )",
+                            mail::kStop, mail::kStopped);
+  if (test.has_feeds) {
+    absl::StrAppend(&body, "if (again) {\n", AskHost(),
+                    "again = answer == ", mail::kGranted, ";\n}\n");
+  }
+  return DefineKernel(
+      "loop_test", 1,
+      {"u64 handle", "const u8* condition", "i64* trips", "i64 max_trips",
+       "const u32* watched", "u32* mailbox", "u64 level", "u64 request"},
+      body + "cudaGraphSetConditional(handle, again);\n");
 }
 
 Kernel AskKernel() {
-  return DefineKernel("ask", 1, "u32* mailbox, u64 request", AskHost());
+  return DefineKernel("ask", 1, {"u32* mailbox", "u64 request"},
+                      kAwaitInputsAlone + AskHost());
 }
 
 Kernel CopyKernel() {
   return DefineKernel("copy_item", kCopyThreads,
-                      "u8* to, const u8* from, i64 bytes",
-                      absl::Substitute(R"(
+                      {"u8* to", "const u8* from", "i64 bytes"},
+                      kAwaitInputs + absl::Substitute(R"(
       using Wide = Pack<u32, $0 / 4>;
       const i64 first = i64(blockIdx.x) * blockDim.x + threadIdx.x;
       const i64 stride = i64(gridDim.x) * blockDim.x;
@@ -80,9 +82,9 @@ Kernel CopyKernel() {
         Store(to + i, Load(from + i));
       }
       )",
-                                       kCopyWidth));
+                                                      kCopyWidth));
 }
 
-Kernel NoOpKernel() { return DefineKernel("no_op", 1, "", ""); }
+Kernel NoOpKernel() { return DefineKernel("no_op", 1, {}, kAwaitInputs); }
 
 }  // namespace sluice::cuda

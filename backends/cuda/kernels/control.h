@@ -31,12 +31,20 @@ inline constexpr int kWordCount = 4;
 // (handle, const uint8_t* condition). Runs before an IF node.
 Kernel BranchKernel();
 
+// What a loop's test is for. It runs before the WHILE node, and last in its
+// body.
+struct LoopTest {
+  bool is_first = false;
+  bool has_condition = false;
+  bool has_limit = false;
+  bool has_feeds = false;
+};
+
 // (handle, const uint8_t* condition, int64_t* trips, int64_t max_trips,
-// uint32_t* mailbox, level, request). Both set the handle to whether another
-// pass is due and allowed. `condition` is null for a loop without one, `trips`
-// for a loop without a limit, and `request` 0 for a loop without feeds.
-Kernel EnterLoopKernel();     // Runs before a WHILE node.
-Kernel ContinueLoopKernel();  // Runs last in its body.
+// const uint32_t* watched, uint32_t* mailbox, level, request). Sets the handle
+// to whether another pass is due and allowed. `watched` is in device memory,
+// and spares the read across the bus in runs that nothing can stop.
+Kernel LoopTestKernel(const LoopTest& test);
 
 // (uint32_t* mailbox, request). Ends when the host has answered.
 Kernel AskKernel();

@@ -1,12 +1,14 @@
 #include "sluice/backends/cuda/kernels/generate.h"
 
+#include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <utility>
 #include <variant>
 #include <vector>
 
-#include "absl/log/check.h"
 #include "absl/status/statusor.h"
+#include "sluice/backends/cuda/kernels/contraction.h"
 #include "sluice/backends/cuda/kernels/kernel.h"
 #include "sluice/backends/cuda/kernels/launch_list.h"
 #include "sluice/backends/cuda/kernels/rewrite.h"
@@ -19,17 +21,35 @@
 namespace sluice::cuda {
 namespace {
 
+using lowering::ConvStep;
 using lowering::FusedStep;
+using lowering::MatMulStep;
 using lowering::ScanStep;
 using lowering::ScatterStep;
 
-// Some drivers crash on a kernel node with 4 KB of parameters or more.
-constexpr int kMaxPointers = 511;
+std::optional<Contraction> AsContraction(const lowering::Work& work) {
+  if (const auto* step = std::get_if<MatMulStep>(&work))
+    return Contraction(*step);
+  if (const auto* step = std::get_if<ConvStep>(&work))
+    return Contraction(*step);
+  return std::nullopt;
+}
+
+// The generated product counts rows, columns and depth in 32 bits.
+bool FitsProductKernel(const lowering::LibraryStep& step,
+                       const Contraction& product) {
+  return step.output.dtype == kF32 &&
+         std::max({product.count(Contraction::kRow),
+                   product.count(Contraction::kColumn),
+                   product.count(Contraction::kDepth)}) <= int64_t{1} << 30;
+}
 
 LaunchList Generate(const lowering::Work& work, lowering::Address workspace,
-                    const Chip& chip) {
-  LaunchList list(workspace, chip);
-  if (const auto* scan = std::get_if<ScanStep>(&work)) {
+                    const Chip& chip, const std::vector<bool>& constants) {
+  LaunchList list(workspace, chip, constants);
+  if (const std::optional<Contraction> product = AsContraction(work)) {
+    AddProduct(*product, list);
+  } else if (const auto* scan = std::get_if<ScanStep>(&work)) {
     AddScan(*scan, list);
   } else if (const auto* scatter = std::get_if<ScatterStep>(&work)) {
     AddScatter(*scatter, list);
@@ -45,21 +65,38 @@ LaunchList Generate(const lowering::Work& work, lowering::Address workspace,
 
 }  // namespace
 
-bool IsGenerated(const lowering::Work& work) {
+bool IsGenerated(const lowering::Work& work, bool allow_tf32) {
+  if (const auto* step = std::get_if<ConvStep>(&work)) {
+    return !allow_tf32 && FitsProductKernel(*step, Contraction(*step));
+  }
+  if (const auto* step = std::get_if<MatMulStep>(&work)) {
+    // Up to here, filling the chip matters more than the peak rate.
+    constexpr double kMostMultiplications = 1 << 29;
+    const Contraction product(*step);
+    const bool is_small =
+        static_cast<double>(ElementCount(step->output.shape)) *
+            static_cast<double>(product.count(Contraction::kDepth)) <=
+        kMostMultiplications;
+    // cuBLASLt has one batch stride, and would take a call for each head.
+    const bool interleaves = step->output.rank() > 3;
+    return !allow_tf32 && (is_small || interleaves) &&
+           FitsProductKernel(*step, product);
+  }
   return std::holds_alternative<FusedStep>(work) ||
          std::holds_alternative<ScanStep>(work) ||
          std::holds_alternative<ScatterStep>(work);
 }
 
 absl::StatusOr<std::vector<KernelLaunch>> GenerateLaunches(
-    const lowering::Work& work, lowering::Address workspace, const Chip& chip) {
-  CHECK(IsGenerated(work));
-  std::vector<KernelLaunch> launches = Generate(work, workspace, chip).Take();
+    const lowering::Work& work, lowering::Address workspace, const Chip& chip,
+    const std::vector<bool>& constants) {
+  std::vector<KernelLaunch> launches =
+      Generate(work, workspace, chip, constants).Take();
   for (const KernelLaunch& launch : launches) {
-    if (launch.arguments.size() > kMaxPointers) {
+    if (launch.arguments.size() > kMaxParameters) {
       return ResourceExhausted("a fused step has ", launch.arguments.size(),
                                " operands, and a kernel takes at most ",
-                               kMaxPointers);
+                               kMaxParameters);
     }
   }
   return launches;
@@ -69,8 +106,10 @@ int64_t WorkspaceBytes(const lowering::Work& work, const Chip& chip) {
   const auto* fused = std::get_if<FusedStep>(&work);
   const bool may_split = fused != nullptr
                              ? fused->reduced_rank > 0
-                             : std::holds_alternative<ScanStep>(work);
-  return may_split ? Generate(work, {}, chip).workspace_bytes() : 0;
+                             : std::holds_alternative<ScanStep>(work) ||
+                                   std::holds_alternative<MatMulStep>(work) ||
+                                   std::holds_alternative<ConvStep>(work);
+  return may_split ? Generate(work, {}, chip, {}).workspace_bytes() : 0;
 }
 
 bool FusesRows(int64_t row_count, int64_t row_length, const Chip& chip) {

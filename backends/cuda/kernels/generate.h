@@ -13,15 +13,18 @@
 
 namespace sluice::cuda {
 
-// Whether this is a FusedStep, a ScanStep or a ScatterStep.
-bool IsGenerated(const lowering::Work& work);
+// Whether GenerateLaunches takes this step: any fused step, scan or scatter,
+// and those products and convolutions that the libraries would do less well.
+bool IsGenerated(const lowering::Work& work, bool allow_tf32);
 
 // The launches that do such a step when they run one after another. `workspace`
-// is aligned as a buffer is, and holds WorkspaceBytes.
+// is aligned as a buffer is, and holds WorkspaceBytes. `constants` marks, by
+// buffer, those that no kernel of the same graph writes.
 absl::StatusOr<std::vector<KernelLaunch>> GenerateLaunches(
-    const lowering::Work& work, lowering::Address workspace, const Chip& chip);
+    const lowering::Work& work, lowering::Address workspace, const Chip& chip,
+    const std::vector<bool>& constants = {});
 
-// For lowering::Target. Steps that are not generated need 0.
+// For lowering::Target.
 int64_t WorkspaceBytes(const lowering::Work& work, const Chip& chip);
 bool FusesRows(int64_t row_count, int64_t row_length, const Chip& chip);
 

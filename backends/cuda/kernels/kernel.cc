@@ -2,9 +2,12 @@
 
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/types/span.h"
 #include "sluice/backends/cuda/kernels/digest.h"
@@ -30,17 +33,19 @@ std::string Indented(std::string_view body) {
 }  // namespace
 
 Kernel DefineKernel(std::string_view shape, int threads,
-                    std::string_view parameters, std::string_view body) {
+                    std::vector<std::string> parameters, std::string body) {
   const std::string head = absl::StrCat(
       "extern \"C\" __global__ void __launch_bounds__(", threads, ")\n");
-  const std::string tail =
-      absl::StrCat("(", parameters, ") {\n", Indented(body), "}\n");
+  const std::string tail = absl::StrCat("(", absl::StrJoin(parameters, ", "),
+                                        ") {\n", Indented(body), "}\n");
   const std::string name = absl::StrCat(shape, "_", Digest(head + tail));
-  return {.name = name, .source = absl::StrCat(head, name, tail)};
+  return {name, absl::StrCat(head, name, tail), threads, std::move(parameters),
+          std::move(body)};
 }
 
 std::string ModuleSource(absl::Span<const Kernel> kernels) {
-  std::string source = absl::StrCat(ScalarPrelude(), ThreadPrelude());
+  std::string source =
+      absl::StrCat(ScalarPrelude(), ThreadPrelude(), ProductPrelude());
   for (const Kernel& kernel : kernels) {
     absl::StrAppend(&source, "\n", kernel.source);
   }

@@ -19,12 +19,27 @@ namespace sluice::cuda {
 // Kernels assume that every buffer starts at a multiple of this.
 inline constexpr int64_t kBufferAlignment = 256;
 
+// Some drivers crash on a kernel node with 4 KB of parameters or more.
+inline constexpr int kMaxParameters = 511;
+
+// A kernel may start while those before it still run. Every thread passes this
+// statement before it writes anything, or reads anything but a constant.
+inline constexpr char kAwaitInputs[] = "AwaitInputs();\n";
+// For a kernel that waits for the host. Its followers would hold the whole chip
+// meanwhile, so they do not start early.
+inline constexpr char kAwaitInputsAlone[] = "AwaitInputs<false>();\n";
+
 struct Kernel {
   // The entry point: the kernel's shape and a digest of its text. Kernels with
   // the same name are the same.
   std::string name;
   // One `extern "C" __global__` function, which needs the prelude.
   std::string source;
+
+  // What it was defined from.
+  int threads = 1;
+  std::vector<std::string> parameters;
+  std::string body;
 };
 
 // Grids and blocks are one-dimensional, and shared memory is static.
@@ -51,7 +66,7 @@ struct Chip {
 // The kernel with these parameter declarations and this body, for blocks of at
 // most `threads`.
 Kernel DefineKernel(std::string_view shape, int threads,
-                    std::string_view parameters, std::string_view body);
+                    std::vector<std::string> parameters, std::string body);
 
 // A whole translation unit: the prelude, then the kernels, which must differ.
 std::string ModuleSource(absl::Span<const Kernel> kernels);

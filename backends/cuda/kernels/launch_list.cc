@@ -29,29 +29,31 @@ void LaunchList::Add(std::string_view shape, const Grid& grid,
   KernelLaunch& launch = launches_.emplace_back();
   launch.blocks = std::min(grid.blocks, chip_.max_blocks);
   launch.threads = grid.threads;
-  std::string declarations;
+  std::vector<std::string> declarations;
   for (const Parameter& parameter : parameters) {
-    absl::StrAppend(&declarations, declarations.empty() ? "" : ", ",
-                    parameter.written ? "" : "const ",
-                    StorageName(parameter.dtype), "* ", parameter.name);
+    declarations.push_back(absl::StrCat(parameter.written ? "" : "const ",
+                                        StorageName(parameter.dtype), "* ",
+                                        parameter.name));
     launch.arguments.push_back(parameter.address);
   }
   // The top bit stays free, so that a loop's last increment cannot wrap.
   const bool narrow = std::max(grid.index_bound, grid.blocks * grid.threads) <=
                       std::numeric_limits<int32_t>::max();
-  launch.kernel = DefineKernel(shape, grid.threads, declarations,
-                               Fill(grid.blocks == launch.blocks ? R"(
+  launch.kernel = DefineKernel(
+      shape, grid.threads, declarations,
+      Fill(grid.blocks == launch.blocks ? R"(
           using Index = $type;
           const Index block = blockIdx.x;
           $body)"
-                                                                 : R"(
+                                        : R"(
           using Index = $type;
           for (Index block = blockIdx.x; block < $blocks; block += gridDim.x) {
             $body
           })",
-                                    {{"$type", narrow ? "u32" : "u64"},
-                                     {"$blocks", grid.blocks},
-                                     {"$body", body}}));
+           {{"$type", narrow ? "u32" : "u64"},
+            {"$blocks", grid.blocks},
+            {"$body",
+             absl::StrCat(grid.awaits_itself ? "" : kAwaitInputs, body)}}));
 }
 
 }  // namespace sluice::cuda

@@ -27,13 +27,19 @@ struct Grid {
   int threads = 1;
   // Bounds the body's values of type `Index`, if the thread count does not.
   int64_t index_bound = 0;
+  bool awaits_itself = false;  // The body has kAwaitInputs in it.
 };
 
 class LaunchList {
  public:
-  LaunchList(lowering::Address workspace, const Chip& chip)
-      : workspace_(workspace), chip_(chip) {}
+  LaunchList(lowering::Address workspace, const Chip& chip,
+             const std::vector<bool>& constants)
+      : workspace_(workspace), chip_(chip), constants_(constants) {}
 
+  bool IsConstant(lowering::Address address) const {
+    const int32_t buffer = address.buffer.index();
+    return buffer >= 0 && buffer < constants_.size() && constants_[buffer];
+  }
   const Chip& chip() const { return chip_; }
   int64_t workspace_bytes() const { return workspace_bytes_; }
   std::vector<KernelLaunch> Take() && { return std::move(launches_); }
@@ -49,6 +55,7 @@ class LaunchList {
  private:
   lowering::Address workspace_;
   Chip chip_;
+  const std::vector<bool>& constants_;
   int64_t workspace_bytes_ = 0;
   std::vector<KernelLaunch> launches_;
 };

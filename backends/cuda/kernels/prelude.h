@@ -13,6 +13,9 @@ std::string_view ScalarPrelude();
 // Global memory accesses, and what the threads of a team do together.
 std::string_view ThreadPrelude();
 
+// The loop of a tiled product.
+std::string_view ProductPrelude();
+
 }  // namespace sluice::cuda
 
 #endif  // SLUICE_BACKENDS_CUDA_KERNELS_PRELUDE_H_

@@ -6,6 +6,7 @@
 // whose partial results a second launch combines.
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -63,8 +64,12 @@ class ReductionPrinter {
                              .locate = PrintPosition()}) {}
 
   // What follows the declarations of the kept coordinates.
-  std::string Print() && {
-    if (!loops()) text_ = fragment_.Begin();
+  std::string Print(const std::vector<int32_t>& constant_loads) && {
+    if (!loops()) {
+      // So weights are on their way while the kernels before this one run.
+      text_ = fragment_.Begin() + fragment_.Compute(constant_loads);
+    }
+    text_ += kAwaitInputs;
     for (const std::vector<int32_t>& pass : Passes(step_)) PrintPass(pass);
     const std::vector<int32_t> results = fragment_.Results();
     if (step_.stores_per_row()) {
@@ -155,6 +160,19 @@ class ReductionPrinter {
   std::string text_;
 };
 
+std::vector<int32_t> ConstantLoads(const Accesses& accesses,
+                                   const LaunchList& list) {
+  const FusedStep& step = accesses.step();
+  std::vector<int32_t> loads = accesses.main_loads();
+  std::erase_if(loads, [&](int32_t i) {
+    return step.code[i].arguments[0] != Instruction::kNone ||
+           !list.IsConstant(step.loads[step.code[i].index].address);
+  });
+  // More would spill out of the registers.
+  loads.resize(std::min<size_t>(loads.size(), 2));
+  return loads;
+}
+
 // With several splits, split `s` stores row_count() * s elements further on.
 void Launch(const FusedStep& step, const ReductionLayout& layout,
             int64_t splits, LaunchList& list) {
@@ -172,11 +190,13 @@ void Launch(const FusedStep& step, const ReductionLayout& layout,
       Clamped("row", "active", number, layout.teams, per_block),
       Unravel("row", step.extents, 0, step.kept_rank(), layout.lane_axis,
               layout.width),
-      ReductionPrinter(accesses, layout, splits).Print());
+      ReductionPrinter(accesses, layout, splits)
+          .Print(ConstantLoads(accesses, list)));
   list.Add(layout.across_columns ? "columns" : "rows",
            {.blocks = blocks * splits,
             .threads = threads,
-            .index_bound = layout.trips() * layout.team.size * layout.slots},
+            .index_bound = layout.trips() * layout.team.size * layout.slots,
+            .awaits_itself = true},
            accesses.Parameters(), body);
 }
 

@@ -3,6 +3,7 @@
 #ifndef SLUICE_BACKENDS_CUDA_KERNELS_SHAPES_H_
 #define SLUICE_BACKENDS_CUDA_KERNELS_SHAPES_H_
 
+#include "sluice/backends/cuda/kernels/contraction.h"
 #include "sluice/backends/cuda/kernels/launch_list.h"
 #include "sluice/backends/lowering/fused_step.h"
 #include "sluice/backends/lowering/plan.h"
@@ -15,6 +16,7 @@ void AddMap(const lowering::FusedStep& step, LaunchList& list);
 bool AddTranspose(const lowering::FusedStep& step, LaunchList& list);
 
 void AddReduction(const lowering::FusedStep& step, LaunchList& list);
+void AddProduct(const Contraction& product, LaunchList& list);
 void AddScan(const lowering::ScanStep& step, LaunchList& list);
 void AddScatter(const lowering::ScatterStep& step, LaunchList& list);
 

@@ -14,6 +14,17 @@ extern "C" __device__ void cudaGraphSetConditional(u64 handle, u32 value);
 // A loop that is unrolled, so that the arrays it indexes stay in registers.
 #define EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
 
+// Along a programmatic edge of a graph, a kernel may start once all the blocks
+// before it have come here, and then waits here for their end.
+template <bool kStartsFollowers = true> DEVICE void AwaitInputs() {
+#if __CUDA_ARCH__ >= 900
+  if constexpr (kStartsFollowers) asm volatile("griddepcontrol.launch_dependents;");
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#elif defined(ON_AWAIT)
+  ON_AWAIT();
+#endif
+}
+
 // Every access to global memory passes here, where a simulator can watch it.
 #ifndef ON_ACCESS
 #define ON_ACCESS(pointer, write)

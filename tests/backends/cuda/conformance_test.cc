@@ -60,7 +60,7 @@ INSTANTIATE_TEST_SUITE_P(Cuda, RandomProgram,
                          testing::PrintToStringParamName());
 
 TEST_F(Conformance, RecomputingChangesNoResult) {
-  Case gradients = conformance::GradientCase(2);
+  Case gradients = conformance::GradientCase(3);
   Session plain = Create(gradients.program).value();
   gradients = WithExpectations(std::move(gradients), std::move(plain));
   for (const Case& test : {conformance::ThereAndBackCase(0),
@@ -80,11 +80,12 @@ TEST_F(Conformance, RecomputingChangesNoResult) {
   }
 }
 
-TEST_F(Conformance, ProductsInEveryLayout) {
+// f32 products are generated, and f64 ones go to cuBLASLt.
+Case LayoutCase(DType dtype) {
   Rows rows;
   const auto matrix = [&](int64_t m, int64_t n, int layout) {
     const auto given = [&](const Shape& shape) {
-      return rows.Small({kF32, shape}, 3);
+      return rows.Small({dtype, shape}, 3);
     };
     if (layout == 0) return given({m, n});
     if (layout == 1) return SwapAxes(given({n, m}), 0, 1);
@@ -102,13 +103,18 @@ TEST_F(Conformance, ProductsInEveryLayout) {
   // Heads that lie inside the rows: a few calls, and then too many.
   for (const int64_t batch : {2, 17}) {
     const Tensor heads =
-        Transpose(rows.Small({kF32, {batch, 2, 18, 3}}, 3), {0, 2, 1, 3});
+        Transpose(rows.Small({dtype, {batch, 2, 18, 3}}, 3), {0, 2, 1, 3});
     rows.Expect(MatMul(heads, SwapAxes(heads, 2, 3)), conformance::kAnyOrder);
   }
-  rows.Expect(MatMul(rows.Small({kF32, {2, 1, 3, 3}}, 3),
-                     rows.Small({kF32, {1, 3, 3, 5}}, 3)),
+  rows.Expect(MatMul(rows.Small({dtype, {2, 1, 3, 3}}, 3),
+                     rows.Small({dtype, {1, 3, 3, 5}}, 3)),
               conformance::kAnyOrder);
-  ExpectRight(rows.Finish("layouts"));
+  return rows.Finish("layouts");
+}
+
+TEST_F(Conformance, ProductsInEveryLayout) {
+  ExpectRight(LayoutCase(kF32));
+  ExpectRight(LayoutCase(kF64));
 }
 
 TEST_F(Conformance, EveryEpilogue) {
@@ -130,10 +136,38 @@ TEST_F(Conformance, EveryEpilogue) {
   }
   // A bias at an address that cuBLASLt cannot be trusted with.
   rows.Expect(
-      MatMul(rows.Small({kF32, {5, 4}}, 2), rows.Small({kF32, {4, 8}}, 2)) +
-          Slice(rows.Small({kF32, {9}}, 3), 0, {.start = 1}),
+      MatMul(rows.Small({kF64, {5, 4}}, 2), rows.Small({kF64, {4, 8}}, 2)) +
+          Slice(rows.Small({kF64, {9}}, 3), 0, {.start = 1}),
       conformance::kAnyOrder);
   ExpectRight(rows.Finish("epilogues"));
+}
+
+// Nothing but the steering orders these, and each has its own number of passes.
+TEST_F(Conformance, SiblingLoopsAndBranches) {
+  Rows rows;
+  Builder& b = rows.builder();
+  for (int i = 0; i < 4; ++i) {
+    const Tensor x = rows.Small({kI32, {3, 3}}, 2);
+    const Tensor n = b.Zeros({kI32, {}});
+    const Subgraph keep =
+        b.Subgraph("keep", [](const Tensor& v) { return v; }, x);
+    const Subgraph sum =
+        b.Subgraph("sum", [](const Tensor& v) { return CumSum(v, 0); }, x);
+    const auto pass = [&](const Tensor& v, const Tensor& count) {
+      return std::vector{
+          count < 3 * i,
+          If(Equal(count % 2, 0), {sum, {v}}, {keep, {v}}).output(0),
+          count + 1};
+    };
+    rows.Expect(
+        While(true, {b.Subgraph("pass", pass, x, n), {x, n}}).output(0));
+    rows.Expect(If(Sum(x) > 0, {sum, {x}}, {keep, {x}}).output(0));
+  }
+  const Case test = rows.Finish("siblings");
+  // With room to spare, no reuse of bytes orders them either.
+  SLUICE_EXPECT_OK(
+      Check(test, Create(test.program, {.memory_budget = 1 << 20})));
+  ExpectRight(test);
 }
 
 // Each level repeats or branches around the next. An inner loop must start

@@ -62,18 +62,18 @@ class Mishaps : public CudaTest {
   // One call of each library.
   Session CreateWithLibraries() {
     Builder b;
-    const Tensor x = b.Input("x", {kF32, {2, 2}});
+    const Tensor x = b.Input("x", {kF64, {2, 2}});
     b.Output("y", Sum(Conv(Reshape(MatMul(x, x), {1, 2, 2}),
                            Reshape(x, {2, 2, 1}))));
     return Create(b.Build().value()).value();
   }
 
   static void RunWithLibraries(Session& session) {
-    Array ones = Array::Zeros({kF32, {2, 2}}).value();
+    Array ones = Array::Zeros({kF64, {2, 2}}).value();
     ones.Fill(1);
     const absl::StatusOr<Outputs> outputs = session.Run({{"x", ones}});
     SLUICE_ASSERT_OK(outputs.status());
-    EXPECT_EQ((*outputs)[0], Array::Scalar(16.0F));
+    EXPECT_EQ((*outputs)[0], Array::Scalar(16.0));
   }
 };
 
@@ -177,7 +177,7 @@ TEST_F(Mishaps, ARefusedAlgorithmGivesWayToTheNextAndThenToAKernel) {
     machine().refused_ranks = refused;
     Session session = CreateWithLibraries();
     Trace trace;  // So that a run calls the libraries itself.
-    const Array zeros = Array::Zeros({kF32, {2, 2}}).value();
+    const Array zeros = Array::Zeros({kF64, {2, 2}}).value();
     simulator().calls().clear();
     SLUICE_EXPECT_OK(session.Run({{"x", zeros}}, {.trace = &trace}).status());
     EXPECT_EQ(calls("cublasLtMatmul"), 2 - refused);
@@ -191,7 +191,7 @@ class MovingTensors : public Mishaps {
  protected:
   void SetUp() override {
     Mishaps::SetUp();
-    Array x = Array::Zeros({kF32, {2, kInPlaceBytes / 8}}).value();
+    Array x = Array::Zeros({kF64, {2, kInPlaceBytes / 16}}).value();
     for (int i = 0; i < 2 * Launcher::kKeptGraphs; ++i) {
       x.Fill(i);
       inputs_.push_back(ToDevice(x));
@@ -213,14 +213,14 @@ class MovingTensors : public Mishaps {
     for (int i = 0; i < times; ++i) {
       SLUICE_ASSERT_OK(
           session_->RunInto({inputs_[input]}, {BufferView::Writing(y_)}));
-      ASSERT_EQ(y_.values<float>()[0], 4 * input);
+      ASSERT_EQ(y_.values<double>()[0], 4 * input);
     }
   }
   int64_t& builds() { return calls("cuGraphInstantiateWithParams"); }
   int64_t& copies() { return calls("cuMemcpyDtoDAsync"); }
 
   std::vector<BufferView> inputs_;
-  Array y_ = Array::Zeros({kF32, {2, 2}}).value();
+  Array y_ = Array::Zeros({kF64, {2, 2}}).value();
   std::optional<Session> session_;
 };
 

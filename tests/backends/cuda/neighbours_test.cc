@@ -43,7 +43,7 @@ class Neighbours : public CudaTest {
 
   // Loads a module, captures calls of both libraries, runs, and releases all.
   void UseASession() {
-    Array ones = Array::Zeros({kF32, {8, 8}}).value();
+    Array ones = Array::Zeros({kF64, {8, 8}}).value();
     ones.Fill(1);
     Builder b;
     const Tensor x = b.Input("x", ones.type());
@@ -53,7 +53,7 @@ class Neighbours : public CudaTest {
     SLUICE_ASSERT_OK(session.status());
     const absl::StatusOr<Outputs> outputs = session->Run({{"x", ones}});
     SLUICE_ASSERT_OK(outputs.status());
-    EXPECT_EQ((*outputs)[0], Array::Scalar(4096.0F));
+    EXPECT_EQ((*outputs)[0], Array::Scalar(4096.0));
   }
 
  private:

@@ -41,6 +41,8 @@ struct Rig {
   std::string cache_directory;
   // cuCtxSynchronize, inside Gpu::Enter. Returns whether it succeeded.
   std::function<bool()> wait_for_device;
+  // Gives the GPU one multiprocessor. Null on a real one.
+  std::function<void()> shrink;
   bool allow_threads = true;  // As OpenCudaBackend's.
 };
 

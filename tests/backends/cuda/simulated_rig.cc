@@ -16,7 +16,8 @@ absl::StatusOr<Rig> SetUpRig() {
   return Rig{
       .toolkit = simulator->toolkit(),
       .simulator = simulator,
-      .wait_for_device = [simulator] { return simulator->WaitForDevice(); }};
+      .wait_for_device = [simulator] { return simulator->WaitForDevice(); },
+      .shrink = [simulator] { simulator->machine().chip.multiprocessors = 1; }};
 }
 
 void TearDownRig(Rig& rig) {

@@ -9,6 +9,8 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/time/clock.h"
+#include "absl/time/time.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "sluice/backends/cuda/backend.h"
@@ -25,6 +27,7 @@
 #include "sluice/tests/backends/cuda/rig.h"
 #include "sluice/tests/backends/cuda/simulator/simulator.h"
 #include "sluice/tests/backends/stream_checks.h"
+#include "sluice/tests/conformance/random_program.h"
 #include "sluice/tests/conformance/rows.h"
 #include "sluice/tools/cli/device_check.h"
 
@@ -50,11 +53,12 @@ class Simulation : public CudaTest {
   }
 };
 
-// A loop around a branch around a product.
+// A loop around a branch around a product. In f64, products go to the
+// libraries.
 Case LoopCase(bool with_convolution = false) {
   Rows rows;
   Builder& b = rows.builder();
-  const Tensor x = rows.Small({kF32, {4, 4}}, 2);
+  const Tensor x = rows.Small({kF64, {4, 4}}, 2);
   const Subgraph square =
       b.Subgraph("square", [](const Tensor& v) { return MatMul(v, v); }, x);
   const Subgraph shrink =
@@ -65,7 +69,7 @@ Case LoopCase(bool with_convolution = false) {
   rows.Expect(Repeat(5, {b.Subgraph("pass", pass, x), {x}}).output(0),
               kAnyOrder);
   if (with_convolution) {
-    rows.Expect(Conv(Reshape(x, {1, 2, 8}), rows.Weights({kF32, {2, 2, 3}}, 2)),
+    rows.Expect(Conv(Reshape(x, {1, 2, 8}), rows.Weights({kF64, {2, 2, 3}}, 2)),
                 kAnyOrder);
   }
   return rows.Finish("loop");
@@ -74,8 +78,8 @@ Case LoopCase(bool with_convolution = false) {
 // A chain of products, so that no edge is implied by others.
 Case ChainCase() {
   Rows rows;
-  Tensor x = rows.Small({kF32, {3, 3}}, 2);
-  for (int i = 0; i < 3; ++i) x = MatMul(x, rows.Small({kF32, {3, 3}}, 2));
+  Tensor x = rows.Small({kF64, {3, 3}}, 2);
+  for (int i = 0; i < 3; ++i) x = MatMul(x, rows.Small({kF64, {3, 3}}, 2));
   rows.Expect(x, kAnyOrder);
   return rows.Finish("chain");
 }
@@ -94,6 +98,67 @@ TEST_F(Simulation, ARunIsOneLaunchAndOneWait) {
   EXPECT_EQ(simulator().calls(), expected);
 }
 
+// The benchmark's loop: a While around a cheap If.
+Program SwingingLoop(int passes) {
+  Builder b;
+  const Tensor x = b.Input("x", {kF32, {256}});
+  const Subgraph down =
+      b.Subgraph("down", [](const Tensor& v) { return v / 2 - 2; }, x);
+  const Subgraph up =
+      b.Subgraph("up", [](const Tensor& v) { return v / 2 + 2; }, x);
+  const auto pass = [&](const Tensor& v, const Tensor& count) {
+    const Tensor next = count + 1;
+    return std::vector{next < passes,
+                       If(Sum(v) > 0, {down, {v}}, {up, {v}}).output(0), next};
+  };
+  const Tensor start = Sum(x) * 0;
+  b.Output("y", While(start < passes,
+                      {b.Subgraph("pass", pass, x, start), {x, start}})
+                    .output(0));
+  return b.Build().value();
+}
+
+TEST_F(Simulation, ASmallPassIsOneKernelThatCrossesTheBusOnlyIfItCanBeStopped) {
+  Session session = Create(SwingingLoop(3)).value();
+  const std::vector<NamedArray> zeros = {
+      {"x", Array::Zeros({kF32, {256}}).value()}};
+  const auto accesses = [&](const RunOptions& options) {
+    const int64_t before = simulator().host_accesses();
+    EXPECT_EQ(session.Run(zeros, options).value()[0].values<float>()[255], 1.5);
+    return simulator().host_accesses() - before;
+  };
+  EXPECT_EQ(accesses({}), 0);
+  EXPECT_EQ(accesses({.deadline = absl::Now() + absl::Hours(1)}), 3);
+  EXPECT_EQ(accesses({}), 0);
+
+  const auto kernels_run = [&](int passes) {
+    Session longer = Create(SwingingLoop(passes)).value();
+    const int64_t before = simulator().kernels_run();
+    SLUICE_EXPECT_OK(longer.Run(zeros).status());
+    return simulator().kernels_run() - before;
+  };
+  EXPECT_EQ(kernels_run(13) - kernels_run(3), 10);
+}
+
+TEST_F(Simulation, TheKernelThatComputesAConditionSetsItsHandle) {
+  Builder b;
+  const Tensor x = b.Input("x", {kF32, {64, 64}});
+  const auto scan = [](const Tensor& v) { return CumSum(v, 1); };
+  const Subgraph branch = b.Subgraph("scan", scan, x);
+  const Tensor condition = Sum(x) > 0;
+  const Tensor y = CumSum(x, 0);
+  b.Output("y", If(condition, {branch, {y}}, {branch, {y}}).output(0));
+  Session session = Create(b.Build().value()).value();
+  SLUICE_ASSERT_OK(
+      session.Run({{"x", Array::Zeros(x.type()).value()}}).status());
+  EXPECT_EQ(simulator().kernels_run(), 3);
+}
+
+TEST_F(Simulation, AnOlderGpuGetsNoProgrammaticEdges) {
+  machine().architecture = 80;
+  SLUICE_EXPECT_OK(Try(conformance::RandomCase(1)));
+}
+
 // Gives Summing ones, and keeps its latest total.
 RunOptions Ones(int32_t& total) {
   const auto give = [](Array& x) {
@@ -109,11 +174,12 @@ RunOptions Ones(int32_t& total) {
 
 TEST_F(Simulation, HostStreamsNeedOneLaunchAndDependOnTheMemoryOrder) {
   Session session = Create(Summing(50)).value();
-  auto& calls = simulator().calls();
-  calls.clear();
   int32_t total = 0;
   SLUICE_ASSERT_OK(session.Run({}, Ones(total)).status());
-  EXPECT_EQ(total, 50);
+  auto& calls = simulator().calls();
+  calls.clear();
+  SLUICE_ASSERT_OK(session.Run({}, Ones(total)).status());
+  EXPECT_EQ(total, 100);
   EXPECT_EQ(calls["cuGraphLaunch"], 1);
   EXPECT_EQ(calls["cuLaunchKernel"] + calls["cuMemcpyHtoDAsync"] +
                 calls["cuMemcpyDtoHAsync"],
@@ -121,15 +187,15 @@ TEST_F(Simulation, HostStreamsNeedOneLaunchAndDependOnTheMemoryOrder) {
 
   machine().ignores_memory_order = true;
   SLUICE_ASSERT_OK(session.Run({}, Ones(total)).status());
-  EXPECT_NE(total, 100);
+  EXPECT_NE(total, 150);
   simulator().TakeViolations();
 }
 
 TEST_F(Simulation, AFailedWaitReleasesAGraphThatWaitsForTheHost) {
   Session session = Create(Summing(5)).value();
   int32_t total = 0;
-  // After the wait for earlier runs, and the launch.
-  machine().failing_call = simulator().fallible_calls() + 2;
+  // After marking the run as watched, waiting for earlier ones, and the launch.
+  machine().failing_call = simulator().fallible_calls() + 3;
   EXPECT_THAT(session.Run({}, Ones(total)).status().message(),
               HasSubstr("cuStreamSynchronize"));
   EXPECT_EQ(simulator().calls()["cuGraphLaunch"], 1);
@@ -205,7 +271,7 @@ TEST_F(Simulation, TheToolsCheckPassesOnlyASoundDevice) {
   };
   EXPECT_THAT(failures(), ElementsAre());
   machine().misreads_transposition = true;
-  EXPECT_THAT(failures(), testing::Contains(HasSubstr("f32 product")));
+  EXPECT_THAT(failures(), testing::Contains(HasSubstr("product")));
 }
 
 TEST_F(Simulation, NoticesLeaksAndOverruns) {

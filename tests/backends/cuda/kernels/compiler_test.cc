@@ -63,7 +63,7 @@ TEST(Compiler, ChoosesTheImageForTheDevice) {
 }
 
 TEST(Compiler, ReportsTheLog) {
-  const Kernel broken = DefineKernel("broken", 1, "", "no_such_name;");
+  const Kernel broken = DefineKernel("broken", 1, {}, "no_such_name;");
   EXPECT_THAT(
       CompileKernels(*OpenNvrtc().value(), {broken}, {}).status().message(),
       HasSubstr("no_such_name"));
@@ -72,7 +72,7 @@ TEST(Compiler, ReportsTheLog) {
 TEST(Compiler, CompilesEachKernelOnce) {
   const Kernel a = BranchKernel();
   const Kernel b = NoOpKernel();
-  const Kernel c = EnterLoopKernel();
+  const Kernel c = LoopTestKernel({});
   const std::vector<CompiledModule> modules =
       CompileKernels(PassThroughNvrtc(), {a, b, a, c, b}, {.batch_size = 2})
           .value();

@@ -55,9 +55,9 @@ std::vector<Kernel> TwoLayers(const std::string& name) {
   Builder b;
   const Subgraph layer = b.Subgraph(
       name, [](const Tensor& x) { return Softmax(x * x); },
-      TensorType{kF32, {8, 64}});
+      TensorType{kF32, {80, 64}});
   for (const char* suffix : {"1", "2"}) {
-    const Tensor x = b.Input(name + suffix, {kF32, {8, 64}});
+    const Tensor x = b.Input(name + suffix, {kF32, {80, 64}});
     b.Output(name + suffix, Call(layer, {x}).output(0));
   }
   return KernelsOf(b.Build().value()).value();

@@ -42,7 +42,7 @@ absl::StatusOr<int> RunBody(const char* body, bool reverse = false) {
   int* pointer = numbers.data();
   void* parameter = static_cast<void*>(&pointer);
   absl::Status status =
-      OnHost(DefineKernel("test", 64, "i32* x", body))
+      OnHost(DefineKernel("test", 64, {"i32* x"}, std::string(body)))
           .Run({.threads = 64,
                 .parameters = &parameter,
                 .reverse = reverse,
@@ -93,12 +93,18 @@ TEST(ControlKernels, SetTheirHandle) {
   int64_t max_trips = 3;
   uint32_t words[mail::kWordCount] = {};
   uint32_t* mailbox = words;
+  uint32_t is_watched = 1;
+  uint32_t* watched = &is_watched;
   uint64_t level = 1;
   uint64_t request = 0;
-  void* parameters[] = {
-      &handle,    static_cast<void*>(&condition), static_cast<void*>(&trips),
-      &max_trips, static_cast<void*>(&mailbox),   &level,
-      &request};
+  void* parameters[] = {&handle,
+                        static_cast<void*>(&condition),
+                        static_cast<void*>(&trips),
+                        &max_trips,
+                        static_cast<void*>(&watched),
+                        static_cast<void*>(&mailbox),
+                        &level,
+                        &request};
   const auto run = [&](const Kernel& kernel) {
     uint32_t value = 2;
     CHECK_OK(
@@ -112,8 +118,11 @@ TEST(ControlKernels, SetTheirHandle) {
   const auto count_passes = [&](int last) {
     int passes = 0;
     flag = last > 0;
-    for (bool again = run(EnterLoopKernel()) == 1; again && passes < 9;
-         again = run(ContinueLoopKernel()) == 1) {
+    const auto test = [&](bool is_first) {
+      return run(LoopTestKernel(
+                 {is_first, condition != nullptr, trips != nullptr})) == 1;
+    };
+    for (bool again = test(true); again && passes < 9; again = test(false)) {
       flag = ++passes < last;
     }
     return passes;
@@ -133,9 +142,10 @@ TEST(ControlKernels, SetTheirHandle) {
   words[mail::kStop] = 2;
   EXPECT_EQ(count_passes(5), 0);
   EXPECT_THAT(words, ElementsAre(0, 2, 0, 1));
-  EXPECT_THAT(OnHost(EnterLoopKernel()).parameter_sizes,
-              ElementsAre(8, 8, 8, 8, 8, 8, 8));
-  CheckCompiles({BranchKernel(), EnterLoopKernel(), ContinueLoopKernel(),
+  is_watched = 0;
+  EXPECT_EQ(count_passes(5), 5);
+  EXPECT_THAT(OnHost(LoopTestKernel({})).parameter_sizes, testing::Each(8));
+  CheckCompiles({BranchKernel(), LoopTestKernel({true, true, true, true}),
                  AskKernel(), CopyKernel(), NoOpKernel()});
 }
 

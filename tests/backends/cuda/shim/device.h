@@ -22,6 +22,7 @@ struct DeviceCalls {
   const uint64_t* (*exchange)(uint64_t value, uint32_t mask, int line);
   void (*access)(const void* address, size_t bytes, size_t alignment,
                  bool write);
+  void (*await_inputs)();
   void (*set_conditional)(uint64_t handle, uint32_t value);
   // `stored` is null for a load.
   uint32_t (*reach_host)(uint32_t* word, bool ordered, const uint32_t* stored);

@@ -17,6 +17,7 @@ struct DeviceCalls {
   void (*barrier)(int);
   const u64* (*exchange)(u64, u32, int);
   void (*access)(const void*, size_t, size_t, bool);
+  void (*await_inputs)();
   void (*set_conditional)(u64, u32);
   u32 (*reach_host)(u32*, bool, const u32*);
   float (*from_half)(unsigned short);
@@ -73,6 +74,7 @@ template <class... T, void (*kKernel)(T...)> struct Wrapper<kKernel> {
 #define __shfl_down_sync(mask, x, d) \
   __shfl_sync(mask, x, shim::Lane() + (shim::Lane() + (d) < 32 ? (d) : 0))
 
+#define fmaf __builtin_fmaf
 #define __ffs(x) __builtin_ffs(x)
 #define __uint_as_float(x) __builtin_bit_cast(float, unsigned(x))
 #define __float_as_uint(x) __builtin_bit_cast(unsigned, float(x))
@@ -81,6 +83,7 @@ template <class... T, void (*kKernel)(T...)> struct Wrapper<kKernel> {
 // What the prelude leaves to a simulator.
 #define ON_ACCESS(at, write) \
   shim::device->access(at, sizeof(*at), alignof(decltype(*at)), write)
+#define ON_AWAIT shim::device->await_inputs
 #define REACH_HOST shim::device->reach_host
 #define FromHalf shim::device->from_half
 #define ToHalf shim::device->to_half

@@ -53,6 +53,7 @@ enum class State : uint8_t { kNew, kReady, kInWarp, kAtBarrier, kDone };
 struct Fiber {
   State state = State::kNew;
   int line = 0;
+  bool has_awaited = false;
   uint64_t offered = 0;
   void* stack_pointer = nullptr;
 };
@@ -109,6 +110,11 @@ class Scheduler {
                      bool write) {
     const bool aligned = reinterpret_cast<uintptr_t>(address) % alignment == 0;
     const auto& may_access = running->launch_.may_access;
+    const auto& may_read_early = running->launch_.may_read_early;
+    if (may_read_early && !running->current().has_awaited &&
+        (write || !may_read_early(address))) {
+      running->Fail("it reaches more than a constant before AwaitInputs");
+    }
     if (aligned && (!may_access || may_access(address, bytes, write))) return;
     running->fault_ =
         absl::StrCat("thread ", running->device_.thread.x, " makes ",
@@ -116,6 +122,8 @@ class Scheduler {
                      write ? "write" : "read", " of ", bytes, " bytes");
     running->Wait(State::kDone, 0);
   }
+
+  static void AwaitInputs() { running->current().has_awaited = true; }
 
   static void SetConditional(uint64_t handle, uint32_t value) {
     if (!running->launch_.set_conditional) {
@@ -233,6 +241,7 @@ DeviceCalls& TheDevice() {
       .barrier = &Scheduler::Barrier,
       .exchange = &Scheduler::Exchange,
       .access = &Scheduler::Access,
+      .await_inputs = &Scheduler::AwaitInputs,
       .set_conditional = &Scheduler::SetConditional,
       .reach_host = &Scheduler::ReachHost,
       .from_half = [](uint16_t bits) -> float {

@@ -43,6 +43,8 @@ struct HostLaunch {
   // If set, is asked before each access that a generated kernel makes to global
   // memory. A refusal fails the launch.
   std::function<bool(const void* address, size_t bytes, bool write)> may_access;
+  // If set, is also asked about each read that comes before AwaitInputs.
+  std::function<bool(const void* address)> may_read_early;
   // Receives cudaGraphSetConditional. If unset, such a call fails the launch.
   std::function<void(uint64_t handle, uint32_t value)> set_conditional;
   // Performs such an access and gives the word's value, or fails the launch. If

@@ -53,6 +53,7 @@ struct Instance : Object {
 };
 
 bool graph_is_running = false;
+int64_t handles_set = 0;
 
 // Whether `test` holds for every node at every depth.
 bool AllNodes(const Graph& graph, const auto& test) {
@@ -95,6 +96,43 @@ CUresult Attach(CUgraphNode* handle, CUgraph graph_handle,
   *handle = world.Add<CUgraphNode>(node, graph.get());
   graph->nodes.push_back(node);
   graph->node_handles.push_back(*handle);
+  return CUDA_SUCCESS;
+}
+
+bool IsZero(const void* begin, const void* end) {
+  return std::all_of(static_cast<const char*>(begin),
+                     static_cast<const char*>(end),
+                     [](char byte) { return byte == 0; });
+}
+
+CUresult CloneChild(CUgraph child, Node& node) {
+  const auto original = TheWorld().Find<Graph>(child);
+  SLUICE_RULE(original != nullptr && !original->nodes.empty());
+  SLUICE_RULE(AllNodes(*original, MayBeInChild));
+  node.graphs = {std::make_shared<Graph>()};
+  node.graphs[0]->nodes = original->nodes;
+  node.graph_handles = {TheWorld().Add<CUgraph>(node.graphs[0], &node)};
+  return CUDA_SUCCESS;
+}
+
+CUresult MakeBodies(CUgraph graph, CUDA_CONDITIONAL_NODE_PARAMS& conditional,
+                    Node& node) {
+  World& world = TheWorld();
+  node.repeats = conditional.type == CU_GRAPH_COND_TYPE_WHILE;
+  SLUICE_RULE(node.repeats || conditional.type == CU_GRAPH_COND_TYPE_IF);
+  SLUICE_RULE(conditional.size == 1 ||
+              (conditional.size == 2 && !node.repeats));
+  SLUICE_RULE(!Contexts().empty() && conditional.ctx == Contexts().back());
+  node.condition =
+      world.Find<Condition>(std::bit_cast<const void*>(conditional.handle));
+  SLUICE_RULE(node.condition != nullptr && !node.condition->has_node);
+  SLUICE_RULE(node.condition->graph == world.Find<Graph>(graph).get());
+  node.condition->has_node = true;
+  for (unsigned i = 0; i < conditional.size; ++i) {
+    node.graphs.push_back(std::make_shared<Graph>());
+    node.graph_handles.push_back(world.Add<CUgraph>(node.graphs.back(), &node));
+  }
+  conditional.phGraph_out = node.graph_handles.data();
   return CUDA_SUCCESS;
 }
 
@@ -147,6 +185,8 @@ bool Execute(const Graph& graph) {
     waiting.push_back(node->after.size());
     if (node->after.empty()) ready.push_back(node->index);
   }
+  // By node: how many of the calls to set a handle its edges put before it.
+  std::vector<int64_t> follows(graph.nodes.size(), handles_set);
   // Even chances seldom let a node overtake a distant one.
   const bool latest_first = random() % 2 == 0;
   while (!ready.empty()) {
@@ -156,8 +196,16 @@ bool Execute(const Graph& graph) {
             : ready.begin() + static_cast<int64_t>(random() % ready.size());
     const int index = *next;
     ready.erase(next);
+    const int64_t before = handles_set;
     if (!Execute(*graph.nodes[index])) return false;
+    if (handles_set != before) {
+      if (follows[index] != before) {
+        Violate("cudaGraphSetConditional", "two calls may race");
+      }
+      follows[index] = handles_set;
+    }
     for (const int follower : followers[index]) {
+      follows[follower] = std::max(follows[follower], follows[index]);
       if (--waiting[follower] == 0) ready.push_back(follower);
     }
   }
@@ -174,7 +222,10 @@ void SetConditional(CUgraphConditionalHandle handle, unsigned value) {
     return;
   }
   condition->value = value;
+  ++handles_set;
 }
+
+bool GraphIsRunning() { return graph_is_running; }
 
 bool Submit(CUstream handle, Task task, CUgraphNodeType type) {
   const auto stream = TheWorld().Find<Stream>(handle);
@@ -233,64 +284,37 @@ CUresult GraphDestroy(CUgraph graph) {
 CUresult GraphAddNode(CUgraphNode* node, CUgraph graph,
                       const CUgraphNode* after, const CUgraphEdgeData* edges,
                       size_t count, CUgraphNodeParams* parameters) {
-  World& world = TheWorld();
-  SLUICE_RULE(edges == nullptr);
-  SLUICE_RULE(parameters->type == CU_GRAPH_NODE_TYPE_CONDITIONAL);
-  const auto is_zero = [](auto value) { return value == 0; };
-  const auto* unused =
-      reinterpret_cast<const char*>(&parameters->conditional + 1);
-  SLUICE_RULE(std::ranges::all_of(parameters->reserved0, is_zero));
-  SLUICE_RULE(std::all_of(unused, reinterpret_cast<const char*>(parameters + 1),
-                          is_zero));
-
-  CUDA_CONDITIONAL_NODE_PARAMS& conditional = parameters->conditional;
+  SLUICE_RULE(IsZero(parameters->reserved0, std::end(parameters->reserved0)));
   auto added = std::make_shared<Node>();
   added->type = parameters->type;
-  added->repeats = conditional.type == CU_GRAPH_COND_TYPE_WHILE;
-  SLUICE_RULE(added->repeats || conditional.type == CU_GRAPH_COND_TYPE_IF);
-  SLUICE_RULE(conditional.size == 1 ||
-              (conditional.size == 2 && !added->repeats));
-  SLUICE_RULE(!Contexts().empty() && conditional.ctx == Contexts().back());
-  added->condition =
-      world.Find<Condition>(std::bit_cast<const void*>(conditional.handle));
-  SLUICE_RULE(added->condition != nullptr && !added->condition->has_node);
-  SLUICE_RULE(added->condition->graph == world.Find<Graph>(graph).get());
-  added->condition->has_node = true;
-  for (unsigned i = 0; i < conditional.size; ++i) {
-    added->graphs.push_back(std::make_shared<Graph>());
-    added->graph_handles.push_back(
-        world.Add<CUgraph>(added->graphs.back(), added.get()));
+  const void* used = &parameters->kernel;
+  if (added->type == CU_GRAPH_NODE_TYPE_KERNEL) {
+    used = &parameters->kernel + 1;
+    added->task = KernelTask(
+        std::bit_cast<CUDA_KERNEL_NODE_PARAMS_v2>(parameters->kernel));
+    SLUICE_RULE(added->task != nullptr);
+  } else if (added->type == CU_GRAPH_NODE_TYPE_GRAPH) {
+    used = &parameters->graph.graph + 1;
+    if (CloneChild(parameters->graph.graph, *added) != CUDA_SUCCESS)
+      return kRejected;
+  } else if (added->type == CU_GRAPH_NODE_TYPE_CONDITIONAL) {
+    used = &parameters->conditional + 1;
+    if (MakeBodies(graph, parameters->conditional, *added) != CUDA_SUCCESS)
+      return kRejected;
+  } else {
+    SLUICE_RULE(added->type == CU_GRAPH_NODE_TYPE_EMPTY);
   }
-  conditional.phGraph_out = added->graph_handles.data();
-  return Attach(node, graph, after, count, added);
-}
-
-CUresult GraphAddKernelNode(CUgraphNode* node, CUgraph graph,
-                            const CUgraphNode* after, size_t count,
-                            const CUDA_KERNEL_NODE_PARAMS_v2* launch) {
-  auto added = std::make_shared<Node>();
-  added->type = CU_GRAPH_NODE_TYPE_KERNEL;
-  added->task = KernelTask(*launch);
-  return added->task ? Attach(node, graph, after, count, added) : kRejected;
-}
-
-CUresult GraphAddEmptyNode(CUgraphNode* node, CUgraph graph,
-                           const CUgraphNode* after, size_t count) {
-  return Attach(node, graph, after, count, std::make_shared<Node>());
-}
-
-CUresult GraphAddChildGraphNode(CUgraphNode* node, CUgraph graph,
-                                const CUgraphNode* after, size_t count,
-                                CUgraph child) {
-  const auto original = TheWorld().Find<Graph>(child);
-  SLUICE_RULE(original != nullptr && !original->nodes.empty());
-  SLUICE_RULE(AllNodes(*original, MayBeInChild));
-  auto added = std::make_shared<Node>();
-  added->type = CU_GRAPH_NODE_TYPE_GRAPH;
-  added->graphs = {std::make_shared<Graph>()};
-  added->graphs[0]->nodes = original->nodes;
-  added->graph_handles = {
-      TheWorld().Add<CUgraph>(added->graphs[0], added.get())};
+  SLUICE_RULE(IsZero(used, parameters + 1));
+  for (size_t i = 0; edges != nullptr && i < count; ++i) {
+    if (IsZero(edges + i, edges + i + 1)) continue;
+    SLUICE_RULE(edges[i].type == CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC &&
+                edges[i].from_port == CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC);
+    SLUICE_RULE(TheWorld().machine.architecture >= 90);
+    SLUICE_RULE(TheWorld().Find<Node>(after[i])->type ==
+                CU_GRAPH_NODE_TYPE_KERNEL);
+    SLUICE_RULE(added->type == CU_GRAPH_NODE_TYPE_KERNEL &&
+                AwaitsInputs(parameters->kernel.func));
+  }
   return Attach(node, graph, after, count, added);
 }
 
@@ -371,6 +395,7 @@ CUresult GraphLaunch(CUgraphExec executable, CUstream stream) {
   SLUICE_RULE(instance != nullptr);
   const auto run = [graph = instance->graph] {
     graph_is_running = true;
+    ++TheWorld().graph_launches;
     const bool succeeded = Execute(*graph);
     graph_is_running = false;
     return succeeded;

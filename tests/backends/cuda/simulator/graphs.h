@@ -15,6 +15,9 @@ namespace sluice::cuda::simulation {
 // The work of a kernel, with a copy of its arguments. Empty if a rule is
 // broken.
 Task KernelTask(const CUDA_KERNEL_NODE_PARAMS_v2& launch);
+// Whether the kernel may be at the end of a programmatic edge.
+bool AwaitsInputs(CUfunction function);
+bool GraphIsRunning();
 // cudaGraphSetConditional.
 void SetConditional(CUgraphConditionalHandle handle, unsigned value);
 
@@ -34,14 +37,6 @@ CUresult GraphDestroy(CUgraph graph);
 CUresult GraphAddNode(CUgraphNode* node, CUgraph graph,
                       const CUgraphNode* after, const CUgraphEdgeData* edges,
                       size_t count, CUgraphNodeParams* parameters);
-CUresult GraphAddKernelNode(CUgraphNode* node, CUgraph graph,
-                            const CUgraphNode* after, size_t count,
-                            const CUDA_KERNEL_NODE_PARAMS_v2* launch);
-CUresult GraphAddEmptyNode(CUgraphNode* node, CUgraph graph,
-                           const CUgraphNode* after, size_t count);
-CUresult GraphAddChildGraphNode(CUgraphNode* node, CUgraph graph,
-                                const CUgraphNode* after, size_t count,
-                                CUgraph child);
 CUresult GraphConditionalHandleCreate(CUgraphConditionalHandle* handle,
                                       CUgraph graph, CUcontext context,
                                       unsigned initial, unsigned flags);

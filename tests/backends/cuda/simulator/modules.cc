@@ -154,6 +154,10 @@ CUresult ModuleGetFunction(CUfunction* function, CUmodule module,
   return CUDA_SUCCESS;
 }
 
+bool AwaitsInputs(CUfunction function) {
+  return TheWorld().Find<Function>(function)->stand_in.run_thread == nullptr;
+}
+
 Task KernelTask(const CUDA_KERNEL_NODE_PARAMS_v2& launch) {
   if (CheckLaunch(launch) != CUDA_SUCCESS) return nullptr;
   const HostKernel* kernel = KernelOf(launch.func);
@@ -170,6 +174,7 @@ Task KernelTask(const CUDA_KERNEL_NODE_PARAMS_v2& launch) {
       Violate("a kernel", "its module was unloaded before it ran");
       return false;
     }
+    ++world.kernels_run;
     if (const auto run_thread = function->stand_in.run_thread) {
       for (uint32_t block = launch.gridDimX; block-- > 0;) {
         for (uint32_t thread = 0; thread < launch.blockDimX; ++thread) {
@@ -183,21 +188,34 @@ Task KernelTask(const CUDA_KERNEL_NODE_PARAMS_v2& launch) {
     parameters.reserve(values.size());
     for (auto& value : values) parameters.push_back(value.data());
     const absl::Time start = absl::Now();
-    const absl::Status status = kernel->Run(
-        {.blocks = launch.gridDimX,
-         .threads = launch.blockDimX,
-         .parameters = parameters.data(),
-         .reverse = world.random() % 2 == 0,
-         .may_access =
-             [&](const void* address, size_t bytes, bool /*write*/) {
-               return world.OnDevice(address, bytes) ||
-                      IsMapped(address, bytes);
-             },
-         .set_conditional = SetConditional,
-         .reach_host =
-             [&](const HostAccess& access) {
-               return ReachHost(access, start);
-             }});
+    const absl::Status status =
+        kernel->Run({.blocks = launch.gridDimX,
+                     .threads = launch.blockDimX,
+                     .parameters = parameters.data(),
+                     .reverse = world.random() % 2 == 0,
+                     .may_access =
+                         [&](const void* address, size_t bytes, bool write) {
+                           if (!world.OnDevice(address, bytes))
+                             return IsMapped(address, bytes);
+                           if (write)
+                             world.AllocationAt(address).written_in =
+                                 world.graph_launches;
+                           return true;
+                         },
+                     // Any earlier kernel of a graph may still be running.
+                     .may_read_early =
+                         [&](const void* address) {
+                           return !GraphIsRunning() ||
+                                  (world.OnDevice(address, 1) &&
+                                   world.AllocationAt(address).written_in !=
+                                       world.graph_launches);
+                         },
+                     .set_conditional = SetConditional,
+                     .reach_host =
+                         [&](const HostAccess& access) {
+                           ++world.host_accesses;
+                           return ReachHost(access, start);
+                         }});
     if (!status.ok()) Violate(kernel->name, status.message());
     return status.ok();
   };

@@ -86,6 +86,9 @@ class Simulator {
   // Of the functions that may fail: all but those that release something.
   int64_t fallible_calls() const;
   int64_t allocated_bytes() const;
+  int64_t kernels_run() const;  // Other than the libraries'.
+  // How often kernels have reached across the bus.
+  int64_t host_accesses() const;
 
   // The rules broken since this was last called.
   std::vector<std::string> TakeViolations();

@@ -188,6 +188,10 @@ std::map<std::string, int64_t>& Simulator::calls() { return world_->calls; }
 
 int64_t Simulator::fallible_calls() const { return world_->fallible_calls; }
 
+int64_t Simulator::kernels_run() const { return world_->kernels_run; }
+
+int64_t Simulator::host_accesses() const { return world_->host_accesses; }
+
 int64_t Simulator::allocated_bytes() const {
   int64_t bytes = 0;
   for (const auto& [address, allocation] : world_->device_memory) {

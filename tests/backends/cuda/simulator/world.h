@@ -64,6 +64,7 @@ struct Stream : Object {
 struct Allocation {
   size_t bytes = 0;
   int device = 0;
+  int64_t written_in = -1;  // The last graph launch in which a kernel did.
 };
 
 // Pinned memory that the device has mapped. See engine.h.
@@ -99,6 +100,11 @@ struct World {
 
   // Whether the bytes lie within one allocation.
   bool OnDevice(const void* address, size_t bytes) const;
+  // `address` must be on the device.
+  Allocation& AllocationAt(const void* address) {
+    return (--device_memory.upper_bound(reinterpret_cast<uintptr_t>(address)))
+        ->second;
+  }
   bool IsPinned(const void* address, size_t bytes) const;
 
   std::mutex mutex;  // Held in every call, except while that waits.
@@ -117,6 +123,9 @@ struct World {
 
   std::map<std::string, int64_t> calls;
   int64_t fallible_calls = 0;
+  int64_t graph_launches = 0;  // That have begun.
+  int64_t kernels_run = 0;
+  int64_t host_accesses = 0;
   std::vector<std::string> violations;
 
   uintptr_t last_handle = 1 << 12;

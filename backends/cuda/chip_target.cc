@@ -1,0 +1,39 @@
+#include "sluice/backends/cuda/chip_target.h"
+
+#include <cstdint>
+#include <optional>
+#include <variant>
+
+#include "sluice/backends/cuda/kernels/generate.h"
+#include "sluice/backends/lowering/plan.h"
+#include "sluice/backends/lowering/target.h"
+#include "sluice/backends/lowering/view.h"
+#include "sluice/ir/dtype.h"
+
+namespace sluice::cuda {
+
+bool ChipTarget::FusesRows(int64_t row_count, int64_t row_length) const {
+  return cuda::FusesRows(row_count, row_length, chip_);
+}
+
+std::optional<lowering::Needs> ChipTarget::Query(const lowering::Work& work) {
+  const lowering::LibraryStep* product = std::get_if<lowering::ConvStep>(&work);
+  if (product != nullptr) {
+    const lowering::View& weights = product->weights;
+    if (!HasOrder(weights, lowering::ChannelsLast(weights.rank()))) {
+      return std::nullopt;
+    }
+  } else {
+    product = std::get_if<lowering::MatMulStep>(&work);
+  }
+  if (product == nullptr || IsGenerated(work, allow_tf32_)) {
+    return lowering::Needs{WorkspaceBytes(work, chip_)};
+  }
+  // Neither library clamps, so that is left to a fused step.
+  if (!IsFloat(product->output.dtype) || product->epilogue.clamp) {
+    return std::nullopt;
+  }
+  return AskLibrary(work);
+}
+
+}  // namespace sluice::cuda

@@ -1,0 +1,44 @@
+// Answers lowering's questions from a description of a GPU alone.
+
+#ifndef SLUICE_BACKENDS_CUDA_CHIP_TARGET_H_
+#define SLUICE_BACKENDS_CUDA_CHIP_TARGET_H_
+
+#include <cstdint>
+#include <optional>
+
+#include "sluice/backends/cuda/kernels/kernel.h"
+#include "sluice/backends/lowering/plan.h"
+#include "sluice/backends/lowering/target.h"
+
+namespace sluice::cuda {
+
+class ChipTarget : public lowering::Target {
+ public:
+  ChipTarget(const Chip& chip, bool allow_tf32)
+      : chip_(chip), allow_tf32_(allow_tf32) {}
+
+  int64_t alignment() const final { return kBufferAlignment; }
+  bool FusesRows(int64_t row_count, int64_t row_length) const final;
+  bool FusesVectorProducts() const final { return true; }
+  // About as much work as passing through a conditional node takes.
+  int64_t speculation_limit() const final { return 1 << 18; }
+  std::optional<lowering::Needs> Query(const lowering::Work& work) final;
+
+  const Chip& chip() const { return chip_; }
+  bool allow_tf32() const { return allow_tf32_; }
+
+ private:
+  // For a float product or convolution. Only a real GPU's libraries can tell,
+  // so without one each is taken to need nothing.
+  virtual std::optional<lowering::Needs> AskLibrary(
+      const lowering::Work& /*work*/) {
+    return lowering::Needs();
+  }
+
+  Chip chip_;
+  bool allow_tf32_;
+};
+
+}  // namespace sluice::cuda
+
+#endif  // SLUICE_BACKENDS_CUDA_CHIP_TARGET_H_
