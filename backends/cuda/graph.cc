@@ -43,8 +43,12 @@ CUgraphNodeParams BlankNode(CUgraphNodeType type) {
 // Each Add returns the last of the nodes that it makes.
 class Recorder {
  public:
-  Recorder(const Gpu& gpu, const Bases& bases, Captures& captures)
-      : gpu_(gpu), bases_(bases), captures_(captures) {}
+  Recorder(const Gpu& gpu, const Bases& bases, Captures& captures,
+           bool programmatic_edges)
+      : gpu_(gpu),
+        bases_(bases),
+        captures_(captures),
+        programmatic_edges_(programmatic_edges) {}
 
   absl::Status Fill(CUgraph graph, const Routine& routine) {
     // The kernel that sets a handle comes before the handle's node.
@@ -82,8 +86,9 @@ class Recorder {
   absl::StatusOr<Node> AddNode(CUgraphNodeParams& parameters,
                                const Place& place,
                                bool is_generated = false) const {
+    // Some drivers give all the edges of one call the data of the first.
     const bool starts_early =
-        is_generated && gpu_.info().architecture >= 90 &&
+        programmatic_edges_ && is_generated &&
         std::ranges::all_of(place.nodes, &Node::is_generated);
     constexpr CUgraphEdgeData kProgrammatic = {
         .from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
@@ -167,6 +172,7 @@ class Recorder {
   const Gpu& gpu_;
   const Bases& bases_;
   Captures& captures_;
+  bool programmatic_edges_;
   std::vector<uint64_t> handles_;  // By number.
 };
 
@@ -175,11 +181,13 @@ class Recorder {
 absl::StatusOr<Owned<CUgraph>> RecordGraph(const Gpu& gpu,
                                            const Routine& routine,
                                            const Bases& bases,
-                                           Captures& captures) {
+                                           Captures& captures,
+                                           bool programmatic_edges) {
   CUgraph graph = nullptr;
   SLUICE_RETURN_IF_ERROR(gpu.driver().GraphCreate(&graph, 0));
   Owned<CUgraph> owned = gpu.OwnGraph(graph);
-  SLUICE_RETURN_IF_ERROR(Recorder(gpu, bases, captures).Fill(graph, routine));
+  SLUICE_RETURN_IF_ERROR(
+      Recorder(gpu, bases, captures, programmatic_edges).Fill(graph, routine));
   return owned;
 }
 

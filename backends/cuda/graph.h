@@ -1,9 +1,9 @@
 // A routine as one CUDA Graph.
 //
 // A command's first node depends on the last node of each command in its
-// `after`, and on nothing else, so independent steps overlap. From compute
-// capability 9.0 on, an edge between two generated kernels is programmatic: the
-// second is launched while the first runs, and waits for it on the device.
+// `after`, and on nothing else, so independent steps overlap. An edge between
+// two generated kernels may be programmatic: the second is then launched while
+// the first runs, and waits for it on the device.
 
 #ifndef SLUICE_BACKENDS_CUDA_GRAPH_H_
 #define SLUICE_BACKENDS_CUDA_GRAPH_H_
@@ -23,7 +23,8 @@ namespace sluice::cuda {
 absl::StatusOr<Owned<CUgraph>> RecordGraph(const Gpu& gpu,
                                            const Routine& routine,
                                            const Bases& bases,
-                                           Captures& captures);
+                                           Captures& captures,
+                                           bool programmatic_edges);
 
 // A graph may have only one of these at a time.
 absl::StatusOr<Owned<CUgraphExec>> Instantiate(const Gpu& gpu, CUgraph graph);

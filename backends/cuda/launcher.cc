@@ -96,13 +96,21 @@ bool Launcher::Repeats(const Bases& bases) {
 
 bool Launcher::Build(Graph& graph, Captures& captures) {
   constexpr int64_t kLongestPause = 1024;
-  const absl::Status status = [&] {
-    SLUICE_ASSIGN_OR_RETURN(graph.source, RecordGraph(gpu_, forms_.in_graph,
-                                                      graph.bases, captures));
+  const auto build = [&](bool programmatic_edges) {
+    SLUICE_ASSIGN_OR_RETURN(
+        graph.source, RecordGraph(gpu_, forms_.in_graph, graph.bases, captures,
+                                  programmatic_edges));
     SLUICE_ASSIGN_OR_RETURN(graph.executable,
                             Instantiate(gpu_, graph.source.get()));
     return absl::OkStatus();
-  }();
+  };
+  const bool has_programmatic_edges = gpu_.info().architecture >= 90;
+  absl::Status status = build(has_programmatic_edges);
+  if (!status.ok() && has_programmatic_edges && build(false).ok()) {
+    LOG(WARNING) << "a CUDA Graph was made only without programmatic edges: "
+                 << status.message();
+    status = absl::OkStatus();
+  }
   if (status.ok()) {
     pause_ = 0;
     return true;

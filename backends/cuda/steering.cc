@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <optional>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -67,9 +66,10 @@ class Steerer {
     }
 
     Positions moved(plain.size());
-    std::optional<int32_t> last_set;  // Ends when every handle so far is set.
+    int32_t last_set =
+        -1;  // The command that ends when every handle so far is set.
     const auto set = [&](KernelCall call, Positions after) {
-      if (last_set) after.push_back(*last_set);
+      if (last_set >= 0) after.push_back(last_set);
       last_set = Push(steered,
                       {KernelCalls{std::move(call)}, std::move(after), "test"});
     };
@@ -80,14 +80,14 @@ class Steerer {
       bool sets_inside = false;
       if (auto* branch = std::get_if<Branch>(&command.action)) {
         if (!branch->decided_by) set(NewTest(*branch), command.after);
-        command.after.push_back(last_set.value_or(0));
+        command.after.push_back(last_set);
         const int32_t before = handle_count_;
         SteerBodies(*branch);
         sets_inside = handle_count_ > before;
       } else if (auto* loop = std::get_if<Loop>(&command.action)) {
         loop->handle = {handle_count_++};
         set(Test(*loop, /*is_first=*/true), command.after);
-        command.after = {last_set.value_or(0)};
+        command.after = {last_set};
         SteerBody(*loop);
         sets_inside = true;
       } else if (auto* transfer = std::get_if<Transfer>(&command.action)) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstddef>
 #include <cstdint>
 #include <numeric>
 #include <optional>
@@ -223,8 +224,18 @@ View AsColumns(StepWriter& writer, const View& weights) {
                      writer.StageOf(weights) != Stage::kSetup ||
                      !writer.MayPack(weights);
   if (stays) return weights;
+  // A large matrix streams well either way. And the originals are in memory too
+  // while the copies are made, or for good if another op reads them.
+  constexpr int64_t kMostBytes = int64_t{16} << 20;
+  constexpr int64_t kMostBytesInAll = int64_t{256} << 20;
+  const int64_t bytes = weights.type().byte_size();
+  int64_t& total = writer.context().transposed_bytes;
+  if (bytes > kMostBytes || total + bytes > kMostBytesInAll) return weights;
   const Form form = {weights, order};
-  return form.Dense(form.WriteCopy(writer));
+  const size_t known = writer.context().prepared.size();
+  const Address copy = form.WriteCopy(writer);
+  if (writer.context().prepared.size() > known) total += bytes;
+  return form.Dense(copy);
 }
 
 View WriteConv(StepWriter& writer, const prim::Conv& conv,

@@ -28,8 +28,9 @@ View WriteMatMul(StepWriter& writer, const ProductOperands& operands,
 View WriteConv(StepWriter& writer, const prim::Conv& conv,
                const ProductOperands& operands, const TensorType& type);
 
-// The right-hand matrix of a product that is fused as a reduction. A constant
-// is copied ahead of the run, so that each of its columns is contiguous.
+// The right-hand matrix of a product that is fused as a reduction. A small
+// constant is copied ahead of the run, so that each of its columns is
+// contiguous.
 View AsColumns(StepWriter& writer, const View& weights);
 
 }  // namespace sluice::lowering

@@ -1,13 +1,18 @@
 #include "sluice/backends/lowering/speculation.h"
 
 #include <limits>
+#include <vector>
 
+#include "sluice/ir/analysis.h"
 #include "sluice/ir/control_flow.h"
 #include "sluice/ir/program.h"
 #include "sluice/ops/primitives/primitives.h"
 
 namespace sluice::lowering {
 namespace {
+
+constexpr double kCostOfStep = 1 << 16;
+constexpr double kCostOfOp = 1 << 10;  // So that long branches stay branches.
 
 template <typename... Primitives>
 bool IsAnyOf(const Primitive& primitive) {
@@ -25,7 +30,16 @@ SpeculationCosts::SpeculationCosts(const Program& program)
   // A subgraph calls only earlier ones, and nothing calls the main graph.
   for (int i = 1; i < program.graphs.size(); ++i) {
     const Graph& graph = program.graphs[i];
-    for (const Op& op : graph.ops) by_graph_[i] += Of(graph, op);
+    const std::vector<OpId> producers = Producers(graph);
+    for (const Op& op : graph.ops) {
+      by_graph_[i] += Of(graph, op);
+      // These read their operand from memory, so it takes a step of its own.
+      const bool ends_step =
+          IsAnyOf<prim::Gather, prim::DynamicSlice, prim::Slice, prim::Reshape>(
+              op.primitive) &&
+          producers[op.operands[0].index()].valid();
+      by_graph_[i] += ends_step ? kCostOfStep : kCostOfOp;
+    }
     for (const Graph::Output& output : graph.outputs) {
       by_graph_[i] += ElementsOf(graph, output.value);
     }

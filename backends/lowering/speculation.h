@@ -13,8 +13,8 @@
 
 namespace sluice::lowering {
 
-// Costs count the elements that are computed. They are infinite where an op
-// would need a step of its own.
+// Costs count the elements that are computed, and some for each op and step.
+// They are infinite for an op that does not fuse.
 class SpeculationCosts {
  public:
   explicit SpeculationCosts(const Program& program);

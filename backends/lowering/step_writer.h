@@ -31,6 +31,7 @@ struct Context {
   Draft ahead[2];
   // Its results, by a description of the weights and their form.
   absl::flat_hash_map<std::string, Address> prepared;
+  int64_t transposed_bytes = 0;  // Of those, for AsColumns.
   UnpackedConstants unpacked{*program.program};
 };
 

@@ -58,9 +58,18 @@ Contraction::Contraction(const lowering::ConvStep& step)
                                          dilations[i] * x[2 + i], w[2 + i], 0});
     if (pad_low[i] == 0 && pad_high[i] == 0) continue;
     input_start_ -= pad_low[i] * x[2 + i];
-    absl::StrAppend(&inside_, " && u64(", positions[i], " * ", strides[i],
-                    " + ", tap, " * ", dilations[i], " - ", pad_low[i], ") < ",
-                    step.input.shape[2 + i]);
+    const int64_t extent = step.input.shape[2 + i];
+    const bool is_wide = extent + pad_low[i] + pad_high[i] > INT32_MAX;
+    inside_ += Fill(
+        " && u64($type($position) * $stride + $type($tap) * $gap - $padding) < "
+        "$extent",
+        {{"$type", is_wide ? "i64" : "i32"},
+         {"$position", positions[i]},
+         {"$stride", strides[i]},
+         {"$tap", tap},
+         {"$gap", dilations[i]},
+         {"$padding", pad_low[i]},
+         {"$extent", extent}});
   }
   Add(kDepth, {channels_, x[1], w[1], 0});
 }
@@ -148,9 +157,11 @@ std::string Contraction::Finish(int width) const {
   const std::string at = Offset(extents_, output_.strides);
   const auto add = [&](std::string_view name, std::string_view offset) {
     return Fill(R"(
-        f32 $name_pack[$width];
-        LoadPack($name_pack, $name + ($offset));
-        EACH(k, $width) sums[k] += $name_pack[k];
+        {
+          f32 addend[$width];
+          LoadPack(addend, $name + ($offset));
+          EACH(k, $width) sums[k] += addend[k];
+        }
         )",
                 {{"$name", name}, {"$width", width}, {"$offset", offset}});
   };

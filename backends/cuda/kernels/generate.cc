@@ -70,16 +70,17 @@ bool IsGenerated(const lowering::Work& work, bool allow_tf32) {
     return !allow_tf32 && FitsProductKernel(*step, Contraction(*step));
   }
   if (const auto* step = std::get_if<MatMulStep>(&work)) {
-    // Up to here, filling the chip matters more than the peak rate.
-    constexpr double kMostMultiplications = 1 << 29;
     const Contraction product(*step);
-    const bool is_small =
-        static_cast<double>(ElementCount(step->output.shape)) *
-            static_cast<double>(product.count(Contraction::kDepth)) <=
-        kMostMultiplications;
-    // cuBLASLt has one batch stride, and would take a call for each head.
-    const bool interleaves = step->output.rank() > 3;
-    return !allow_tf32 && (is_small || interleaves) &&
+    const auto count = [&](Contraction::Run run) {
+      return static_cast<double>(product.count(run));
+    };
+    const double each = count(Contraction::kRow) * count(Contraction::kColumn) *
+                        count(Contraction::kDepth);
+    // In a small product, filling the chip matters more than the peak rate.
+    const bool is_small = each * count(Contraction::kBatch) <= 1 << 29;
+    // cuBLASLt has one batch stride, and would take a small call for each head.
+    const bool needs_many_calls = step->output.rank() > 3 && each <= 1 << 24;
+    return !allow_tf32 && (is_small || needs_many_calls) &&
            FitsProductKernel(*step, product);
   }
   return std::holds_alternative<FusedStep>(work) ||

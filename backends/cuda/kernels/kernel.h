@@ -25,8 +25,9 @@ inline constexpr int kMaxParameters = 511;
 // A kernel may start while those before it still run. Every thread passes this
 // statement before it writes anything, or reads anything but a constant.
 inline constexpr char kAwaitInputs[] = "AwaitInputs();\n";
-// For a kernel that waits for the host. Its followers would hold the whole chip
-// meanwhile, so they do not start early.
+// The same for a kernel whose followers are not to be launched early, since
+// they would take room from its own blocks, or hold the chip while it waits for
+// the host.
 inline constexpr char kAwaitInputsAlone[] = "AwaitInputs<false>();\n";
 
 struct Kernel {

@@ -39,21 +39,24 @@ void LaunchList::Add(std::string_view shape, const Grid& grid,
   // The top bit stays free, so that a loop's last increment cannot wrap.
   const bool narrow = std::max(grid.index_bound, grid.blocks * grid.threads) <=
                       std::numeric_limits<int32_t>::max();
-  launch.kernel = DefineKernel(
-      shape, grid.threads, declarations,
-      Fill(grid.blocks == launch.blocks ? R"(
+  std::string awaiting =
+      absl::StrCat(grid.awaits_itself ? "" : kAwaitInputs, body);
+  if (grid.blocks * grid.threads > chip_.threads()) {
+    awaiting = Fill(awaiting, {{kAwaitInputs, kAwaitInputsAlone}});
+  }
+  launch.kernel = DefineKernel(shape, grid.threads, declarations,
+                               Fill(grid.blocks == launch.blocks ? R"(
           using Index = $type;
           const Index block = blockIdx.x;
           $body)"
-                                        : R"(
+                                                                 : R"(
           using Index = $type;
           for (Index block = blockIdx.x; block < $blocks; block += gridDim.x) {
             $body
           })",
-           {{"$type", narrow ? "u32" : "u64"},
-            {"$blocks", grid.blocks},
-            {"$body",
-             absl::StrCat(grid.awaits_itself ? "" : kAwaitInputs, body)}}));
+                                    {{"$type", narrow ? "u32" : "u64"},
+                                     {"$blocks", grid.blocks},
+                                     {"$body", awaiting}}));
 }
 
 }  // namespace sluice::cuda

@@ -46,7 +46,8 @@ void AddEachResult(const char* shape, const Contraction& product, int width,
       shape,
       {.blocks = CeilDiv(packs, threads),
        .threads = threads,
-       .index_bound = OutputCount(product) + int64_t{threads} * width},
+       .index_bound =
+           kMostSplits * OutputCount(product) + int64_t{threads} * width},
       Joined(sources, product.Results()),
       Fill(R"(
                const Index result = (block * $threads + threadIdx.x) * $width;
@@ -174,8 +175,10 @@ void AddTiles(const Contraction& product, const Tiling& tiling,
 void AddProduct(const Contraction& product, LaunchList& list) {
   constexpr int64_t kFewColumns = 4;
   constexpr int64_t kShallow = 128;
-  if (product.count(kColumn) <= kFewColumns &&
-      product.count(kDepth) <= kShallow) {
+  const bool has_enough_threads =
+      product.count(kDepth) <= kShallow ||
+      OutputCount(product) >= list.chip().threads() / 32;
+  if (product.count(kColumn) <= kFewColumns && has_enough_threads) {
     AddDirect(product, list);
     return;
   }
@@ -198,7 +201,7 @@ void AddProduct(const Contraction& product, LaunchList& list) {
       "partial_sums", product, width, {{"partials", kF32, partials}},
       Fill(R"(
                     f32 parts[$splits][$width];
-                    EACH(split, $splits) LoadPack(parts[split], partials + (split * $countll + result));
+                    EACH(split, $splits) LoadPack(parts[split], partials + (Index(split) * $count + result));
                     EACH(split, $splits) EACH(k, $width) sums[k] += parts[split][k];
                     )",
            {{"$splits", tiling.splits}, {"$width", width}, {"$count", count}}),

@@ -51,7 +51,7 @@ Tiling ChooseTiling(const Contraction& product, const Chip& chip) {
   for (const Tile& tile : kTiles) {
     const int64_t all_trips =
         CeilDiv(product.count(Contraction::kDepth), tile.depth);
-    for (const int64_t parts : {1, 2, 3, 4, 6, 8, 12, 16, 32}) {
+    for (const int64_t parts : {1, 2, 3, 4, 6, 8, 12, 16, kMostSplits}) {
       const int64_t trips = CeilDiv(all_trips, parts);
       const Tiling tiling = {
           tile, CeilDiv(product.count(Contraction::kRow), tile.rows),

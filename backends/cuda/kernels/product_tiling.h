@@ -25,6 +25,8 @@ struct Tile {
   int stages() const;
 };
 
+inline constexpr int kMostSplits = 32;
+
 struct Tiling {
   Tile tile;
   int64_t down;    // Tiles along the rows.

@@ -14,12 +14,13 @@ extern "C" __device__ void cudaGraphSetConditional(u64 handle, u32 value);
 // A loop that is unrolled, so that the arrays it indexes stay in registers.
 #define EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
 
-// Along a programmatic edge of a graph, a kernel may start once all the blocks
-// before it have come here, and then waits here for their end.
+// Along a programmatic edge of a graph, a kernel is launched early, and waits
+// here for those before it. Its own followers are launched only after that, so
+// that no more than one kernel ahead sits idle on the chip.
 template <bool kStartsFollowers = true> DEVICE void AwaitInputs() {
 #if __CUDA_ARCH__ >= 900
-  if constexpr (kStartsFollowers) asm volatile("griddepcontrol.launch_dependents;");
   asm volatile("griddepcontrol.wait;" ::: "memory");
+  if constexpr (kStartsFollowers) asm volatile("griddepcontrol.launch_dependents;");
 #elif defined(ON_AWAIT)
   ON_AWAIT();
 #endif

@@ -2,6 +2,10 @@
 
 #include <cuda.h>
 
+#include <array>
+#include <cstdint>
+#include <utility>
+
 #include "absl/log/log.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -11,15 +15,18 @@
 #include "sluice/backends/cuda/memory.h"
 #include "sluice/backends/lowering/plan.h"
 #include "sluice/backends/lowering/view.h"
+#include "sluice/ir/status_macros.h"
 
 namespace sluice::cuda {
 namespace {
+
+constexpr CUdeviceptr kStandInGap = CUdeviceptr{1} << 40;
 
 // Far apart, and no better aligned than the real ones are known to be.
 LibraryPointers StandIns(const lowering::LibraryStep& step) {
   CUdeviceptr base = 0;
   const auto next = [&base](lowering::Address address) -> CUdeviceptr {
-    base += CUdeviceptr{1} << 40;
+    base += kStandInGap;
     return base + AlignmentAt(address.offset);
   };
   LibraryPointers pointers = {.input = next(step.input.address),
@@ -28,6 +35,37 @@ LibraryPointers StandIns(const lowering::LibraryStep& step) {
   if (step.epilogue.bias) pointers.bias = next(*step.epilogue.bias);
   if (step.epilogue.residual) pointers.residual = next(*step.epilogue.residual);
   return pointers;
+}
+
+int64_t BytesSpanned(const lowering::View& view) {
+  int64_t elements = 1;
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    elements += (view.shape[axis] - 1) * view.strides[axis];
+  }
+  return elements * ByteSize(view.dtype);
+}
+
+// Moves the stand-ins into new device memory, which is returned.
+absl::StatusOr<DeviceMemory> MakeReal(const Gpu& gpu,
+                                      const lowering::LibraryStep& step,
+                                      LibraryPointers& pointers) {
+  const std::array<std::pair<CUdeviceptr*, const lowering::View*>, 5> operands =
+      {{{&pointers.input, &step.input},
+        {&pointers.weights, &step.weights},
+        {&pointers.output, &step.output},
+        {&pointers.bias, &step.output},
+        {&pointers.residual, &step.output}}};
+  int64_t end = 0;
+  for (const auto& [pointer, view] : operands) {
+    if (*pointer == 0) continue;
+    *pointer = end + *pointer % kStandInGap;
+    end += (BytesSpanned(*view) / kBufferAlignment + 2) * kBufferAlignment;
+  }
+  SLUICE_ASSIGN_OR_RETURN(DeviceMemory memory, Allocate(gpu, end));
+  for (const auto& [pointer, view] : operands) {
+    if (*pointer != 0) *pointer += ToDevicePointer(memory.get());
+  }
+  return memory;
 }
 
 }  // namespace
@@ -42,7 +80,14 @@ absl::StatusOr<bool> PassesTrial(const Gpu& gpu, Algorithm& algorithm,
   LibraryPointers pointers = StandIns(step);
   pointers.workspace = ToDevicePointer(workspace->get());
 
-  const absl::StatusOr<Recording> recording = Capture(gpu, algorithm, pointers);
+  absl::StatusOr<Recording> recording = Capture(gpu, algorithm, pointers);
+  if (recording.ok() && !recording->answer.ok() &&
+      !absl::IsUnimplemented(recording->answer)) {
+    // It may be the stand-ins that were refused.
+    const absl::StatusOr<DeviceMemory> operands = MakeReal(gpu, step, pointers);
+    if (!operands.ok()) return true;
+    recording = Capture(gpu, algorithm, pointers);
+  }
   if (!recording.ok() || recording->answer.ok()) return true;
   const absl::Status& answer = recording->answer;
   // These say nothing about the algorithm.

@@ -124,6 +124,26 @@ TEST_F(RealLibraries, CublasLtReadsAProductAsItWasMeant) {
   EXPECT_EQ((*algorithm)->workspace_bytes(), 123);
 }
 
+TEST_F(RealLibraries, CublasLtIsAskedForTf32OnlyIfThatIsAllowed) {
+  static int64_t compute = 0;
+  const View matrix = {kAligned, kF32, {8, 8}, {8, 1}};
+  for (const bool allow_tf32 : {false, true}) {
+    CublasLt api = {OpenCublasLt().value()->table};
+    api.table.Create = [](auto...) { return CUBLAS_STATUS_SUCCESS; };
+    api.table.MatmulAlgoGetHeuristic = [](cublasLtHandle_t,
+                                          cublasLtMatmulDesc_t operation,
+                                          auto...) {
+      compute = ReadBack<int32_t>("cublasLtMatmulDescGetAttribute", operation,
+                                  CUBLASLT_MATMUL_DESC_COMPUTE_TYPE);
+      return CUBLAS_STATUS_NOT_SUPPORTED;
+    };
+    const auto library = StartMatMuls(*simulated_, api, allow_tf32).value();
+    EXPECT_FALSE(library->Choose({{matrix, matrix, matrix}}).ok());
+    EXPECT_EQ(compute,
+              allow_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F);
+  }
+}
+
 constexpr std::string_view kH100 = R"({
   "deviceName": "NVIDIA H100 80GB HBM3", "deviceVer": 900, "driverVer": 13000,
   "cudaDeviceId": 0, "pciDeviceId": 0, "isTccDriver": 0, "supportCoopLaunch": 1,

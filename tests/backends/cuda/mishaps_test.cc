@@ -141,7 +141,7 @@ TEST_F(Mishaps, GraphsReturnOnceCapturesStopBreaking) {
   for (int run = 0; run < 16; ++run) RunWithLibraries(session);
   EXPECT_THAT(TakeWarnings(), ElementsAre(HasSubstr("cuStreamEndCapture")));
   EXPECT_EQ(calls("cuGraphLaunch"), 0);
-  EXPECT_LE(calls("cuStreamBeginCapture"), 4 * kCaptureAttempts);
+  EXPECT_LE(calls("cuStreamBeginCapture"), 8 * kCaptureAttempts);
 
   machine().while_capturing = nullptr;
   for (int run = 0; run < 16; ++run) RunWithLibraries(session);
@@ -184,6 +184,24 @@ TEST_F(Mishaps, ARefusedAlgorithmGivesWayToTheNextAndThenToAKernel) {
     EXPECT_EQ(calls("cudnnBackendExecute"), 2 - refused);
     RunWithLibraries(session);
   }
+}
+
+TEST_F(Mishaps, ATrialUsesRealMemoryIfTheStandInsAreRefused) {
+  machine().checks_captured_addresses = true;
+  Session session = CreateWithLibraries();
+  calls("cublasLtMatmul") = 0;
+  Trace trace;
+  const Array zeros = Array::Zeros({kF64, {2, 2}}).value();
+  SLUICE_EXPECT_OK(session.Run({{"x", zeros}}, {.trace = &trace}).status());
+  EXPECT_EQ(calls("cublasLtMatmul"), 1);
+}
+
+TEST_F(Mishaps, AGraphDoesWithoutProgrammaticEdgesIfTheyAreRefused) {
+  machine().refuses_programmatic_edges = true;
+  Session session = Create(Summing(2)).value();
+  EXPECT_THAT(TakeWarnings(), ElementsAre(HasSubstr("without programmatic")));
+  RunSumming(session, 2, [] {});
+  EXPECT_EQ(calls("cuGraphLaunch"), 1);
 }
 
 // Two products of a corner of a large input. Each input holds its own number.
@@ -263,7 +281,7 @@ TEST_F(MovingTensors, AreCopiedWhileNoGraphCanBeMade) {
   RunOn(1, 16);
   EXPECT_THAT(TakeWarnings(), ElementsAre(HasSubstr("will be copied")));
   EXPECT_EQ(calls("cuGraphLaunch"), 16);
-  EXPECT_LE(builds(), 4);
+  EXPECT_LE(builds(), 8);
 
   machine().failing_function = "";
   RunOn(1, 16);

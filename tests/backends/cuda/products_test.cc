@@ -92,6 +92,8 @@ TEST_F(Products, Convolutions) {
   ExpectConvolution(
       {2, 12, 9, 8}, {12, 1, 3, 3},
       {.strides = {2}, .padding = {0}, .padding_high = {1}, .groups = 12});
+  ExpectConvolution({1, 16, 24, 24}, {16, 1, 13, 13},
+                    {.padding = {6}, .groups = 16});
   ExpectConvolution({2, 16, 20}, {24, 8, 3},
                     {.padding = {2}, .dilations = {2}, .groups = 2});
   ExpectConvolution({1, 1, 8, 16}, {8, 1, 4, 4},
@@ -100,8 +102,8 @@ TEST_F(Products, Convolutions) {
   CompareWithCpu();
 }
 
-// Only these reach the largest tiles, cuBLASLt's f32 products and the 64 by 64
-// transpose. A simulated GPU gets there by being small.
+// Only these reach the largest tiles and the 64 by 64 transpose. A simulated
+// GPU gets there by being small.
 TEST_F(Products, ThatFillTheChip) {
   if (rig_.shrink) rig_.shrink();
   const int64_t scale = rig_.shrink ? 1 : 8;
@@ -111,6 +113,7 @@ TEST_F(Products, ThatFillTheChip) {
   ExpectProducts(128 * scale * scale, 36, 64 * scale);
   ExpectConvolution({scale, 8, 16 * scale, 16 * scale}, {64, 8, 3, 3},
                     {.padding = {1}});
+  if (!rig_.shrink) ExpectProducts(1024, 640, 1024);  // For cuBLASLt.
   Expect(SwapAxes(Given({200 * scale, 200 * scale}), 0, 1));
   CompareWithCpu();
 }

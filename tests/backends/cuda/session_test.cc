@@ -178,17 +178,19 @@ TEST_F(CudaSession, ForksRunSideBySideAndOutliveTheirParent) {
 TEST_F(CudaSession, KeepsEveryBitOfF32UnlessTf32IsAllowed) {
   const double fine = 1 + 1.0 / 4096;
   const TensorType matrix = {kF32, {64, 64}};
+  // A real GPU gets so many rows that cuBLASLt takes the exact product too.
+  const TensorType rows = {kF32, {rig_.simulator ? 64 : 1 << 18, 64}};
   const TensorType image = {kF32, {1, 64, 8, 8}};
   Builder b;
   b.Output("product",
-           MatMul(b.Input("a", matrix), b.Constant(Filled(matrix, 1))));
+           MatMul(b.Input("a", rows), b.Constant(Filled(matrix, 1))));
   b.Output("convolution", Conv(b.Input("x", image),
                                b.Constant(Filled({kF32, {16, 64, 1, 1}}, 1))));
   for (const bool allow_tf32 : {false, true}) {
     Session session =
         Create(b.Build().value(), {.cuda = {.allow_tf32 = allow_tf32}}).value();
     const Outputs outputs =
-        session.Run({{"a", Filled(matrix, fine)}, {"x", Filled(image, fine)}})
+        session.Run({{"a", Filled(rows, fine)}, {"x", Filled(image, fine)}})
             .value();
     for (const auto& [name, array] : outputs) {
       const float sum = array.values<float>()[0];

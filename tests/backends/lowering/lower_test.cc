@@ -375,6 +375,11 @@ TEST(ControlFlow, OnlyACheapBranchWithoutEffectsBecomesASelect) {
   EXPECT_EQ(outline({kF32, {50'000}}, halve), "fused if(fused|copy)");
   EXPECT_EQ(outline(Matrix(), square), "fused if(matmul|copy)");
   EXPECT_THAT(outline(Matrix(), send), HasSubstr("if("));
+  const auto many_steps = [](Builder& b, Tensor t) {
+    for (int i = 0; i < 3; ++i) t = Take(t + 1, 7 - b.Iota({kI32, {8}}));
+    return t;
+  };
+  EXPECT_THAT(outline({kF32, {8}}, many_steps), HasSubstr("if("));
 }
 
 TEST(ControlFlow, NothingComputesWhatNobodyReads) {
@@ -416,6 +421,14 @@ TEST(Products, AVectorProductFusesWithWhatFollowsAndReadsWholeColumns) {
   EXPECT_EQ(plan.memory.weight_bytes, kMatrixBytes);
   EXPECT_THAT(std::get<FusedStep>(plan.run.steps[0].work).loads,
               testing::Contains(Field(&Operand::strides, ElementsAre(64, 1))));
+}
+
+TEST(Products, OnlySoManyWeightsAreTransposedForVectors) {
+  Builder b;
+  Tensor x = b.Input("x", {kF32, {1, 2048}});
+  for (int i = 0; i < 20; ++i) x = MatMul(x, Weights(b, {kF32, {2048, 2048}}));
+  b.Output("y", MatMul(x, Weights(b, {kF32, {2048, 2049}})));
+  EXPECT_EQ(FrugalPlanOf(b).memory.setup_bytes, 256 << 20);
 }
 
 TEST(Ordering, AnEdgeSurvivesViewsDeadOpsAndCalls) {

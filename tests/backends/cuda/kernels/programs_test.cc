@@ -132,6 +132,16 @@ TEST(ProgramKernels, LargeKernelsMove16BytesAndStayInRegisters) {
   }
 }
 
+TEST(ProgramKernels, PaddingIsFoundIn64BitsOnAnAxisThatNeedsThem) {
+  Builder b;
+  b.Output("y", Conv(b.Input("x", {kF32, {1, 1, 3'000'000'000}}),
+                     b.Input("w", {kF32, {1, 1, 3}}),
+                     {.strides = {4}, .padding = {1}}));
+  const std::vector<Kernel> kernels = KernelsOf(b.Build().value()).value();
+  EXPECT_THAT(kernels.back().source, HasSubstr("i64(c0) * 4"));
+  CheckCompiles(kernels);
+}
+
 TEST(ProgramKernels, AProductIsRoundedBeforeItIsAdded) {
   Builder b;
   const Tensor x = b.Input("x", {kF32, {8}});

@@ -312,6 +312,10 @@ cublasStatus_t Matmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation,
                problem) != kSuccess) {
     return kRejected;
   }
+  if (TheWorld().machine.checks_captured_addresses &&
+      !TheWorld().OnDevice(d, 1)) {
+    return CUBLAS_STATUS_EXECUTION_FAILED;
+  }
   Choice choice = {};
   std::memcpy(static_cast<void*>(&choice), algorithm, sizeof(choice));
   SLUICE_RULE(workspace_bytes >= choice.workspace_bytes);

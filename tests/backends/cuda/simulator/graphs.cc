@@ -294,7 +294,7 @@ CUresult GraphAddNode(CUgraphNode* node, CUgraph graph,
         std::bit_cast<CUDA_KERNEL_NODE_PARAMS_v2>(parameters->kernel));
     SLUICE_RULE(added->task != nullptr);
   } else if (added->type == CU_GRAPH_NODE_TYPE_GRAPH) {
-    used = &parameters->graph.graph + 1;
+    used = &parameters->graph.ownership;
     if (CloneChild(parameters->graph.graph, *added) != CUDA_SUCCESS)
       return kRejected;
   } else if (added->type == CU_GRAPH_NODE_TYPE_CONDITIONAL) {
@@ -310,6 +310,8 @@ CUresult GraphAddNode(CUgraphNode* node, CUgraph graph,
     SLUICE_RULE(edges[i].type == CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC &&
                 edges[i].from_port == CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC);
     SLUICE_RULE(TheWorld().machine.architecture >= 90);
+    if (TheWorld().machine.refuses_programmatic_edges)
+      return CUDA_ERROR_NOT_SUPPORTED;
     SLUICE_RULE(TheWorld().Find<Node>(after[i])->type ==
                 CU_GRAPH_NODE_TYPE_KERNEL);
     SLUICE_RULE(added->type == CU_GRAPH_NODE_TYPE_KERNEL &&

@@ -56,6 +56,10 @@ struct SimulatedMachine {
   // The libraries offer algorithms of two ranks, and refuse this many of those
   // ranks when they are called.
   int refused_ranks = 0;
+  // A matrix product fails under capture too if its result is not on the
+  // device.
+  bool checks_captured_addresses = false;
+  bool refuses_programmatic_edges = false;
   // What another thread does whenever a capture has begun.
   std::function<void()> while_capturing;
 
