@@ -7,8 +7,18 @@
 
 #include "gtest/gtest.h"
 #include "hwy/targets.h"
+#include "sluice/backends/cpu/loops/product_loops.h"
 
 namespace sluice {
+
+// Of the loops that a session would get now. A panel is two vectors.
+inline int64_t DispatchedVectorBits() {
+  return cpu::simd::ProductLoopsFor(kF32).width / 2 * 32;
+}
+
+inline int64_t VectorBitsOf(int64_t target) {
+  return target == HWY_AVX3 ? 512 : target == HWY_AVX2 ? 256 : 128;
+}
 
 class InstructionSetTest : public ::testing::TestWithParam<int64_t> {
  protected:
@@ -17,6 +27,8 @@ class InstructionSetTest : public ::testing::TestWithParam<int64_t> {
       GTEST_SKIP() << "this CPU lacks " << hwy::TargetName(GetParam());
     }
     hwy::SetSupportedTargetsForTest(GetParam());
+    // Highway falls back silently from a target that was not compiled.
+    ASSERT_EQ(DispatchedVectorBits(), VectorBitsOf(GetParam()));
   }
   void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
 };

@@ -33,6 +33,14 @@ constexpr DType kRegisterTypes[] = {kBool, kI32, kU32, kI64, kU64, kF32, kF64};
 using Loops = InstructionSetTest;
 INSTANTIATE_TEST_SUITE_P(Target, Loops, InstructionSets(), InstructionSetName);
 
+TEST(Dispatch, ChoosesTheWidestVectorsOfTheCpu) {
+  int64_t widest = HWY_SSE2;
+  for (const int64_t target : {HWY_AVX2, HWY_AVX3}) {
+    if ((hwy::SupportedTargets() & target) != 0) widest = target;
+  }
+  EXPECT_EQ(DispatchedVectorBits(), VectorBitsOf(widest));
+}
+
 // Operands are matrices, and an extent of 1 is broadcast.
 Array Apply(Loop loop, const TensorType& result, const std::vector<Array>& in,
             int64_t columns, const std::function<void(Call&)>& change = {}) {
