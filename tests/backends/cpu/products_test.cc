@@ -8,6 +8,7 @@
 #include <random>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "sluice/tests/backends/cpu/example.h"
@@ -78,6 +79,45 @@ TEST_P(Products, OfDrawnSizesMatchTheInterpreter) {
                          {n});
     e.ExpectExactResults();
   }
+}
+
+// Whole and ragged vectors, up to and beyond the eight that a single row takes
+// at once.
+std::vector<int64_t> WidthsAroundTiles(DType dtype) {
+  const int64_t lanes = DispatchedVectorBits() / 8 / ByteSize(dtype);
+  return {lanes - 1, lanes,         lanes + 1, 2 * lanes,
+          3 * lanes, 4 * lanes - 1, 8 * lanes, 11 * lanes + 1};
+}
+
+Tensor WithWholeEpilogue(Example& e, const Tensor& y, const Shape& bias_shape) {
+  const Tensor biased = y + e.Constant({y.dtype(), bias_shape});
+  return Clamp(Relu(biased + e.Input(y.type())), -5, 9);
+}
+
+TEST_P(Products, FillEveryShapeOfTile) {
+  for (const DType t : {kF32, kF64}) {
+    for (int64_t m = 1; m <= 7; ++m) {
+      SCOPED_TRACE(absl::StrCat(NameOf(t), ", ", m, " rows"));
+      Example e;
+      const Tensor x = e.Input({t, {m, 5}});
+      for (const int64_t n : WidthsAroundTiles(t)) {
+        e.Output(MatMul(x, e.Input({t, {5, n}})));
+        e.Output(WithWholeEpilogue(e, MatMul(x, e.Constant({t, {5, n}})), {n}));
+      }
+      e.ExpectExactResults();
+    }
+  }
+}
+
+TEST_P(Products, DepthwiseLayersFillEveryShapeOfTile) {
+  Example e;
+  for (const int64_t n : WidthsAroundTiles(kF32)) {
+    // Eight pixels are tiles of five, two and one.
+    const Tensor y = Conv(e.Input({kF32, {1, n, 2, 10}}),
+                          e.Constant({kF32, {n, 1, 2, 3}}), {.groups = n});
+    e.Output(WithWholeEpilogue(e, y, {n, 1, 1}));
+  }
+  e.ExpectExactResults();
 }
 
 TEST_P(Products, SpanSeveralBlocksSlabsAndThreads) {
