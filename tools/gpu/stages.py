@@ -22,7 +22,7 @@ TEST_SECONDS = 60
 SANITIZED_TESTS = "-*Host*:*RandomProgram*/??"
 
 # Those of backends_test that depend on the instruction set.
-CPU_TESTS = "*Products*:*Loops*:*Fused*:Dispatch.*"
+CPU_TESTS = "*OpTable*:*Products*:*Loops*:*Fused*:Dispatch.*"
 
 
 def check_devices(job: Job) -> Result:
