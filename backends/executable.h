@@ -15,8 +15,8 @@
 #include "sluice/backends/buffer_view.h"
 #include "sluice/backends/host_link.h"
 #include "sluice/backends/kernel/kernel.h"
-#include "sluice/backends/lowering/plan.h"
-#include "sluice/backends/lowering/target.h"
+#include "sluice/backends/lowering/plan/plan.h"
+#include "sluice/backends/lowering/plan/target.h"
 
 namespace sluice {
 

@@ -19,7 +19,7 @@
 #include "sluice/backends/host_link.h"
 #include "sluice/backends/kernel/binding.h"
 #include "sluice/backends/lowering/lower.h"
-#include "sluice/backends/lowering/plan.h"
+#include "sluice/backends/lowering/plan/plan.h"
 #include "sluice/backends/one_step.h"
 #include "sluice/backends/open_backend.h"
 #include "sluice/backends/session_factory.h"
@@ -64,7 +64,7 @@ std::vector<NamedType> NamedTypes(const std::vector<lowering::Port>& ports) {
 absl::StatusOr<lowering::Plan> LowerFor(lowering::Target& target,
                                         const Program& program,
                                         const SessionOptions& options,
-                                        bool explain) {
+                                        lowering::LowerOptions how) {
   std::optional<int64_t> budget = options.memory_budget;
   if (budget.value_or(0) < 0) {
     return InvalidArgument("the memory budget must not be negative, but is ",
@@ -76,11 +76,10 @@ absl::StatusOr<lowering::Plan> LowerFor(lowering::Target& target,
     const int64_t bytes = options.arena->type().byte_size();
     budget = std::min(bytes, budget.value_or(bytes));
   }
+  how.effort = options.effort;
+  how.memory_budget = budget;
   SLUICE_ASSIGN_OR_RETURN(lowering::Plan plan,
-                          lowering::Lower(program, target,
-                                          {.effort = options.effort,
-                                           .memory_budget = budget,
-                                           .explain = explain}));
+                          lowering::Lower(program, target, how));
   if (options.device != Device::Cpu()) {
     plan.memory.staging_bytes =
         plan.memory.input_bytes + plan.memory.output_bytes;
@@ -199,7 +198,7 @@ absl::StatusOr<Session> SessionFactory::Create(
     const Program& program, const SessionOptions& options,
     std::shared_ptr<Backend> backend) {
   SLUICE_ASSIGN_OR_RETURN(lowering::Plan plan,
-                          LowerFor(backend->target(), program, options, false));
+                          LowerFor(backend->target(), program, options, {}));
   SLUICE_RETURN_IF_ERROR(internal::CheckKernels(program, options.kernels));
   auto state = std::make_unique<Session::State>();
   state->family = std::make_shared<Family>(
@@ -218,15 +217,12 @@ absl::StatusOr<Session> SessionFactory::Create(
 }
 
 absl::StatusOr<lowering::Plan> SessionFactory::Plan(
-    const Program& program, const SessionOptions& options, bool explain) {
+    const Program& program, const SessionOptions& options,
+    lowering::LowerOptions how, lowering::Target* target) {
+  if (target != nullptr)
+    return LowerFor(*target, program, options, std::move(how));
   SLUICE_ASSIGN_OR_RETURN(const auto backend, OpenBackend(options));
-  return LowerFor(backend->target(), program, options, explain);
-}
-
-absl::StatusOr<lowering::Plan> SessionFactory::Plan(
-    const Program& program, const SessionOptions& options, bool explain,
-    lowering::Target& target) {
-  return LowerFor(target, program, options, explain);
+  return LowerFor(backend->target(), program, options, std::move(how));
 }
 
 absl::StatusOr<Session> Session::Create(const Program& program,
@@ -238,8 +234,9 @@ absl::StatusOr<Session> Session::Create(const Program& program,
 absl::StatusOr<MemoryReport> Session::PlanMemory(const Program& program,
                                                  const SessionOptions& options,
                                                  bool explain) {
-  SLUICE_ASSIGN_OR_RETURN(lowering::Plan plan,
-                          SessionFactory::Plan(program, options, explain));
+  SLUICE_ASSIGN_OR_RETURN(
+      lowering::Plan plan,
+      SessionFactory::Plan(program, options, {.explain = explain}));
   return std::move(plan.memory);
 }
 

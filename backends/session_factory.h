@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "sluice/backends/executable.h"
+#include "sluice/backends/lowering/lower.h"
 #include "sluice/backends/session.h"
 #include "sluice/ir/program.h"
 
@@ -18,15 +19,11 @@ struct SessionFactory {
                                         const SessionOptions& options,
                                         std::shared_ptr<Backend> backend);
 
-  // The plan behind Session::PlanMemory.
-  static absl::StatusOr<lowering::Plan> Plan(const Program& program,
-                                             const SessionOptions& options,
-                                             bool explain);
-  // The same for `target`, without opening options.device.
-  static absl::StatusOr<lowering::Plan> Plan(const Program& program,
-                                             const SessionOptions& options,
-                                             bool explain,
-                                             lowering::Target& target);
+  // The plan behind Session::PlanMemory. `how` gets its effort and its budget
+  // from `options`. With a `target`, options.device is not opened.
+  static absl::StatusOr<lowering::Plan> Plan(
+      const Program& program, const SessionOptions& options,
+      lowering::LowerOptions how, lowering::Target* target = nullptr);
 };
 
 }  // namespace sluice

@@ -19,15 +19,6 @@ std::string Definition(const Graph& graph, ValueId value) {
   return absl::StrCat("%", value, ": ", graph.type(value));
 }
 
-std::string AttributeText(const Attribute& attribute) {
-  return std::visit(
-      absl::Overload{
-          [](int64_t number) { return absl::StrCat(number); },
-          [](const std::vector<int64_t>& list) { return ShapeToString(list); },
-          [](const std::string& text) { return internal::Escaped(text); }},
-      attribute.value);
-}
-
 std::string OpLine(const Graph& graph, OpId id) {
   const Op& op = graph.op(id);
   std::vector<std::string> results;
@@ -41,7 +32,7 @@ std::string OpLine(const Graph& graph, OpId id) {
     arguments.push_back(absl::StrCat(updated ? "&%" : "%", op.operands[slot]));
   }
   for (const Attribute& attribute : op.primitive.attributes()) {
-    const std::string text = AttributeText(attribute);
+    const std::string text = internal::AttributeText(attribute);
     if (text == op.primitive.label()) continue;
     arguments.push_back(absl::StrCat(attribute.name, "=", text));
   }
@@ -85,6 +76,15 @@ void AppendBody(const Graph& graph, std::string& text) {
 }
 
 }  // namespace
+
+std::string internal::AttributeText(const Attribute& attribute) {
+  return std::visit(
+      absl::Overload{
+          [](int64_t number) { return absl::StrCat(number); },
+          [](const std::vector<int64_t>& list) { return ShapeToString(list); },
+          [](const std::string& text) { return internal::Escaped(text); }},
+      attribute.value);
+}
 
 std::string Listing(const Program& program) {
   std::string text;

@@ -22,6 +22,12 @@ namespace sluice {
 // An ampersand marks an operand that the op updates.
 std::string Listing(const Program& program);
 
+namespace internal {
+
+// Its value, as a listing shows it.
+std::string AttributeText(const Attribute& attribute);
+
+}  // namespace internal
 }  // namespace sluice
 
 #endif  // SLUICE_IR_LISTING_H_

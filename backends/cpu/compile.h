@@ -8,8 +8,8 @@
 #include "absl/status/statusor.h"
 #include "sluice/backends/cpu/kernel.h"
 #include "sluice/backends/host_link.h"
-#include "sluice/backends/lowering/plan.h"
-#include "sluice/backends/lowering/target.h"
+#include "sluice/backends/lowering/plan/plan.h"
+#include "sluice/backends/lowering/plan/target.h"
 
 namespace sluice::cpu {
 

@@ -17,7 +17,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "sluice/backends/kernel/kernel.h"
-#include "sluice/backends/lowering/view.h"
+#include "sluice/backends/lowering/plan/view.h"
 
 namespace sluice {
 class HostLink;

@@ -5,7 +5,7 @@
 #define SLUICE_BACKENDS_CPU_SEQUENTIAL_STEPS_H_
 
 #include "sluice/backends/cpu/kernel.h"
-#include "sluice/backends/lowering/plan.h"
+#include "sluice/backends/lowering/plan/plan.h"
 
 namespace sluice::cpu {
 

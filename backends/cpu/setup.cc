@@ -11,7 +11,7 @@
 
 #include "sluice/backends/cpu/compile.h"
 #include "sluice/backends/cpu/host_memory.h"
-#include "sluice/backends/lowering/access.h"
+#include "sluice/backends/lowering/plan/access.h"
 #include "sluice/ir/deferred.h"
 #include "sluice/ir/status_macros.h"
 
@@ -159,7 +159,7 @@ absl::StatusOr<KernelPtr> CompileSetup(const lowering::Plan& plan,
     SetupStep& compiled = steps.emplace_back();
     SLUICE_ASSIGN_OR_RETURN(compiled.kernel, CompileBlock(alone, compilation));
     lowering::ForEachAccess(
-        alone, [&](lowering::Address& address, lowering::Reach, bool) {
+        alone, [&](lowering::Address& address, lowering::ByteRange, bool) {
           const int index = address.buffer.index();
           if (Deferred::Is(plan.buffers[index].data)) {
             compiled.sources.push_back(index);

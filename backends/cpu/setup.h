@@ -9,7 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "sluice/backends/cpu/kernel.h"
-#include "sluice/backends/lowering/plan.h"
+#include "sluice/backends/lowering/plan/plan.h"
 
 namespace sluice::cpu {
 

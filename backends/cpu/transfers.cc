@@ -8,7 +8,7 @@
 
 #include "sluice/backends/cpu/block_runner.h"
 #include "sluice/backends/host_link.h"
-#include "sluice/backends/lowering/access.h"
+#include "sluice/backends/lowering/plan/access.h"
 
 namespace sluice::cpu {
 namespace {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "sluice/backends/cpu/kernel.h"
-#include "sluice/backends/lowering/plan.h"
+#include "sluice/backends/lowering/plan/plan.h"
 
 namespace sluice::cpu {
 

@@ -17,8 +17,8 @@
 #include "sluice/backends/cuda/translate.h"
 #include "sluice/backends/cuda_options.h"
 #include "sluice/backends/executable.h"
-#include "sluice/backends/lowering/plan.h"
-#include "sluice/backends/lowering/target.h"
+#include "sluice/backends/lowering/plan/plan.h"
+#include "sluice/backends/lowering/plan/target.h"
 #include "sluice/ir/status_macros.h"
 
 namespace sluice::cuda {

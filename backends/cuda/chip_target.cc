@@ -5,9 +5,9 @@
 #include <variant>
 
 #include "sluice/backends/cuda/kernels/generate.h"
-#include "sluice/backends/lowering/plan.h"
-#include "sluice/backends/lowering/target.h"
-#include "sluice/backends/lowering/view.h"
+#include "sluice/backends/lowering/plan/plan.h"
+#include "sluice/backends/lowering/plan/target.h"
+#include "sluice/backends/lowering/plan/view.h"
 #include "sluice/ir/dtype.h"
 
 namespace sluice::cuda {

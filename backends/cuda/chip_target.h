@@ -7,8 +7,8 @@
 #include <optional>
 
 #include "sluice/backends/cuda/kernels/kernel.h"
-#include "sluice/backends/lowering/plan.h"
-#include "sluice/backends/lowering/target.h"
+#include "sluice/backends/lowering/plan/plan.h"
+#include "sluice/backends/lowering/plan/target.h"
 
 namespace sluice::cuda {
 

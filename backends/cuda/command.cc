@@ -14,7 +14,7 @@
 #include "absl/status/status.h"
 #include "sluice/backends/cuda/libraries/library.h"
 #include "sluice/backends/cuda/memory.h"
-#include "sluice/backends/lowering/view.h"
+#include "sluice/backends/lowering/plan/view.h"
 #include "sluice/ir/errors.h"
 
 namespace sluice::cuda {

@@ -22,8 +22,8 @@
 #include "sluice/backends/cuda/libraries/library.h"
 #include "sluice/backends/cuda/memory.h"
 #include "sluice/backends/host_link.h"
-#include "sluice/backends/lowering/plan.h"
-#include "sluice/backends/lowering/view.h"
+#include "sluice/backends/lowering/plan/plan.h"
+#include "sluice/backends/lowering/plan/view.h"
 
 namespace sluice::cuda {
 

@@ -27,7 +27,7 @@
 #include "sluice/backends/device.h"
 #include "sluice/backends/executable.h"
 #include "sluice/backends/host_link.h"
-#include "sluice/backends/lowering/plan.h"
+#include "sluice/backends/lowering/plan/plan.h"
 #include "sluice/ir/deferred.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"

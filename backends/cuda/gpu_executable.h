@@ -16,7 +16,7 @@
 #include "sluice/backends/cuda/gpu.h"
 #include "sluice/backends/cuda_options.h"
 #include "sluice/backends/executable.h"
-#include "sluice/backends/lowering/plan.h"
+#include "sluice/backends/lowering/plan/plan.h"
 
 namespace sluice::cuda {
 

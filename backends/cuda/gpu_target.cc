@@ -13,9 +13,9 @@
 #include "sluice/backends/cuda/libraries/convolution.h"
 #include "sluice/backends/cuda/libraries/library.h"
 #include "sluice/backends/cuda/libraries/matmul.h"
-#include "sluice/backends/lowering/plan.h"
-#include "sluice/backends/lowering/target.h"
-#include "sluice/backends/lowering/view.h"
+#include "sluice/backends/lowering/plan/plan.h"
+#include "sluice/backends/lowering/plan/target.h"
+#include "sluice/backends/lowering/plan/view.h"
 #include "sluice/ir/status_macros.h"
 
 namespace sluice::cuda {

@@ -18,8 +18,8 @@
 #include "sluice/backends/cuda/gpu.h"
 #include "sluice/backends/cuda/libraries/library.h"
 #include "sluice/backends/cuda/toolkit.h"
-#include "sluice/backends/lowering/plan.h"
-#include "sluice/backends/lowering/target.h"
+#include "sluice/backends/lowering/plan/plan.h"
+#include "sluice/backends/lowering/plan/target.h"
 
 namespace sluice::cuda {
 

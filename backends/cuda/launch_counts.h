@@ -9,7 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "sluice/backends/cuda/chip_target.h"
-#include "sluice/backends/lowering/plan.h"
+#include "sluice/backends/lowering/plan/plan.h"
 
 namespace sluice::cuda {
 

@@ -23,7 +23,7 @@
 #include "sluice/backends/cuda/queue.h"
 #include "sluice/backends/cuda/waiter.h"
 #include "sluice/backends/host_link.h"
-#include "sluice/backends/lowering/view.h"
+#include "sluice/backends/lowering/plan/view.h"
 
 namespace sluice::cuda {
 

@@ -11,7 +11,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "sluice/backends/cuda/gpu.h"
-#include "sluice/backends/lowering/view.h"
+#include "sluice/backends/lowering/plan/view.h"
 
 namespace sluice::cuda {
 

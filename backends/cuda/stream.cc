@@ -10,7 +10,7 @@
 #include "sluice/backends/cuda/command.h"
 #include "sluice/backends/cuda/memory.h"
 #include "sluice/backends/cuda/queue.h"
-#include "sluice/backends/lowering/view.h"
+#include "sluice/backends/lowering/plan/view.h"
 #include "sluice/backends/trace.h"
 #include "sluice/ir/status_macros.h"
 

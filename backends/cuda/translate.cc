@@ -19,9 +19,10 @@
 #include "sluice/backends/cuda/kernels/kernel.h"
 #include "sluice/backends/cuda/steering.h"
 #include "sluice/backends/kernel/binding.h"
-#include "sluice/backends/lowering/access.h"
-#include "sluice/backends/lowering/plan.h"
-#include "sluice/backends/lowering/view.h"
+#include "sluice/backends/lowering/plan/access.h"
+#include "sluice/backends/lowering/plan/plan.h"
+#include "sluice/backends/lowering/plan/step_traits.h"
+#include "sluice/backends/lowering/plan/view.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 
@@ -38,15 +39,13 @@ std::optional<int32_t> LastWriter(absl::Span<const Step> steps,
   constexpr int32_t kReach = 256;
   const auto count = static_cast<int32_t>(steps.size());
   for (int32_t i = count - 1; i >= std::max(count - kReach, 0); --i) {
-    if (std::holds_alternative<lowering::IfStep>(steps[i].work) ||
-        std::holds_alternative<lowering::LoopStep>(steps[i].work)) {
+    if (TraitsOf(steps[i].work).holds_blocks) {
       break;
     }
     bool found = false;
     bool is_certain = true;
-    Step step = steps[i];
-    ForEachAccess(step, [&](lowering::Address& address, lowering::Reach reach,
-                            bool writes) {
+    ForEachAccess(steps[i], [&](lowering::Address address,
+                                lowering::ByteRange reach, bool writes) {
       const int64_t offset = condition.offset - address.offset;
       if (!writes || address.buffer != condition.buffer) return;
       if (offset < reach.begin || offset >= reach.end) return;

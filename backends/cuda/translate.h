@@ -11,7 +11,7 @@
 #include "sluice/backends/cuda/command.h"
 #include "sluice/backends/cuda/libraries/library.h"
 #include "sluice/backends/cuda/mailbox.h"
-#include "sluice/backends/lowering/plan.h"
+#include "sluice/backends/lowering/plan/plan.h"
 
 namespace sluice::cuda {
 

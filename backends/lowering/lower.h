@@ -1,14 +1,19 @@
-// From a Program to a Plan: verify, inline, fuse, order, pack, find hazards.
+// From a Program to a Plan, in four stages:
+//
+//   graph/flatten.h -> select/select.h -> memory/place.h -> assemble.h
 
 #ifndef SLUICE_BACKENDS_LOWERING_LOWER_H_
 #define SLUICE_BACKENDS_LOWERING_LOWER_H_
 
 #include <cstdint>
+#include <functional>
 #include <optional>
+#include <string>
+#include <string_view>
 
 #include "absl/status/statusor.h"
-#include "sluice/backends/lowering/plan.h"
-#include "sluice/backends/lowering/target.h"
+#include "sluice/backends/lowering/plan/plan.h"
+#include "sluice/backends/lowering/plan/target.h"
 #include "sluice/ir/program.h"
 #include "sluice/scheduler/problem.h"
 
@@ -20,6 +25,11 @@ struct LowerOptions {
   std::optional<int64_t> memory_budget;
   // Also fills in MemoryReport::explanation and the plan's timelines.
   bool explain = false;
+  // Checks what each stage gives. That finds only faults in lowering itself.
+  bool verify = false;
+  // Gets the text of "graph", "select", "memory" and "plan". A stage that runs
+  // again under a budget comes again.
+  std::function<void(std::string_view stage, std::string text)> dump;
 };
 
 absl::StatusOr<Plan> Lower(const Program& program, Target& target,

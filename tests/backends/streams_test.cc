@@ -40,7 +40,8 @@ TEST(Streams, RandomProgramsTransferAsTheInterpreterDoes) {
     CheckRandomStreams(seed, [&](const Program& program, reference::Host host) {
       reference::CheckerTarget target(seed);
       return std::make_unique<reference::PlanChecker>(
-          lowering::Lower(program, target).value(), std::move(host));
+          lowering::Lower(program, target, {.verify = true}).value(),
+          std::move(host));
     });
     CheckRandomStreams(
         seed, [](const Program& program, const reference::Host& host) {

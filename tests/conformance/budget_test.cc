@@ -31,7 +31,8 @@ void ExpectRecomputedWithin(const MemoryReport& report, int64_t budget) {
 bool CheckPlansUnderBudgets(Case test, uint64_t variant, bool rounds) {
   reference::CheckerTarget target(variant);
   auto lower = [&](std::optional<int64_t> budget) {
-    return lowering::Lower(test.program, target, {.memory_budget = budget});
+    return lowering::Lower(test.program, target,
+                           {.memory_budget = budget, .verify = true});
   };
   auto report =
       [&](std::optional<int64_t> budget) -> absl::StatusOr<MemoryReport> {

@@ -37,7 +37,8 @@ namespace {
 void ExpectSoundPlan(const Case& test, uint64_t variant) {
   SCOPED_TRACE("plan");
   reference::CheckerTarget target(variant);
-  absl::StatusOr<lowering::Plan> plan = lowering::Lower(test.program, target);
+  absl::StatusOr<lowering::Plan> plan =
+      lowering::Lower(test.program, target, {.verify = true});
   ASSERT_TRUE(plan.ok()) << test.name << ": " << plan.status();
   EXPECT_EQ(reference::CheckOrderingEdges(test.program, *plan),
             absl::OkStatus())

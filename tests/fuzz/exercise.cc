@@ -295,8 +295,9 @@ bool Exercise(Program program, Dice& dice) {
 
   if (dice.OneIn(2)) {
     reference::CheckerTarget target(dice.Between(0, 255));
-    RunOn<reference::PlanChecker>(lowering::Lower(program, target).value(),
-                                  program, given);
+    RunOn<reference::PlanChecker>(
+        lowering::Lower(program, target, {.verify = true}).value(), program,
+        given);
   }
   if (demands.exact) {
     CheckSame("the interpreter disagrees", results,

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/strings/str_split.h"
-#include "sluice/backends/lowering/fused_step.h"
+#include "sluice/backends/lowering/plan/fused_step.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 

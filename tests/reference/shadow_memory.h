@@ -14,8 +14,8 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "sluice/backends/lowering/plan.h"
-#include "sluice/backends/lowering/view.h"
+#include "sluice/backends/lowering/plan/plan.h"
+#include "sluice/backends/lowering/plan/view.h"
 #include "sluice/ir/array.h"
 #include "sluice/tests/reference/number.h"
 

@@ -273,6 +273,30 @@ TEST_F(Tool, ScheduleExplainsWhatABudgetRecomputes) {
                     HasSubstr("f32[65536], made by Scan#0; about ")));
 }
 
+TEST_F(Tool, ScheduleDumpsEachStageTheSameWayEveryTime) {
+  for (const char* device : {"cpu", "cuda"}) {
+    const auto dump = [&](const std::string& folder) {
+      Sluice(
+          {"schedule", kProgram, "--device", device, "--dump", Path(folder)});
+      std::vector<std::string> texts;
+      for (const char* stage :
+           {"program", "graph", "select", "memory", "plan"}) {
+        texts.push_back(Contents(Path(folder + "/" + stage + ".txt")));
+      }
+      return texts;
+    };
+    const std::vector<std::string> first = dump("new/first");
+    EXPECT_THAT(first, testing::ElementsAre(
+                           HasSubstr("graph 0"), HasSubstr("= input"),
+                           HasSubstr("temporary"), HasSubstr(", at b0"),
+                           HasSubstr("\nrun\n")));
+    EXPECT_EQ(dump("second"), first);
+  }
+  EXPECT_THAT(
+      Sluice({"schedule", kProgram, "--dump", Path("second/plan.txt")}, 1),
+      HasSubstr("cannot create"));
+}
+
 TEST_F(Tool, ScheduleCountsLaunchesWithOrWithoutAGpu) {
   Builder b;
   const Tensor x = b.Input("x", {kF16, {64, 64}});

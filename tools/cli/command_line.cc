@@ -272,6 +272,10 @@ void AddCommands(CLI::App& app, Flags& flags, Command*& chosen) {
   AddProgramFlags(schedule, flags, ", or a .dag problem");
   AddSessionFlags(schedule, flags);
   schedule.add_flag("--explain", flags.explain, "Say what makes the peak");
+  schedule
+      .add_option("--dump", flags.dump_dir,
+                  "Write the text of each stage of lowering there")
+      ->type_name("DIR");
 
   CLI::App& view = add("view", ViewCommand,
                        "Draw the graph and its memory plan as one HTML page",

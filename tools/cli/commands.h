@@ -34,6 +34,7 @@ struct Flags {
   bool check = false;
   std::string output;
   std::string output_dir;
+  std::string dump_dir;
   std::string trace;
   std::optional<int> runs;
   int warmup = 3;

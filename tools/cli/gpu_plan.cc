@@ -62,19 +62,18 @@ std::string GpuPlan::ToText() const {
 
 absl::StatusOr<GpuPlan> PlanForGpu(const Program& program,
                                    const SessionOptions& options,
-                                   bool explain) {
+                                   const lowering::LowerOptions& how) {
   GpuPlan result = {.gpu = "NVIDIA H100"};
   lowering::Plan plan;
   cuda::ChipTarget target(cuda::Chip(), options.cuda.allow_tf32);
   if (const auto gpus = cuda::ProbeGpus(); gpus.ok()) {
-    SLUICE_ASSIGN_OR_RETURN(plan,
-                            SessionFactory::Plan(program, options, explain));
+    SLUICE_ASSIGN_OR_RETURN(plan, SessionFactory::Plan(program, options, how));
     const cuda::GpuInfo& gpu = (*gpus)[options.device.index()];
     result.gpu = gpu.name;
     target = {gpu.chip(), options.cuda.allow_tf32};
   } else {
     SLUICE_ASSIGN_OR_RETURN(
-        plan, SessionFactory::Plan(program, options, explain, target));
+        plan, SessionFactory::Plan(program, options, how, &target));
     result.is_described = true;
   }
   SLUICE_ASSIGN_OR_RETURN(result.counts, CountLaunches(plan, target));

@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "sluice/backends/cuda/launch_counts.h"
+#include "sluice/backends/lowering/lower.h"
 #include "sluice/backends/memory_report.h"
 #include "sluice/backends/session_options.h"
 #include "sluice/ir/program.h"
@@ -28,7 +29,8 @@ struct GpuPlan {
 
 // For options.device, or for a described H100 if the machine has no GPU.
 absl::StatusOr<GpuPlan> PlanForGpu(const Program& program,
-                                   const SessionOptions& options, bool explain);
+                                   const SessionOptions& options,
+                                   const lowering::LowerOptions& how);
 
 }  // namespace sluice::cli
 

@@ -8,7 +8,6 @@
 #include <fstream>
 #include <random>
 #include <string>
-#include <system_error>
 #include <utility>
 #include <vector>
 
@@ -27,6 +26,7 @@
 #include "sluice/tools/cli/commands.h"
 #include "sluice/tools/cli/json.h"
 #include "sluice/tools/cli/model.h"
+#include "sluice/tools/cli/output_folder.h"
 #include "sluice/tools/cli/run_host.h"
 #include "sluice/tools/cli/steps.h"
 #include "sluice/tools/cli/text.h"
@@ -39,17 +39,6 @@ using Clock = std::chrono::steady_clock;
 double MillisecondsSince(Clock::time_point start) {
   return std::chrono::duration<double, std::milli>(Clock::now() - start)
       .count();
-}
-
-absl::Status MakeOutputFolder(const std::string& folder) {
-  std::error_code error;
-  std::filesystem::create_directories(folder, error);
-  if (error) {
-    return InvalidArgument(
-        Quoted(folder), ": cannot create the output folder: ", error.message());
-  }
-  RemoveAbandonedDrafts(folder);
-  return absl::OkStatus();
 }
 
 // Returns the path of each.

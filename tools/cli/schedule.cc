@@ -19,8 +19,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "sluice/backends/memory_report.h"
-#include "sluice/backends/session.h"
+#include "sluice/backends/session_factory.h"
 #include "sluice/ir/errors.h"
+#include "sluice/ir/listing.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/proto/file.h"
 #include "sluice/scheduler/explain.h"
@@ -32,6 +33,7 @@
 #include "sluice/tools/cli/gpu_plan.h"
 #include "sluice/tools/cli/json.h"
 #include "sluice/tools/cli/model.h"
+#include "sluice/tools/cli/output_folder.h"
 #include "sluice/tools/cli/text.h"
 
 namespace sluice::cli {
@@ -201,6 +203,10 @@ absl::StatusOr<std::string> ScheduleDag(const Flags& flags) {
   if (!flags.dims.empty() || !flags.inputs.empty()) {
     return InvalidArgument("a .dag problem takes no --dim and no --input");
   }
+  if (!flags.dump_dir.empty()) {
+    return InvalidArgument(
+        "a .dag problem is not lowered, so it has nothing to --dump");
+  }
   SLUICE_ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(flags.file));
   const auto dag = scheduler::ParseDag(file.contents());
   if (!dag.ok()) return Annotate(dag.status(), Quoted(flags.file));
@@ -263,17 +269,30 @@ int64_t MostLiveBytes(const std::vector<scheduler::Lifetime>& lifetimes) {
 absl::StatusOr<std::string> ScheduleCommand(const Flags& flags) {
   if (ExtensionOf(flags.file) == ".dag") return ScheduleDag(flags);
   SLUICE_ASSIGN_OR_RETURN(const Model model, LoadModel(flags));
+  // Each stage is written as it ends, so a failure leaves those before it.
+  absl::Status dumped;
+  lowering::LowerOptions how = {.explain = flags.explain};
+  if (!flags.dump_dir.empty()) {
+    how.verify = true;
+    how.dump = [&](std::string_view stage, const std::string& text) {
+      dumped.Update(
+          WriteFile(absl::StrCat(flags.dump_dir, "/", stage, ".txt"), {text}));
+    };
+    SLUICE_RETURN_IF_ERROR(MakeOutputFolder(flags.dump_dir));
+    how.dump("program", Listing(model.program));
+  }
   std::optional<GpuPlan> gpu;
   MemoryReport report;
   if (flags.session.device == Device::Cpu()) {
     SLUICE_ASSIGN_OR_RETURN(
-        report,
-        Session::PlanMemory(model.program, flags.session, flags.explain));
+        lowering::Plan plan,
+        SessionFactory::Plan(model.program, flags.session, how));
+    report = std::move(plan.memory);
   } else {
-    SLUICE_ASSIGN_OR_RETURN(
-        gpu, PlanForGpu(model.program, flags.session, flags.explain));
+    SLUICE_ASSIGN_OR_RETURN(gpu, PlanForGpu(model.program, flags.session, how));
     report = gpu->memory;
   }
+  SLUICE_RETURN_IF_ERROR(dumped);
   if (flags.json) {
     Json json = ScheduleJson(report);
     json["device"] = flags.session.device.ToString();

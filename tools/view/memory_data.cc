@@ -11,8 +11,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
-#include "sluice/backends/lowering/plan.h"
-#include "sluice/backends/lowering/timeline.h"
+#include "sluice/backends/lowering/plan/plan.h"
+#include "sluice/backends/lowering/plan/timeline.h"
 #include "sluice/backends/memory_report.h"
 #include "sluice/backends/session_factory.h"
 #include "sluice/ir/status_macros.h"
@@ -56,10 +56,10 @@ class TimeAxis {
   // the `outer_live` bytes of the step that runs them, which holds their arena.
   std::vector<int64_t> AddBlock(const Timeline& block, int64_t base,
                                 std::optional<int64_t> outer_live) {
-    std::map<int32_t, const Timeline::Tenant*> arenas;  // By control step.
-    for (const Timeline::Tenant& tenant : block.tenants) {
-      if (!tenant.bodies.empty() && !tenant.writers.empty()) {
-        arenas[tenant.writers[0]] = &tenant;
+    std::map<int32_t, const Timeline::Allocation*> arenas;  // By control step.
+    for (const Timeline::Allocation& allocation : block.allocations) {
+      if (!allocation.bodies.empty() && !allocation.writers.empty()) {
+        arenas[allocation.writers[0]] = &allocation;
       }
     }
     std::vector<int64_t> times = {now()};
@@ -74,13 +74,13 @@ class TimeAxis {
       steps_[times.back()].push_back(now());
       times.push_back(now());
     }
-    for (const Timeline::Tenant& tenant : block.tenants) {
-      AddBuffer(tenant, base, times);
+    for (const Timeline::Allocation& allocation : block.allocations) {
+      AddBuffer(allocation, base, times);
     }
     return times;
   }
 
-  void AddBuffer(const Timeline::Tenant& tenant, int64_t base,
+  void AddBuffer(const Timeline::Allocation& allocation, int64_t base,
                  const std::vector<int64_t>& times) {
     int64_t begin = times.back();
     int64_t end = 0;
@@ -93,16 +93,17 @@ class TimeAxis {
       }
       return starts;
     };
-    Json writers = use(tenant.writers);
-    Json readers = use(tenant.readers);
-    if (tenant.bytes == 0 || end == 0) return;
-    const char* kind = tenant.type             ? "tensor"
-                       : tenant.bodies.empty() ? "workspace"
-                                               : "bodies";
+    Json writers = use(allocation.writers);
+    Json readers = use(allocation.readers);
+    if (allocation.bytes == 0 || end == 0) return;
+    const char* kind = allocation.type             ? "tensor"
+                       : allocation.bodies.empty() ? "workspace"
+                                                   : "bodies";
     buffers_.push_back(Json::array(
-        {strings_(kind), strings_(tenant.type ? tenant.type->ToString() : ""),
-         base + tenant.offset, tenant.bytes, begin, end, std::move(writers),
-         std::move(readers)}));
+        {strings_(kind),
+         strings_(allocation.type ? allocation.type->ToString() : ""),
+         base + allocation.offset, allocation.bytes, begin, end,
+         std::move(writers), std::move(readers)}));
   }
 
   // Without scopes, the name of a step is a list of paths of ops, such as
@@ -159,7 +160,7 @@ absl::StatusOr<Json> MemoryData(const Program& program,
   }
   SLUICE_ASSIGN_OR_RETURN(
       const lowering::Plan plan,
-      SessionFactory::Plan(unscoped, options, /*explain=*/true));
+      SessionFactory::Plan(unscoped, options, {.explain = true}));
 
   TimeAxis axis(strings);
   axis.AddContext(ExecutionContext::kLoadWeights, plan.load_timelines);

@@ -6,8 +6,8 @@
 #include <cstdint>
 
 #include "sluice/backends/cpu/kernel.h"
-#include "sluice/backends/lowering/fused_step.h"
-#include "sluice/backends/lowering/view.h"
+#include "sluice/backends/lowering/plan/fused_step.h"
+#include "sluice/backends/lowering/plan/view.h"
 
 namespace sluice::cpu {
 

@@ -18,7 +18,7 @@
 
 #include "sluice/backends/cpu/fused/tiling.h"
 #include "sluice/backends/cpu/loops/loop.h"
-#include "sluice/backends/lowering/fused_step.h"
+#include "sluice/backends/lowering/plan/fused_step.h"
 
 namespace sluice::cpu {
 

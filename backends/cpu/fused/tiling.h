@@ -9,8 +9,8 @@
 
 #include <cstdint>
 
-#include "sluice/backends/lowering/ceil_div.h"
-#include "sluice/backends/lowering/fused_step.h"
+#include "sluice/backends/lowering/plan/fused_step.h"
+#include "sluice/backends/lowering/plan/rounding.h"
 
 namespace sluice::cpu {
 

@@ -14,7 +14,7 @@
 #include "sluice/backends/cpu/kernel.h"
 #include "sluice/backends/cpu/loops/product_loops.h"
 #include "sluice/backends/cpu/workers.h"
-#include "sluice/backends/lowering/plan.h"
+#include "sluice/backends/lowering/plan/plan.h"
 
 namespace sluice::cpu {
 

@@ -8,8 +8,8 @@
 #include <variant>
 
 #include "sluice/backends/cpu/kernel.h"
-#include "sluice/backends/lowering/plan.h"
-#include "sluice/backends/lowering/target.h"
+#include "sluice/backends/lowering/plan/plan.h"
+#include "sluice/backends/lowering/plan/target.h"
 
 namespace sluice::cpu {
 

@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "sluice/backends/lowering/plan.h"
+#include "sluice/backends/lowering/plan/plan.h"
 
 namespace sluice::cpu {
 

@@ -9,7 +9,7 @@
 #define SLUICE_BACKENDS_CPU_PRODUCTS_WINOGRAD_H_
 
 #include "sluice/backends/cpu/products/product_kernel.h"
-#include "sluice/backends/lowering/plan.h"
+#include "sluice/backends/lowering/plan/plan.h"
 
 namespace sluice::cpu {
 

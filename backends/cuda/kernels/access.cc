@@ -7,7 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "sluice/backends/cuda/kernels/launch_list.h"
-#include "sluice/backends/lowering/fused_step.h"
+#include "sluice/backends/lowering/plan/fused_step.h"
 #include "sluice/ir/dtype.h"
 #include "sluice/ops/primitives/scalar_function.h"
 

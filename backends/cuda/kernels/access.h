@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "sluice/backends/cuda/kernels/launch_list.h"
-#include "sluice/backends/lowering/fused_step.h"
+#include "sluice/backends/lowering/plan/fused_step.h"
 
 namespace sluice::cuda {
 

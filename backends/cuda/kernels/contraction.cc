@@ -11,8 +11,8 @@
 #include "absl/strings/str_cat.h"
 #include "sluice/backends/cuda/kernels/launch_list.h"
 #include "sluice/backends/cuda/kernels/syntax.h"
-#include "sluice/backends/lowering/fused_step.h"
-#include "sluice/backends/lowering/plan.h"
+#include "sluice/backends/lowering/plan/fused_step.h"
+#include "sluice/backends/lowering/plan/plan.h"
 
 namespace sluice::cuda {
 

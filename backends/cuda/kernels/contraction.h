@@ -13,8 +13,8 @@
 #include <vector>
 
 #include "sluice/backends/cuda/kernels/launch_list.h"
-#include "sluice/backends/lowering/fused_step.h"
-#include "sluice/backends/lowering/plan.h"
+#include "sluice/backends/lowering/plan/fused_step.h"
+#include "sluice/backends/lowering/plan/plan.h"
 #include "sluice/ir/tensor_type.h"
 
 namespace sluice::cuda {

@@ -12,7 +12,7 @@
 #include "absl/strings/str_join.h"
 #include "sluice/backends/cuda/kernels/access.h"
 #include "sluice/backends/cuda/kernels/syntax.h"
-#include "sluice/backends/lowering/fused_step.h"
+#include "sluice/backends/lowering/plan/fused_step.h"
 #include "sluice/ops/primitives/scalar_function.h"
 
 namespace sluice::cuda {

@@ -13,9 +13,9 @@
 #include "sluice/backends/cuda/kernels/launch_list.h"
 #include "sluice/backends/cuda/kernels/rewrite.h"
 #include "sluice/backends/cuda/kernels/shapes.h"
-#include "sluice/backends/lowering/fused_step.h"
-#include "sluice/backends/lowering/plan.h"
-#include "sluice/backends/lowering/view.h"
+#include "sluice/backends/lowering/plan/fused_step.h"
+#include "sluice/backends/lowering/plan/plan.h"
+#include "sluice/backends/lowering/plan/view.h"
 #include "sluice/ir/errors.h"
 
 namespace sluice::cuda {

@@ -8,8 +8,8 @@
 
 #include "absl/status/statusor.h"
 #include "sluice/backends/cuda/kernels/kernel.h"
-#include "sluice/backends/lowering/plan.h"
-#include "sluice/backends/lowering/view.h"
+#include "sluice/backends/lowering/plan/plan.h"
+#include "sluice/backends/lowering/plan/view.h"
 
 namespace sluice::cuda {
 

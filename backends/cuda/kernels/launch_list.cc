@@ -11,7 +11,7 @@
 #include "sluice/backends/cuda/kernels/kernel.h"
 #include "sluice/backends/cuda/kernels/syntax.h"
 #include "sluice/backends/cuda/kernels/team.h"
-#include "sluice/backends/lowering/view.h"
+#include "sluice/backends/lowering/plan/view.h"
 #include "sluice/ir/dtype.h"
 
 namespace sluice::cuda {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "sluice/backends/cuda/kernels/kernel.h"
-#include "sluice/backends/lowering/view.h"
+#include "sluice/backends/lowering/plan/view.h"
 #include "sluice/ir/dtype.h"
 
 namespace sluice::cuda {

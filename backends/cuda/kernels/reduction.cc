@@ -22,7 +22,7 @@
 #include "sluice/backends/cuda/kernels/shapes.h"
 #include "sluice/backends/cuda/kernels/syntax.h"
 #include "sluice/backends/cuda/kernels/team.h"
-#include "sluice/backends/lowering/fused_step.h"
+#include "sluice/backends/lowering/plan/fused_step.h"
 #include "sluice/ops/primitives/scalar_function.h"
 
 namespace sluice::cuda {

@@ -7,7 +7,7 @@
 #include "sluice/backends/cuda/kernels/access.h"
 #include "sluice/backends/cuda/kernels/kernel.h"
 #include "sluice/backends/cuda/kernels/team.h"
-#include "sluice/backends/lowering/fused_step.h"
+#include "sluice/backends/lowering/plan/fused_step.h"
 #include "sluice/ir/dtype.h"
 
 namespace sluice::cuda {

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "sluice/backends/lowering/fused_step.h"
-#include "sluice/backends/lowering/view.h"
+#include "sluice/backends/lowering/plan/fused_step.h"
+#include "sluice/backends/lowering/plan/view.h"
 #include "sluice/ir/dtype.h"
 
 namespace sluice::cuda {

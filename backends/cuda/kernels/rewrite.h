@@ -5,8 +5,8 @@
 
 #include <cstdint>
 
-#include "sluice/backends/lowering/fused_step.h"
-#include "sluice/backends/lowering/view.h"
+#include "sluice/backends/lowering/plan/fused_step.h"
+#include "sluice/backends/lowering/plan/view.h"
 
 namespace sluice::cuda {
 

@@ -16,9 +16,9 @@
 #include "sluice/backends/cuda/kernels/shapes.h"
 #include "sluice/backends/cuda/kernels/syntax.h"
 #include "sluice/backends/cuda/kernels/team.h"
-#include "sluice/backends/lowering/fused_step.h"
-#include "sluice/backends/lowering/plan.h"
-#include "sluice/backends/lowering/view.h"
+#include "sluice/backends/lowering/plan/fused_step.h"
+#include "sluice/backends/lowering/plan/plan.h"
+#include "sluice/backends/lowering/plan/view.h"
 #include "sluice/ir/dtype.h"
 
 namespace sluice::cuda {

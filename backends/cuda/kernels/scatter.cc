@@ -14,8 +14,8 @@
 #include "sluice/backends/cuda/kernels/shapes.h"
 #include "sluice/backends/cuda/kernels/syntax.h"
 #include "sluice/backends/cuda/kernels/team.h"
-#include "sluice/backends/lowering/plan.h"
-#include "sluice/backends/lowering/view.h"
+#include "sluice/backends/lowering/plan/plan.h"
+#include "sluice/backends/lowering/plan/view.h"
 #include "sluice/ir/tensor_type.h"
 #include "sluice/ops/primitives/scalar_function.h"
 

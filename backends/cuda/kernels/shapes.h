@@ -5,8 +5,8 @@
 
 #include "sluice/backends/cuda/kernels/contraction.h"
 #include "sluice/backends/cuda/kernels/launch_list.h"
-#include "sluice/backends/lowering/fused_step.h"
-#include "sluice/backends/lowering/plan.h"
+#include "sluice/backends/lowering/plan/fused_step.h"
+#include "sluice/backends/lowering/plan/plan.h"
 
 namespace sluice::cuda {
 

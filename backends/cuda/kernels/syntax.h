@@ -12,7 +12,7 @@
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
-#include "sluice/backends/lowering/view.h"
+#include "sluice/backends/lowering/plan/view.h"
 #include "sluice/ir/dtype.h"
 #include "sluice/ir/tensor_type.h"
 

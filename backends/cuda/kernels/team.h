@@ -13,7 +13,7 @@
 #include <string>
 
 #include "sluice/backends/cuda/kernels/kernel.h"
-#include "sluice/backends/lowering/ceil_div.h"
+#include "sluice/backends/lowering/plan/rounding.h"
 
 namespace sluice::cuda {
 

@@ -20,8 +20,8 @@
 #include "sluice/backends/cuda/libraries/library.h"
 #include "sluice/backends/cuda/libraries/trial.h"
 #include "sluice/backends/cuda/memory.h"
-#include "sluice/backends/lowering/plan.h"
-#include "sluice/backends/lowering/view.h"
+#include "sluice/backends/lowering/plan/plan.h"
+#include "sluice/backends/lowering/plan/view.h"
 #include "sluice/ir/dtype.h"
 #include "sluice/ir/status_macros.h"
 

@@ -8,7 +8,7 @@
 #include "absl/status/statusor.h"
 #include "sluice/backends/cuda/gpu.h"
 #include "sluice/backends/cuda/libraries/library.h"
-#include "sluice/backends/lowering/plan.h"
+#include "sluice/backends/lowering/plan/plan.h"
 
 namespace sluice::cuda {
 

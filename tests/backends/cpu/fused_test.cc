@@ -14,7 +14,7 @@
 #include "gtest/gtest.h"
 #include "sluice/backends/cpu/fused/fused_kernel.h"
 #include "sluice/backends/cpu/fused/tiling.h"
-#include "sluice/backends/lowering/fused_step.h"
+#include "sluice/backends/lowering/plan/fused_step.h"
 
 namespace sluice::cpu {
 namespace {

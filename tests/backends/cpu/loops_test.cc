@@ -17,7 +17,7 @@
 #include "sluice/backends/cpu/loops/chain_loops.h"
 #include "sluice/backends/cpu/loops/scalar_loops.h"
 #include "sluice/backends/cpu/loops/vector_loops.h"
-#include "sluice/backends/lowering/fused_step.h"
+#include "sluice/backends/lowering/plan/fused_step.h"
 #include "sluice/ir/array.h"
 #include "sluice/tests/backends/cpu/instruction_sets.h"
 #include "sluice/tests/reference/compare.h"

@@ -14,9 +14,9 @@
 #include "sluice/backends/cuda/backend.h"
 #include "sluice/backends/executable.h"
 #include "sluice/backends/host_link.h"
-#include "sluice/backends/lowering/access.h"
 #include "sluice/backends/lowering/lower.h"
-#include "sluice/backends/lowering/plan.h"
+#include "sluice/backends/lowering/plan/access.h"
+#include "sluice/backends/lowering/plan/plan.h"
 #include "sluice/ops/ops.h"
 #include "sluice/tests/backends/cuda/rig.h"
 #include "sluice/tests/conformance/op_table.h"
@@ -65,7 +65,7 @@ std::vector<bool> SpaceOut(lowering::Plan& plan) {
   for (const lowering::Port& port : plan.outputs) place(port.buffer);
 
   std::vector<bool> written(end);
-  const auto move = [&](lowering::Address& address, lowering::Reach reach,
+  const auto move = [&](lowering::Address& address, lowering::ByteRange reach,
                         bool writes) {
     const auto found = starts.find(address.buffer);
     if (found == starts.end()) return;

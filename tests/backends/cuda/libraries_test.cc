@@ -24,8 +24,8 @@
 #include "sluice/backends/cuda/libraries/cudnn.h"
 #include "sluice/backends/cuda/libraries/matmul.h"
 #include "sluice/backends/cuda/shared_library.h"
-#include "sluice/backends/lowering/plan.h"
-#include "sluice/backends/lowering/view.h"
+#include "sluice/backends/lowering/plan/plan.h"
+#include "sluice/backends/lowering/plan/view.h"
 #include "sluice/tests/backends/cuda/rig.h"
 
 namespace sluice::cuda {

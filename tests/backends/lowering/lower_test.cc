@@ -13,6 +13,7 @@
 #include "absl/strings/str_join.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "sluice/backends/lowering/plan/step_traits.h"
 #include "sluice/ops/ops.h"
 
 namespace sluice::lowering {
@@ -67,10 +68,7 @@ Plan PlanOf(const Builder& b, const LowerOptions& options = {}) {
 std::string Outline(const Block& block) {
   std::vector<std::string> words;
   for (const Step& step : block.steps) {
-    static constexpr const char* kKinds[] = {
-        "fused",  "matmul",   "conv", "pack", "scan",   "scatter",
-        "launch", "transfer", "if",   "loop", "barrier"};
-    std::string& word = words.emplace_back(kKinds[step.work.index()]);
+    std::string& word = words.emplace_back(TraitsOf(step.work).name);
     if (const auto* fused = std::get_if<FusedStep>(&step.work)) {
       if (fused->code.size() == 1 &&
           fused->code[0].dtype == fused->store.dtype) {

@@ -17,8 +17,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "sluice/backends/cuda/chip_target.h"
-#include "sluice/backends/lowering/plan.h"
-#include "sluice/backends/lowering/plan_text.h"
+#include "sluice/backends/lowering/plan/plan.h"
+#include "sluice/backends/lowering/plan/text.h"
 #include "sluice/backends/session_factory.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/proto/onnx/import.h"
@@ -34,9 +34,10 @@ namespace fs = std::filesystem;
 absl::StatusOr<lowering::Plan> PlanOf(const Program& program, bool on_gpu,
                                       std::optional<int64_t> budget) {
   const SessionOptions options = {.threads = 2, .memory_budget = budget};
-  if (!on_gpu) return SessionFactory::Plan(program, options, /*explain=*/true);
+  const lowering::LowerOptions how = {.explain = true, .verify = true};
+  if (!on_gpu) return SessionFactory::Plan(program, options, how);
   cuda::ChipTarget h100({}, /*allow_tf32=*/false);
-  return SessionFactory::Plan(program, options, /*explain=*/true, h100);
+  return SessionFactory::Plan(program, options, how, &h100);
 }
 
 std::string Summary(const MemoryReport& report) {

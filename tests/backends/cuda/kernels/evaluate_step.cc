@@ -6,9 +6,9 @@
 #include <variant>
 #include <vector>
 
-#include "sluice/backends/lowering/fused_step.h"
-#include "sluice/backends/lowering/plan.h"
-#include "sluice/backends/lowering/view.h"
+#include "sluice/backends/lowering/plan/fused_step.h"
+#include "sluice/backends/lowering/plan/plan.h"
+#include "sluice/backends/lowering/plan/view.h"
 #include "sluice/ir/array.h"
 #include "sluice/tests/reference/number.h"
 

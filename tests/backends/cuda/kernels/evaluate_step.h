@@ -5,7 +5,7 @@
 
 #include <vector>
 
-#include "sluice/backends/lowering/plan.h"
+#include "sluice/backends/lowering/plan/plan.h"
 #include "sluice/ir/array.h"
 
 namespace sluice::cuda {

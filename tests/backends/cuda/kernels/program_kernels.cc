@@ -9,7 +9,7 @@
 #include "sluice/backends/cuda/kernels/kernel.h"
 #include "sluice/backends/cuda/translate.h"
 #include "sluice/backends/lowering/lower.h"
-#include "sluice/backends/lowering/plan.h"
+#include "sluice/backends/lowering/plan/plan.h"
 #include "sluice/ir/program.h"
 #include "sluice/ir/status_macros.h"
 

@@ -21,7 +21,7 @@
 #include "sluice/backends/cuda/kernels/control.h"
 #include "sluice/backends/cuda/kernels/generate.h"
 #include "sluice/backends/cuda/kernels/kernel.h"
-#include "sluice/backends/lowering/plan.h"
+#include "sluice/backends/lowering/plan/plan.h"
 #include "sluice/tests/backends/cuda/kernels/trial.h"
 
 namespace sluice::cuda {

@@ -9,7 +9,7 @@
 
 #include "absl/types/span.h"
 #include "sluice/backends/cuda/kernels/kernel.h"
-#include "sluice/backends/lowering/plan.h"
+#include "sluice/backends/lowering/plan/plan.h"
 #include "sluice/ir/array.h"
 #include "sluice/tests/reference/compare.h"
 

@@ -1,0 +1,32 @@
+// The facts about a program that are needed at every call site, found once.
+
+#ifndef SLUICE_BACKENDS_LOWERING_GRAPH_ANALYSED_PROGRAM_H_
+#define SLUICE_BACKENDS_LOWERING_GRAPH_ANALYSED_PROGRAM_H_
+
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "sluice/backends/lowering/graph/speculation.h"
+#include "sluice/ir/program.h"
+#include "sluice/ir/streams.h"
+
+namespace sluice::lowering {
+
+struct AnalysedProgram {
+  // Verifies the program first.
+  static absl::StatusOr<AnalysedProgram> Of(const Program& program);
+
+  // What a subgraph leaves in its input, if that reaches the caller; else
+  // invalid.
+  ValueId Written(GraphId graph, int input) const;
+
+  const Program* program;
+  std::vector<std::vector<OpId>> orders;            // By graph.
+  std::vector<std::vector<ValueId>> last_versions;  // By graph, then value.
+  Effects effects;
+  SpeculationCosts speculation;
+};
+
+}  // namespace sluice::lowering
+
+#endif  // SLUICE_BACKENDS_LOWERING_GRAPH_ANALYSED_PROGRAM_H_

@@ -1,0 +1,285 @@
+#include "sluice/backends/lowering/graph/inliner.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/base/no_destructor.h"
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_cat.h"
+#include "sluice/ops/primitives/catalog.h"
+
+namespace sluice::lowering {
+namespace {
+
+constexpr int32_t kNoOp = -1;
+
+class Inliner {
+ public:
+  Inliner(const AnalysedProgram& program, int64_t speculation_limit)
+      : program_(program),
+        speculation_limit_(static_cast<double>(speculation_limit)) {}
+
+  FlatGraph Run(const Region& region, std::string_view prefix) && {
+    const Graph& graph = program_.program->graph(region.graph);
+    std::vector<ValueId> values(graph.values.size());
+    for (ValueId input : region.inputs) {
+      values[input.index()] = NewValue(graph.type(input), kNoOp);
+      flat_.inputs.push_back(values[input.index()]);
+    }
+    Append(graph, region.ops, prefix, OpId(), values);
+    for (ValueId output : region.outputs) {
+      flat_.outputs.push_back(values[output.index()]);
+    }
+    RemoveDeadOps();
+    return std::move(flat_);
+  }
+
+ private:
+  int32_t op_count() const { return static_cast<int32_t>(flat_.ops.size()); }
+
+  ValueId NewValue(const TensorType& type, int32_t producer) {
+    flat_.types.push_back(&type);
+    producers_.push_back(producer);
+    return ValueId(std::ssize(producers_) - 1);
+  }
+
+  // `values` maps the graph's values to flat ones, and has its inputs filled
+  // in.
+  void Append(const Graph& graph, const std::vector<OpId>& order,
+              std::string_view prefix, OpId origin,
+              std::vector<ValueId>& values) {
+    for (const Graph::Data& constant : graph.constants) {
+      const ValueId value = NewValue(constant.array.type(), kNoOp);
+      flat_.constants.emplace_back(value, &constant.array);
+      values[constant.value.index()] = value;
+    }
+    std::vector<std::vector<OpId>> predecessors(graph.ops.size());
+    std::vector<bool> has_successor(graph.ops.size());
+    for (const auto& [before, after] : graph.edges) {
+      predecessors[after.index()].push_back(before);
+      has_successor[before.index()] = true;
+      has_edges_ = true;
+    }
+
+    // The flat op with which each op ends.
+    std::vector<int32_t> ends(graph.ops.size(), kNoOp);
+    for (OpId id : order) {
+      const Op& op = graph.op(id);
+      FlatOp flat = {.source = &op,
+                     .origin = origin.valid() ? origin : id,
+                     .name = absl::StrCat(prefix, graph.OpName(id)),
+                     .traits = TraitsOf(op.primitive)};
+      for (ValueId operand : op.operands) {
+        flat.operands.push_back(values[operand.index()]);
+      }
+      for (OpId before : predecessors[id.index()]) {
+        // An op outside the region has run before it.
+        const int32_t end = ends[before.index()];
+        if (end != kNoOp) flat.after.push_back(end);
+      }
+      const auto* branch = flat.As<prim::If>();
+      if (flat.As<prim::Call>() != nullptr ||
+          (branch != nullptr &&
+           program_.speculation.Of(*branch) < speculation_limit_)) {
+        const std::vector<ValueId> results =
+            InlineCall(flat, has_successor[id.index()]);
+        for (int i = 0; i < results.size(); ++i) {
+          values[op.results[i].index()] = results[i];
+        }
+      } else {
+        if (program_.effects.Has(op)) ChainEffect(flat);
+        for (ValueId result : op.results) {
+          values[result.index()] = NewValue(graph.type(result), op_count());
+          flat.results.push_back(values[result.index()]);
+        }
+        flat_.ops.push_back(std::move(flat));
+      }
+      ends[id.index()] = op_count() - 1;
+    }
+  }
+
+  void ChainEffect(FlatOp& next) {
+    next.has_effect = true;
+    if (last_effect_ != kNoOp) next.after.push_back(last_effect_);
+    last_effect_ = op_count();
+  }
+
+  // Appends graph `id`, whose inputs are the operands of `site` from
+  // `first_slot` on. Returns what the site's results would then be.
+  std::vector<ValueId> AppendCallee(const FlatOp& site, GraphId id,
+                                    int first_slot, std::string_view part) {
+    const Op& op = *site.source;
+    const Graph& callee = program_.program->graph(id);
+    std::vector<ValueId> values(callee.values.size());
+    for (int i = 0; i < callee.inputs.size(); ++i) {
+      values[callee.inputs[i].value.index()] = site.operands[first_slot + i];
+    }
+    Append(callee, program_.orders[id.index()],
+           absl::StrCat(site.name, "/", part), site.origin, values);
+
+    std::vector<ValueId> results;
+    results.reserve(op.results.size());
+    for (const Graph::Output& output : callee.outputs) {
+      results.push_back(values[output.value.index()]);
+    }
+    // By tensor, since both branches of an If may take the same one.
+    absl::flat_hash_map<ValueId, ValueId> written;
+    for (int i = 0; i < callee.inputs.size(); ++i) {
+      const ValueId last = program_.Written(id, i);
+      if (last.valid())
+        written[op.operands[first_slot + i]] = values[last.index()];
+    }
+    for (const int32_t slot : op.updates) {
+      const auto found = written.find(op.operands[slot]);
+      results.push_back(found != written.end() ? found->second
+                                               : site.operands[slot]);
+    }
+    return results;
+  }
+
+  std::vector<ValueId> AppendBothBranches(const FlatOp& site,
+                                          const prim::If& branch) {
+    static const absl::NoDestructor<Op> kSelect(
+        Op{.primitive = prim::Elementwise{ScalarFunction::kSelect}});
+    const int else_slot =
+        1 + static_cast<int>(
+                program_.program->graph(branch.then_graph).inputs.size());
+    std::vector<ValueId> results =
+        AppendCallee(site, branch.then_graph, 1, "then/");
+    const std::vector<ValueId> otherwise =
+        AppendCallee(site, branch.else_graph, else_slot, "else/");
+    for (int i = 0; i < results.size(); ++i) {
+      if (results[i] == otherwise[i]) continue;
+      const ValueId chosen = NewValue(flat_.type(results[i]), op_count());
+      flat_.ops.push_back(
+          {.source = kSelect.get(),
+           .operands = {site.operands[0], results[i], otherwise[i]},
+           .results = {chosen},
+           .origin = site.origin,
+           .name = site.name,
+           .traits = TraitsOf(kSelect->primitive)});
+      results[i] = chosen;
+    }
+    return results;
+  }
+
+  // A constrained body goes between two barriers. Edges from the first to the
+  // body's sources and from its sinks to the second bind all of it.
+  std::vector<ValueId> InlineCall(const FlatOp& call, bool has_successor) {
+    const int32_t begin = op_count();
+    if (!call.after.empty()) AddBarrier(call, call.after);
+    const auto* branch = call.As<prim::If>();
+    std::vector<ValueId> results =
+        branch != nullptr
+            ? AppendBothBranches(call, *branch)
+            : AppendCallee(call, call.As<prim::Call>()->callee, 0, "");
+    if (call.after.empty() && !has_successor) return results;
+
+    std::vector<bool> is_sink(op_count() - begin, true);
+    for (int32_t i = begin; i < op_count(); ++i) {
+      bool is_source = true;
+      ForEachPredecessor(flat_.ops[i], [&](int32_t before) {
+        if (before < begin) return;
+        is_source = false;
+        is_sink[before - begin] = false;
+      });
+      if (is_source && i > begin && !call.after.empty()) {
+        flat_.ops[i].after.push_back(begin);
+      }
+    }
+    if (!has_successor) return results;
+    std::vector<int32_t> sinks;
+    for (int32_t i = begin; i < op_count(); ++i) {
+      if (is_sink[i - begin]) sinks.push_back(i);
+    }
+    AddBarrier(call, std::move(sinks));
+    flat_.ops.back().enclosed = op_count() - 1 - begin;
+    return results;
+  }
+
+  void AddBarrier(const FlatOp& call, std::vector<int32_t> after) {
+    flat_.ops.push_back(
+        {.after = std::move(after), .origin = call.origin, .name = call.name});
+  }
+
+  void ForEachPredecessor(const FlatOp& op, auto visit) const {
+    for (int32_t before : op.after) visit(before);
+    for (ValueId operand : op.operands) {
+      const int32_t producer = producers_[operand.index()];
+      if (producer != kNoOp) visit(producer);
+    }
+  }
+
+  // A dead op that lies on a path of ordering edges stays, as a barrier.
+  void RemoveDeadOps() {
+    std::vector<bool>& needed = flat_.needed;
+    needed.resize(flat_.types.size());
+    auto need = [&](ValueId id) {
+      needed[id.index()] = flat_.type(id).element_count() > 0;
+    };
+    std::ranges::for_each(flat_.outputs, need);
+    std::vector<bool> kept(flat_.ops.size());
+    std::vector<bool> on_path(flat_.ops.size());
+    for (int32_t i = op_count() - 1; i >= 0; --i) {
+      FlatOp& op = flat_.ops[i];
+      const bool live =
+          op.has_effect || std::ranges::any_of(op.results, [&](ValueId id) {
+            return needed[id.index()];
+          });
+      kept[i] = live || on_path[i];
+      if (!kept[i]) continue;
+      for (int slot = 0; slot < op.operands.size(); ++slot) {
+        const ValueId operand = op.operands[slot];
+        const int32_t producer = producers_[operand.index()];
+        const bool is_read =
+            live && op.Reads(slot) && flat_.type(operand).element_count() > 0;
+        if (is_read) {
+          need(operand);
+        } else if (producer != kNoOp && has_edges_) {
+          op.after.push_back(producer);
+        }
+      }
+      for (int32_t before : op.after) on_path[before] = true;
+      if (!live)
+        op = {.after = op.after,
+              .origin = op.origin,
+              .name = op.name,
+              .enclosed = op.enclosed};
+    }
+    Compact(kept);
+  }
+
+  void Compact(const std::vector<bool>& kept) {
+    std::vector<int32_t> positions(kept.size());
+    int32_t count = 0;
+    for (int32_t i = 0; i < kept.size(); ++i) {
+      positions[i] = count;
+      if (!kept[i]) continue;
+      for (int32_t& before : flat_.ops[i].after) before = positions[before];
+      flat_.ops[i].enclosed = count - positions[i - flat_.ops[i].enclosed];
+      if (count != i) flat_.ops[count] = std::move(flat_.ops[i]);
+      ++count;
+    }
+    flat_.ops.resize(count);
+  }
+
+  const AnalysedProgram& program_;
+  const double speculation_limit_;
+  bool has_edges_ = false;
+  int32_t last_effect_ = kNoOp;
+  FlatGraph flat_;
+  std::vector<int32_t> producers_;  // By flat value.
+};
+
+}  // namespace
+
+FlatGraph Inline(const AnalysedProgram& program, const Region& region,
+                 std::string_view prefix, int64_t speculation_limit) {
+  return Inliner(program, speculation_limit).Run(region, prefix);
+}
+
+}  // namespace sluice::lowering

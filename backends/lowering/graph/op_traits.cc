@@ -1,0 +1,48 @@
+#include "sluice/backends/lowering/graph/op_traits.h"
+
+#include <variant>
+
+#include "absl/functional/overload.h"
+#include "sluice/ir/primitive.h"
+#include "sluice/ops/primitives/catalog.h"
+
+namespace sluice::lowering {
+
+OpTraits TraitsOf(const Primitive& primitive) {
+  using enum OpClass;
+  using enum FirstOperand;
+  using enum Layout;
+  // clang-format off
+  const absl::Overload table{
+      [](const prim::Elementwise*)    -> OpTraits { return {.kind = kMap}; },
+      [](const prim::Cast*)           -> OpTraits { return {.kind = kMap, .is_trivial = true}; },
+      [](const prim::Assign*)         -> OpTraits { return {.kind = kMap, .first = kShapeOnly}; },
+      [](const prim::Iota*)           -> OpTraits { return {.kind = kMap, .is_trivial = true}; },
+      [](const prim::DynamicSlice*)   -> OpTraits { return {.kind = kMap, .first = kIndexed}; },
+      [](const prim::Gather*)         -> OpTraits { return {.kind = kMap, .first = kIndexed}; },
+      [](const prim::Reduce*)         -> OpTraits { return {.kind = kReduce}; },
+      [](const prim::Broadcast*)      -> OpTraits { return {.kind = kAxisMove}; },
+      [](const prim::Transpose*)      -> OpTraits { return {.kind = kAxisMove}; },
+      [](const prim::Reshape*)        -> OpTraits { return {.kind = kView, .layout = kRowMajor}; },
+      [](const prim::Slice*)          -> OpTraits { return {.kind = kView}; },
+      [](const prim::Pad*)            -> OpTraits { return {.parts = Parts::kFirst, .layout = kRowMajor}; },
+      [](const prim::Concat*)         -> OpTraits { return {.parts = Parts::kAll}; },
+      [](const prim::DynamicUpdate*)  -> OpTraits { return {.first = kChanged, .parts = Parts::kSecond, .layout = kRowMajor}; },
+      [](const prim::Scatter*)        -> OpTraits { return {.first = kChanged}; },
+      [](const prim::Scan*)           -> OpTraits { return {.layout = kRowMajor}; },
+      [](const prim::Pool*)           -> OpTraits { return {}; },
+      [](const prim::MatMul*)         -> OpTraits { return {.layout = kRowMajor, .is_product = true}; },
+      [](const prim::Conv*)           -> OpTraits { return {.layout = kChannelsLast, .is_product = true}; },
+      [](const prim::Launch*)         -> OpTraits { return {.layout = kRowMajor}; },
+      [](const prim::Call*)           -> OpTraits { return {}; },
+      [](const prim::If*)             -> OpTraits { return {.layout = kRowMajor}; },
+      [](const prim::Repeat*)         -> OpTraits { return {.layout = kRowMajor, .is_loop = true}; },
+      [](const prim::While*)          -> OpTraits { return {.first = kCondition, .layout = kRowMajor, .is_loop = true}; },
+      [](const prim::Receive*)        -> OpTraits { return {}; },
+      [](const prim::Send*)           -> OpTraits { return {.layout = kRowMajor}; },
+  };
+  // clang-format on
+  return std::visit(table, prim::Unwrap(primitive));
+}
+
+}  // namespace sluice::lowering

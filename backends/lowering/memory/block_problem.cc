@@ -1,0 +1,57 @@
+#include "sluice/backends/lowering/memory/block_problem.h"
+
+#include <cstdint>
+#include <vector>
+
+#include "sluice/backends/lowering/plan/rounding.h"
+#include "sluice/scheduler/hazards.h"
+#include "sluice/scheduler/lists.h"
+
+namespace sluice::lowering {
+
+BlockProblem::BlockProblem(const Draft& draft, const BufferTable& buffers,
+                           int64_t alignment) {
+  problem.num_nodes = static_cast<int32_t>(draft.steps.size());
+  for (const Draft::Temporary& temporary : draft.temporaries) {
+    const BufferTable::Entry& buffer = buffers[temporary.buffer];
+    if (buffer.place.buffer.valid()) continue;
+    indices[temporary.buffer] = static_cast<int32_t>(temporaries.size());
+    temporaries.push_back(&temporary);
+    problem.buffers.push_back({AlignedUp(buffer.bytes, alignment)});
+  }
+  problem.output_bytes.resize(draft.steps.size());
+  std::vector<int32_t> order;
+  for (int32_t i = 0; i < draft.steps.size(); ++i) {
+    order.push_back(i);
+    for (int32_t before : draft.steps[i].step.after) {
+      problem.edges.push_back({before, i});
+    }
+    for (const Access& access : draft.steps[i].accesses) {
+      const auto index = indices.find(access.buffer);
+      if (index == indices.end()) continue;
+      scheduler::Buffer& buffer = problem.buffers[index->second];
+      if (buffer.nodes.empty()) problem.output_bytes[i] += buffer.bytes;
+      buffer.nodes.push_back(i);
+    }
+  }
+  for (const scheduler::Edge& edge : Hazards(draft, buffers, order)) {
+    problem.edges.push_back(edge);
+  }
+  scheduler::SortUnique(problem.edges);
+}
+
+std::vector<scheduler::Edge> Hazards(const Draft& draft,
+                                     const BufferTable& buffers,
+                                     const std::vector<int32_t>& order) {
+  std::vector<scheduler::Access> accesses;
+  for (int32_t position = 0; position < order.size(); ++position) {
+    for (const Access& access : draft.steps[order[position]].accesses) {
+      const auto [buffer, offset] = buffers.Resolve({access.buffer});
+      accesses.push_back({position, buffer.index(), offset + access.begin,
+                          offset + access.end, access.writes});
+    }
+  }
+  return scheduler::Hazards(accesses);
+}
+
+}  // namespace sluice::lowering

@@ -1,0 +1,229 @@
+#include "sluice/backends/lowering/memory/coalesce.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+#include <variant>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+
+namespace sluice::lowering {
+namespace {
+
+constexpr int32_t kNoChain = -1;
+constexpr int32_t kBeforeAll = -1;
+constexpr int32_t kAfterAll = std::numeric_limits<int32_t>::max();
+
+bool IsCopy(const Work& work) {
+  const auto* step = std::get_if<FusedStep>(&work);
+  return step != nullptr && step->code.size() == 1 && step->loads.size() == 1;
+}
+
+class Coalescer {
+ public:
+  Coalescer(Draft& draft, BufferTable& buffers)
+      : draft_(draft), buffers_(buffers) {
+    for (const Draft::Temporary& temporary : draft.temporaries) {
+      const int32_t chain = AddChain(temporary.buffer, kAfterAll, kBeforeAll);
+      roles_[temporary.buffer] = {chain, chain};
+    }
+    for (BufferId buffer : draft.destinations) {
+      const int32_t old_contents = AddChain(buffer, kBeforeAll, kBeforeAll);
+      const int32_t new_contents = AddChain(buffer, kAfterAll, kAfterAll);
+      chains_[old_contents].pin = chains_[new_contents].pin = buffer;
+      roles_[buffer] = {old_contents, new_contents};
+    }
+    for (int32_t i = 0; i < draft.steps.size(); ++i) {
+      for (const Access& access : draft.steps[i].accesses) {
+        const auto role = roles_.find(access.buffer);
+        if (role == roles_.end()) continue;
+        Chain& chain =
+            chains_[access.writes ? role->second.written : role->second.read];
+        chain.begin = std::min(chain.begin, i);
+        chain.end = std::max(chain.end, i);
+        role->second.steps.push_back(i);
+      }
+    }
+  }
+
+  // Backwards, so that results claim their destinations before anything else
+  // can.
+  void Run() {
+    for (const bool copies : {true, false}) {
+      for (auto i = static_cast<int32_t>(draft_.steps.size()); i-- > 0;) {
+        if (IsCopy(draft_.steps[i].step.work) == copies) JoinAt(i, copies);
+      }
+    }
+    for (const Draft::Temporary& temporary : draft_.temporaries) {
+      const Chain& chain = chains_[Find(roles_[temporary.buffer].read)];
+      const BufferId home = chain.pin.valid() ? chain.pin : chain.first;
+      if (home != temporary.buffer) buffers_[temporary.buffer].place = {home};
+    }
+    for (Draft::Entry& entry : draft_.steps) Rename(entry);
+  }
+
+ private:
+  struct Chain {
+    int32_t parent;
+    BufferId first;
+    BufferId last;
+    int32_t begin;
+    int32_t end;
+    BufferId pin;  // The destination whose storage it has.
+  };
+
+  // The chains that a buffer started in, and the steps that access it.
+  struct Role {
+    int32_t read;
+    int32_t written;
+    std::vector<int32_t> steps;
+  };
+
+  int32_t AddChain(BufferId buffer, int32_t begin, int32_t end) {
+    const auto chain = static_cast<int32_t>(chains_.size());
+    chains_.push_back({chain, buffer, buffer, begin, end});
+    return chain;
+  }
+
+  int32_t Find(int32_t chain) {
+    while (chains_[chain].parent != chain) {
+      chain = chains_[chain].parent = chains_[chains_[chain].parent].parent;
+    }
+    return chain;
+  }
+
+  int32_t ChainOf(BufferId buffer, bool written) {
+    const auto role = roles_.find(buffer);
+    if (role == roles_.end()) return kNoChain;
+    return Find(written ? role->second.written : role->second.read);
+  }
+
+  // Whether `later` can take over the storage of `earlier`.
+  bool CanFollow(const Chain& earlier, const Chain& later) const {
+    if (earlier.end != later.begin) return earlier.end < later.begin;
+    return CanOverwrite(draft_.steps[later.begin].step.work, earlier.last,
+                        later.first, buffers_[later.first].bytes);
+  }
+
+  void JoinAt(int32_t step, bool is_copy) {
+    const Draft::Entry& entry = draft_.steps[step];
+    const auto write = std::ranges::find(entry.accesses, true, &Access::writes);
+    if (write == entry.accesses.end()) return;
+    const int32_t to = ChainOf(write->buffer, true);
+    if (to == kNoChain || chains_[to].begin != step) return;
+    for (const Access& read : entry.accesses) {
+      const int32_t from = read.writes ? kNoChain : ChainOf(read.buffer, false);
+      if (from == kNoChain || from == to || chains_[from].end != step ||
+          !Fit(chains_[from], chains_[to])) {
+        continue;
+      }
+      // Unasked, this must not take away any of the scheduler's freedom.
+      const bool asked = is_copy || entry.in_place;
+      if (asked || (!chains_[from].pin.valid() &&
+                    FollowsAll(step, roles_[read.buffer].steps))) {
+        Join(from, to);
+        return;
+      }
+    }
+  }
+
+  bool Fit(const Chain& from, const Chain& to) {
+    if (buffers_[from.last].bytes != buffers_[to.first].bytes ||
+        !CanFollow(from, to)) {
+      return false;
+    }
+    if (from.pin.valid() && to.pin.valid()) return from.pin == to.pin;
+    if (to.pin.valid()) return CanFollow(chains_[ChainOf(to.pin, false)], from);
+    if (from.pin.valid())
+      return CanFollow(to, chains_[ChainOf(from.pin, true)]);
+    return true;
+  }
+
+  void Join(int32_t from, int32_t to) {
+    Chain& joined = chains_[to];
+    joined.first = chains_[from].first;
+    joined.begin = chains_[from].begin;
+    if (!joined.pin.valid()) joined.pin = chains_[from].pin;
+    chains_[from].parent = to;
+  }
+
+  // Whether a short search finds that `step` already waits for `others`
+  // (sorted).
+  bool FollowsAll(int32_t step, const std::vector<int32_t>& others) const {
+    constexpr int kMostVisited = 256;
+    // The first of them is the writer, which every reader waits for.
+    if (others[1] == step) return true;
+    absl::flat_hash_set<int32_t> visited = {step};
+    std::vector<int32_t> pending = {step};
+    while (!pending.empty() && visited.size() < kMostVisited) {
+      const std::vector<int32_t>& after =
+          draft_.steps[pending.back()].step.after;
+      pending.pop_back();
+      if (after.size() > kMostVisited) return false;
+      for (int32_t before : after) {
+        if (before >= others[1] && visited.insert(before).second) {
+          pending.push_back(before);
+        }
+      }
+    }
+    return std::all_of(others.begin() + 1, others.end(),
+                       [&](int32_t other) { return visited.contains(other); });
+  }
+
+  void Rename(Draft::Entry& entry) const {
+    for (Access& access : entry.accesses) {
+      access.buffer = buffers_.Resolve({access.buffer}).buffer;
+    }
+    if (!IsCopy(entry.step.work)) return;
+    const auto& copy = std::get<FusedStep>(entry.step.work);
+    if (buffers_.Resolve(copy.loads[0].address) ==
+        buffers_.Resolve(copy.store.address)) {
+      entry.step.work = BarrierStep();
+      entry.step.workspace_bytes = 0;
+      entry.accesses.clear();
+    }
+  }
+
+  Draft& draft_;
+  BufferTable& buffers_;
+  std::vector<Chain> chains_;
+  absl::flat_hash_map<BufferId, Role> roles_;
+};
+
+}  // namespace
+
+bool CanOverwrite(const Work& work, BufferId from, BufferId to, int64_t bytes) {
+  if (const auto* step = std::get_if<FusedStep>(&work)) {
+    const Operand& store = step->store;
+    const int64_t stored =
+        step->row_count() * (step->stores_per_row() ? 1 : step->row_length());
+    if (store.address != Address{to} ||
+        stored * ByteSize(store.dtype) != bytes ||
+        step->store_offset != Instruction::kNone) {
+      return false;
+    }
+    const Operand same_place = {{from}, store.dtype, store.strides};
+    return std::ranges::all_of(step->code, [&](const Instruction& instruction) {
+      if (instruction.kind != Instruction::Kind::kLoad) return true;
+      const Operand& load = step->loads[instruction.index];
+      return load.address.buffer != from ||
+             (load == same_place &&
+              instruction.arguments[0] == Instruction::kNone);
+    });
+  }
+  const LibraryStep* step = std::get_if<MatMulStep>(&work);
+  if (step == nullptr) step = std::get_if<ConvStep>(&work);
+  return step != nullptr && step->output.address == Address{to} &&
+         step->epilogue.residual == Address{from} &&
+         step->input.address.buffer != from &&
+         step->weights.address.buffer != from &&
+         step->epilogue.bias.value_or(Address()).buffer != from;
+}
+
+void Coalesce(Draft& draft, BufferTable& buffers) {
+  Coalescer(draft, buffers).Run();
+}
+
+}  // namespace sluice::lowering

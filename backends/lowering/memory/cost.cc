@@ -1,0 +1,53 @@
+#include "sluice/backends/lowering/memory/cost.h"
+
+#include <cstdint>
+#include <variant>
+
+#include "sluice/backends/lowering/plan/step_traits.h"
+
+namespace sluice::lowering {
+namespace {
+
+constexpr double kCostOfStarting = 20'000;
+constexpr double kCostOfByte = 8;
+constexpr double kCostOfInstruction = 4;
+
+double CountOf(const Shape& shape) {
+  double count = 1;
+  for (int64_t extent : shape) count *= static_cast<double>(extent);
+  return count;
+}
+
+double ArithmeticCost(const Work& work) {
+  if (const auto* fused = std::get_if<FusedStep>(&work)) {
+    return kCostOfInstruction * CountOf(fused->extents) *
+           static_cast<double>(fused->code.size());
+  }
+  if (const auto* product = std::get_if<MatMulStep>(&work)) {
+    return 2 * CountOf(product->output.shape) *
+           static_cast<double>(product->input.shape.back());
+  }
+  if (const auto* conv = std::get_if<ConvStep>(&work)) {
+    const Shape& weights = conv->weights.shape;
+    return 2 * CountOf(conv->output.shape) *
+           CountOf({weights.begin() + 1, weights.end()});
+  }
+  return 0;
+}
+
+}  // namespace
+
+double EstimatedCost(const Draft::Entry& entry) {
+  const Work& work = entry.step.work;
+  if (std::holds_alternative<BarrierStep>(work) ||
+      TraitsOf(work).holds_blocks) {
+    return 0;
+  }
+  double bytes = 0;
+  for (const Access& access : entry.accesses) {
+    bytes += static_cast<double>(access.end - access.begin);
+  }
+  return kCostOfStarting + kCostOfByte * bytes + ArithmeticCost(work);
+}
+
+}  // namespace sluice::lowering

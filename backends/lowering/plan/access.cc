@@ -1,0 +1,143 @@
+#include "sluice/backends/lowering/plan/access.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <variant>
+#include <vector>
+
+namespace sluice::lowering {
+namespace {
+
+constexpr bool kReads = false;
+constexpr bool kWrites = true;
+
+ByteRange RangeOf(DType dtype, const Shape& shape, const Strides& strides) {
+  ByteRange range = {0, ByteSize(dtype)};
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == 0) return {0, 0};
+    const int64_t span = (shape[axis] - 1) * strides[axis] * ByteSize(dtype);
+    (span < 0 ? range.begin : range.end) += span;
+  }
+  return range;
+}
+
+ByteRange RangeOf(const View& view) {
+  return RangeOf(view.dtype, view.shape, view.strides);
+}
+
+struct Describer {
+  void Visit(View& view, bool writes) const {
+    visit(view.address, RangeOf(view), writes);
+  }
+
+  void operator()(FusedStep& step) const {
+    auto range = [&](const Operand& operand, int32_t offset) {
+      return offset != Instruction::kNone
+                 ? ByteRange()
+                 : RangeOf(operand.dtype, step.extents, operand.strides);
+    };
+    for (const Instruction& instruction : step.code) {
+      if (instruction.kind != Instruction::Kind::kLoad) continue;
+      Operand& load = step.loads[instruction.index];
+      visit(load.address, range(load, instruction.arguments[0]), kReads);
+    }
+    visit(step.store.address, range(step.store, step.store_offset), kWrites);
+  }
+
+  void operator()(LibraryStep& step) const {
+    Visit(step.input, kReads);
+    visit(step.weights.address,
+          step.packed ? ByteRange() : RangeOf(step.weights), kReads);
+    if (auto& bias = step.epilogue.bias) visit(*bias, ByteRange(), kReads);
+    if (auto& residual = step.epilogue.residual) {
+      visit(*residual, RangeOf(step.output), kReads);
+    }
+    Visit(step.output, kWrites);
+  }
+
+  void operator()(PackStep& step) const {
+    std::visit([&](LibraryStep& consumer) { Visit(consumer.weights, kReads); },
+               step.consumer);
+    visit(step.destination, ByteRange(), kWrites);
+  }
+
+  void operator()(ScanStep& step) const {
+    const ByteRange range = {
+        0, step.outer * step.length * step.inner * ByteSize(step.dtype)};
+    visit(step.input, range, kReads);
+    visit(step.output, range, kWrites);
+  }
+
+  void operator()(ScatterStep& step) const {
+    Visit(step.indices, kReads);
+    Visit(step.updates, kReads);
+    Visit(step.target, kWrites);
+  }
+
+  void operator()(LaunchStep& step) const {
+    for (int slot = 0; slot < step.operands.size(); ++slot) {
+      Visit(step.operands[slot],
+            std::ranges::binary_search(step.launch.writes, slot));
+    }
+  }
+
+  void operator()(TransferStep& step) const { Visit(step.item, step.receives); }
+
+  void operator()(IfStep& step) const { visit(step.condition, {0, 1}, kReads); }
+
+  void operator()(LoopStep& step) const {
+    if (step.condition) visit(*step.condition, {0, 1}, kReads);
+    for (TransferStep& feed : step.feeds) Visit(feed.item, kWrites);
+  }
+
+  void operator()(BarrierStep& /*step*/) const {}
+
+  AccessVisitor visit;
+};
+
+}  // namespace
+
+void ForEachAccess(Step& step, AccessVisitor visit) {
+  std::visit(Describer{visit}, step.work);
+  if (step.workspace_bytes > 0) {
+    visit(step.workspace, {0, step.workspace_bytes}, kWrites);
+  }
+}
+
+void ForEachAccess(
+    const Step& step,
+    absl::FunctionRef<void(Address, ByteRange, bool writes)> visit) {
+  // The visitor gets copies of the addresses, so nothing changes.
+  ForEachAccess(const_cast<Step&>(step), AccessVisitor(visit));
+}
+
+void ForEachAccess(Block& block, AccessVisitor visit) {
+  for (Step& step : block.steps) {
+    ForEachAccess(step, visit);
+    for (Block* inner : BlocksOf(step.work)) ForEachAccess(*inner, visit);
+  }
+}
+
+std::vector<Block*> BlocksOf(Work& work) {
+  if (auto* branch = std::get_if<IfStep>(&work)) {
+    return {&branch->then_block, &branch->else_block};
+  }
+  if (auto* loop = std::get_if<LoopStep>(&work)) return {&loop->body};
+  return {};
+}
+
+std::vector<const Block*> BlocksOf(const Work& work) {
+  const std::vector<Block*> blocks = BlocksOf(const_cast<Work&>(work));
+  return {blocks.begin(), blocks.end()};
+}
+
+bool HasEffect(const Work& work) {
+  const auto* loop = std::get_if<LoopStep>(&work);
+  return std::holds_alternative<TransferStep>(work) ||
+         (loop != nullptr && !loop->feeds.empty()) ||
+         std::ranges::any_of(BlocksOf(work), [](const Block* block) {
+           return std::ranges::any_of(block->steps, HasEffect, &Step::work);
+         });
+}
+
+}  // namespace sluice::lowering

@@ -1,0 +1,219 @@
+// A program as a backend runs it: steps over fixed addresses, and the edges
+// between them. A backend gives each buffer a base pointer and executes the
+// steps; it neither schedules nor allocates temporaries.
+//
+// No step is empty, and unless a step's comment says otherwise, what it writes
+// overlaps nothing that it reads. Addresses are aligned for their dtype.
+
+#ifndef SLUICE_BACKENDS_LOWERING_PLAN_PLAN_H_
+#define SLUICE_BACKENDS_LOWERING_PLAN_PLAN_H_
+
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "sluice/backends/lowering/plan/fused_step.h"
+#include "sluice/backends/lowering/plan/timeline.h"
+#include "sluice/backends/lowering/plan/view.h"
+#include "sluice/backends/memory_report.h"
+#include "sluice/ir/array.h"
+#include "sluice/ir/streams.h"
+#include "sluice/ops/primitives/primitives.h"
+
+namespace sluice::lowering {
+
+struct Buffer {
+  enum class Kind : uint8_t {
+    kArena,       // Temporaries and workspaces. Nothing in it outlasts a block.
+    kSetupArena,  // The same for Plan::setup, and needed only while that runs.
+    kInput,       // The caller's, in each run. Never written.
+    kOutput,      // The caller's, in each run. May be read once it is written.
+    kConstant,    // Holds `data`. Never written; sessions may share it.
+    kSetupSource,  // A constant that is needed only while Plan::setup runs.
+    kPrepared,     // Written by Plan::setup, then as a constant.
+    kVariable,     // Starts as `data`. One for each session.
+    kResident,     // Passes results between blocks. One for each session.
+    kTemporary,    // During lowering only: not yet placed in an arena.
+  };
+
+  Kind kind = Kind::kTemporary;
+  int64_t bytes = 0;
+  Array data;
+};
+
+// An input, output or variable. It fills its buffer in row-major order.
+struct Port {
+  std::string name;
+  TensorType type;
+  BufferId buffer;
+};
+
+// Applied to a product before it is rounded and stored: clamp(relu(product +
+// bias + residual)). All have the dtype of the output.
+struct Epilogue {
+  // Neither is NaN. The floor is applied first, and a NaN passes both.
+  struct Clamp {
+    double floor = -std::numeric_limits<double>::infinity();
+    double ceiling = std::numeric_limits<double>::infinity();
+
+    bool operator==(const Clamp&) const = default;
+  };
+
+  std::optional<Address> bias;  // Adjacent; one for each column or channel.
+  // Has the output's shape and strides, and may be at the very same address.
+  std::optional<Address> residual;
+  bool relu = false;
+  std::optional<Clamp> clamp;
+
+  bool operator==(const Epilogue&) const = default;
+};
+
+// What matrix products and convolutions have in common.
+struct LibraryStep {
+  View input;
+  View weights;
+  View output;
+  Epilogue epilogue;
+  // The weights stay the same from run to run, so they may be packed.
+  bool stable_weights = false;
+  // If set, weights.address holds what a PackStep wrote. The shape and strides
+  // are still those that the target was asked about.
+  bool packed = false;
+
+  bool operator==(const LibraryStep&) const = default;
+};
+
+// [batch..., M, K] by [batch..., K, N]. The three views have one rank and the
+// same batch extents, none of them 1; the operands' batch strides may be 0. The
+// output is row-major.
+struct MatMulStep : LibraryStep {};
+
+// Shapes are as for prim::Conv. Input and output are dense with the channel
+// axis innermost. So are the weights, if the target refuses them as they lie.
+struct ConvStep : LibraryStep {
+  prim::Sliding sliding;
+  int64_t groups = 1;
+};
+
+// Rewrites the weights of `consumer` (the one address in it that means
+// anything) in the target's own layout.
+struct PackStep {
+  std::variant<MatMulStep, ConvStep> consumer;
+  Address destination;
+};
+
+// prim::Scan along the middle axis of row-major [outer, length, inner].
+struct ScanStep {
+  Address input;
+  Address output;
+  DType dtype = kF32;
+  int64_t outer = 1;
+  int64_t length = 1;
+  int64_t inner = 1;
+  Combiner combiner = Combiner::kSum;
+  bool reverse = false;
+};
+
+// prim::Scatter into `target`, in place. The indices are i64, in the shape of
+// the updates, and not yet wrapped or checked.
+struct ScatterStep {
+  View target;
+  View indices;
+  View updates;
+  int axis = 0;
+  Combiner combiner = Combiner::kReplace;
+};
+
+// A user's kernel. The operands are row-major, and may be empty.
+struct LaunchStep {
+  prim::Launch launch;
+  std::vector<View> operands;
+};
+
+// Moves one item between the host and `item`, which is row-major and may be
+// empty. Edges put all the transfers of a block, and the control steps that
+// hold one, in a line.
+struct TransferStep {
+  int stream = 0;  // In Plan::streams.
+  bool receives = false;
+  View item;
+};
+
+struct Step;
+
+// Steps in an order in which they can run one after another. A block may be
+// empty.
+struct Block {
+  std::vector<Step> steps;
+};
+
+// A condition is one byte, 0 or 1.
+struct IfStep {
+  Address condition;
+  Block then_block;
+  Block else_block;
+};
+
+// Runs `body` while the condition, if any, holds (tested before each pass; the
+// body rewrites it) and at most `max_trips` times, which is at least 1. With a
+// trip limit, the step's workspace holds at least 8 bytes for a counter.
+struct LoopStep {
+  std::optional<Address> condition;
+  std::optional<int64_t> max_trips;
+  Block body;
+  // Received once a pass is due, before it begins. If one fails the loop ends,
+  // with nothing of that pass done.
+  std::vector<TransferStep> feeds;
+};
+
+// Does nothing but join its edges, which keeps their number linear.
+struct BarrierStep {};
+
+using Work = std::variant<FusedStep, MatMulStep, ConvStep, PackStep, ScanStep,
+                          ScatterStep, LaunchStep, TransferStep, IfStep,
+                          LoopStep, BarrierStep>;
+
+struct Step {
+  Work work;
+  // The earlier steps of its block that must finish first, ascending: data,
+  // ordering edges and reused bytes. A control step is finished when its block
+  // is.
+  std::vector<int32_t> after;
+  // Scratch memory for this step alone, of undefined contents.
+  Address workspace;
+  int64_t workspace_bytes = 0;
+  // For traces and messages. It holds users' text.
+  std::string name;
+};
+
+struct Plan {
+  std::vector<Buffer> buffers;
+  // Offsets of temporaries in both are multiples of the target's alignment.
+  BufferId arena;
+  BufferId setup_arena;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  std::vector<Port> variables;
+  std::vector<HostStream> streams;
+
+  Block setup;  // Once, for all the sessions that share the weights.
+  // Before a session's first run, and before the first after the host writes a
+  // variable.
+  Block load;
+  Block run;
+  // Before the host reads a variable, if there was a run since it last did.
+  Block store;
+
+  MemoryReport memory;
+  // Of `load`, `run` and `store`, if an explanation was asked for.
+  Timelines load_timelines;
+  Timelines run_timelines;
+  Timelines store_timelines;
+};
+
+}  // namespace sluice::lowering
+
+#endif  // SLUICE_BACKENDS_LOWERING_PLAN_PLAN_H_

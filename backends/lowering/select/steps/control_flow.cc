@@ -1,0 +1,154 @@
+#include "sluice/backends/lowering/select/steps/control_flow.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "sluice/backends/lowering/select/steps/block_writer.h"
+
+namespace sluice::lowering {
+namespace {
+
+constexpr int64_t kCounterBytes = 8;
+
+Results WriteLoop(StepWriter& writer, const Site& site,
+                  std::optional<int64_t> max_trips) {
+  const std::vector<int32_t>& updates = site.op.source->updates;
+  const int first = site.op.traits.first == FirstOperand::kCondition ? 1 : 0;
+  const auto carried = static_cast<int>(site.types.size() - updates.size());
+  std::vector<View> inputs(site.operands.begin() + first, site.operands.end());
+  std::vector<View> results(inputs.begin(), inputs.begin() + carried);
+  for (const int32_t slot : updates) results.push_back(site.operands[slot]);
+  if (site.op.bodies.empty()) return results;
+
+  const FlatBody& body = site.op.bodies[0];
+  const BufferId arena = writer.state().buffers.Add({});
+  LoopStep step = {.max_trips = max_trips};
+  Binding binding;
+  for (const prim::Receive* feed : body.feeds) {
+    binding.sources.push_back(
+        step.feeds.emplace_back(Receiving(writer, *feed)).item);
+  }
+  for (int output = 0; output < body.results.size(); ++output) {
+    const int32_t index = body.results[output];
+    if (index == FlatBody::kNextCondition) {
+      const Address condition = writer.Clone(site.operands[0]).address;
+      step.condition = condition;
+      binding.destinations.push_back(
+          DenseView(condition, body.graph.type(body.graph.outputs[output])));
+      continue;
+    }
+    const View& result = results[index] = writer.Clone(results[index]);
+    binding.destinations.push_back(result);
+    // An input that is both carried and by-ref is read from the carried value.
+    const int input =
+        index < carried ? index : updates[index - carried] - first;
+    if (index < carried || input >= carried) inputs[input] = result;
+  }
+  binding.sources.insert(binding.sources.end(), inputs.begin(), inputs.end());
+
+  std::vector<Draft> bodies;
+  bodies.push_back(
+      WriteBlock(writer.state(), body.graph, binding, arena, body.name));
+  writer.WriteControl(std::move(step), max_trips ? kCounterBytes : 0,
+                      std::move(bodies));
+  return results;
+}
+
+}  // namespace
+
+std::vector<ValueId> ReplacedInputs(const FlatGraph& graph,
+                                    const Binding& binding) {
+  // By value: the op that makes it, and the last that reads it.
+  std::vector<int32_t> makers(graph.types.size(), -1);
+  std::vector<int32_t> readers(graph.types.size(), -2);
+  for (int32_t i = 0; i < graph.ops.size(); ++i) {
+    for (ValueId operand : graph.ops[i].operands) readers[operand.index()] = i;
+    for (ValueId result : graph.ops[i].results) makers[result.index()] = i;
+  }
+  absl::flat_hash_map<BufferId, int> inputs;
+  for (int i = 0; i < graph.inputs.size(); ++i)
+    inputs[binding.sources[i].address.buffer] = i;
+  std::vector<ValueId> replaced(graph.types.size());
+  for (int i = 0; i < graph.outputs.size(); ++i) {
+    const auto found = inputs.find(binding.destinations[i].address.buffer);
+    if (found == inputs.end() ||
+        binding.sources[found->second] != binding.destinations[i])
+      continue;
+    const ValueId input = graph.inputs[found->second];
+    const ValueId output = graph.outputs[i];
+    if (readers[input.index()] == makers[output.index()])
+      replaced[output.index()] = input;
+  }
+  return replaced;
+}
+
+Results WriteSteps(StepWriter& writer, const prim::If& /*branch*/,
+                   const Site& site) {
+  const Op& op = *site.op.source;
+  std::vector<View> results;
+  results.reserve(site.types.size());
+  // Every slot with an updated tensor reads it from the result's buffer, so
+  // that the original is not needed during the step.
+  absl::flat_hash_map<ValueId, View> updated;
+  // A result that will be delivered to where an operand lies is made in a copy
+  // of that operand. Coalescing then removes both copies.
+  absl::flat_hash_map<ValueId, int32_t> free_slots;
+  for (int32_t slot = 1; slot < op.operands.size(); ++slot) {
+    free_slots[site.op.operands[slot]] = slot;
+  }
+  for (int32_t slot : op.updates) free_slots.erase(site.op.operands[slot]);
+  const auto update = [&](int32_t slot) {
+    updated[op.operands[slot]] =
+        results.emplace_back(writer.Clone(site.operands[slot]));
+  };
+  while (results.size() + op.updates.size() < site.types.size()) {
+    const TensorType& type = site.types[results.size()];
+    if (!site.needed[results.size()]) {
+      results.push_back(DenseView({writer.state().selection.arena}, type));
+    } else if (const auto replaced =
+                   free_slots.extract(site.replaced[results.size()])) {
+      update(replaced.mapped());
+    } else {
+      results.push_back(writer.Allocate(type));
+    }
+  }
+  std::ranges::for_each(op.updates, update);
+  auto operand = [&](int slot) {
+    const auto found = updated.find(op.operands[slot]);
+    return found != updated.end() ? found->second : site.operands[slot];
+  };
+
+  const BufferId arena = writer.state().buffers.Add({});
+  std::vector<Draft> bodies;
+  for (const FlatBody& body : site.op.bodies) {
+    Binding binding;
+    for (int i = 0; i < body.graph.inputs.size(); ++i) {
+      binding.sources.push_back(operand(body.first_slot + i));
+    }
+    for (const int32_t index : body.results)
+      binding.destinations.push_back(results[index]);
+    bodies.push_back(
+        WriteBlock(writer.state(), body.graph, binding, arena, body.name));
+  }
+  writer.WriteControl(IfStep{.condition = site.operands[0].address}, 0,
+                      std::move(bodies));
+  return results;
+}
+
+Results WriteSteps(StepWriter& writer, const prim::Repeat& loop,
+                   const Site& site) {
+  return WriteLoop(writer, site, loop.count);
+}
+
+Results WriteSteps(StepWriter& writer, const prim::While& loop,
+                   const Site& site) {
+  std::optional<int64_t> max_trips;
+  if (loop.max_trips != prim::While::kUnlimited) max_trips = loop.max_trips;
+  return WriteLoop(writer, site, max_trips);
+}
+
+}  // namespace sluice::lowering

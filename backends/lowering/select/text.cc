@@ -1,0 +1,56 @@
+#include "sluice/backends/lowering/select/text.h"
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "sluice/backends/lowering/plan/text.h"
+#include "sluice/ir/program.h"
+
+namespace sluice::lowering {
+namespace {
+
+void Print(const Draft& draft, std::string_view title, IndentedText& text) {
+  if (draft.steps.empty()) return;
+  text.Line(title);
+  text.Indent([&] {
+    for (int i = 0; i < draft.steps.size(); ++i) {
+      Print(draft.steps[i].step, i, text);
+      const std::vector<Draft>& bodies = draft.steps[i].bodies;
+      text.Indent([&] {
+        if (bodies.size() == 1) Print(bodies[0], "body", text);
+        if (bodies.size() != 2) return;
+        Print(bodies[0], "then", text);
+        Print(bodies[1], "else", text);
+      });
+    }
+  });
+}
+
+}  // namespace
+
+void Print(const BufferTable& buffers, IndentedText& text) {
+  for (int i = 0; i < buffers.size(); ++i) {
+    const BufferTable::Entry& buffer = buffers[BufferId(i)];
+    if (buffer.bytes == 0) continue;
+    text.Line(
+        "b", i, ": ", NameOf(buffer.kind), ", ", buffer.bytes, " bytes",
+        buffer.place.buffer.valid() ? ", at " + ToText(buffer.place) : "");
+  }
+}
+
+std::string ToText(const Selection& selection) {
+  IndentedText text;
+  Print(selection.buffers, text);
+  Print(selection.on_constants, "on constants", text);
+  Print(selection.on_variables, "on variables", text);
+  for (int i = 0; i < selection.contexts.size(); ++i) {
+    const std::optional<Draft>& draft = selection.contexts[i];
+    if (draft) Print(*draft, NameOf(static_cast<ExecutionContext>(i)), text);
+  }
+  return std::move(text).Take();
+}
+
+}  // namespace sluice::lowering

@@ -1,0 +1,75 @@
+#include "sluice/backends/lowering/select/verifier.h"
+
+#include <optional>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "sluice/backends/lowering/plan/access.h"
+#include "sluice/backends/lowering/plan/text.h"
+#include "sluice/backends/lowering/plan/verifier.h"
+#include "sluice/ir/errors.h"
+#include "sluice/ir/status_macros.h"
+
+namespace sluice::lowering {
+namespace {
+
+// `visible` holds the temporaries of the blocks around this one.
+absl::Status VerifyDraft(const Draft& draft, const BufferTable& buffers,
+                         absl::flat_hash_set<BufferId>& visible) {
+  absl::flat_hash_set<BufferId> unwritten;
+  for (const Draft::Temporary& temporary : draft.temporaries) {
+    visible.insert(temporary.buffer);
+    unwritten.insert(temporary.buffer);
+  }
+  for (int i = 0; i < draft.steps.size(); ++i) {
+    const Draft::Entry& entry = draft.steps[i];
+    absl::Status status = VerifyEdges(entry.step, i);
+    for (const Access& access : entry.accesses) {
+      const BufferTable::Entry& buffer = buffers[access.buffer];
+      const auto require = [&](bool holds, const char* fault) {
+        if (holds) return;
+        status.Update(absl::InternalError(
+            absl::StrCat(ToText(Address{access.buffer}), " ", fault)));
+      };
+      require(!buffer.place.buffer.valid(), "is placed already");
+      require(buffer.kind != Buffer::Kind::kTemporary ||
+                  visible.contains(access.buffer),
+              "belongs to another block");
+      require(access.writes || !unwritten.contains(access.buffer),
+              "is read before it is written");
+    }
+    for (const Access& access : entry.accesses) {
+      if (access.writes) unwritten.erase(access.buffer);
+    }
+    if (entry.bodies.size() != BlocksOf(entry.step.work).size()) {
+      status.Update(absl::InternalError("it has the wrong number of bodies"));
+    }
+    for (const Draft& body : entry.bodies) {
+      status.Update(VerifyDraft(body, buffers, visible));
+      for (const BufferId buffer : body.destinations) unwritten.erase(buffer);
+    }
+    SLUICE_RETURN_IF_ERROR(
+        Annotate(status, "step ", i, " ", Quoted(entry.step.name)));
+  }
+  for (const Draft::Temporary& temporary : draft.temporaries)
+    visible.erase(temporary.buffer);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status Verify(const Selection& selection) {
+  absl::flat_hash_set<BufferId> visible;
+  for (const Draft* draft :
+       {&selection.on_constants, &selection.on_variables}) {
+    SLUICE_RETURN_IF_ERROR(VerifyDraft(*draft, selection.buffers, visible));
+  }
+  for (const std::optional<Draft>& draft : selection.contexts) {
+    if (draft)
+      SLUICE_RETURN_IF_ERROR(VerifyDraft(*draft, selection.buffers, visible));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace sluice::lowering
