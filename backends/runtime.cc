@@ -15,10 +15,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "sluice/backends/cuda/memory_limit.h"
-#include "sluice/backends/cuda/probe.h"
+#include "sluice/backends/cuda/driver/memory_limit.h"
+#include "sluice/backends/cuda/driver/probe.h"
 #include "sluice/backends/device.h"
-#include "sluice/backends/runtime_state.h"
+#include "sluice/backends/session/runtime_state.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 

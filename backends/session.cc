@@ -13,16 +13,16 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "sluice/backends/arguments.h"
-#include "sluice/backends/checkpoint.h"
-#include "sluice/backends/executable.h"
-#include "sluice/backends/host_link.h"
 #include "sluice/backends/kernel/binding.h"
 #include "sluice/backends/lowering/lower.h"
 #include "sluice/backends/lowering/plan/plan.h"
-#include "sluice/backends/one_step.h"
-#include "sluice/backends/open_backend.h"
-#include "sluice/backends/session_factory.h"
+#include "sluice/backends/session/arguments.h"
+#include "sluice/backends/session/checkpoint.h"
+#include "sluice/backends/session/executable.h"
+#include "sluice/backends/session/host_link.h"
+#include "sluice/backends/session/one_step.h"
+#include "sluice/backends/session/open_backend.h"
+#include "sluice/backends/session/session_factory.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 

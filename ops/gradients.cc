@@ -14,11 +14,11 @@
 #include "sluice/ops/builder.h"
 #include "sluice/ops/elementwise.h"
 #include "sluice/ops/internal/axes.h"
-#include "sluice/ops/internal/backward.h"
-#include "sluice/ops/internal/derivative.h"
+#include "sluice/ops/internal/gradients/backward.h"
+#include "sluice/ops/internal/gradients/derivative.h"
+#include "sluice/ops/internal/gradients/saving.h"
 #include "sluice/ops/internal/op_call.h"
 #include "sluice/ops/internal/precision.h"
-#include "sluice/ops/internal/saving.h"
 
 namespace sluice {
 namespace {

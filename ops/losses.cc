@@ -6,7 +6,7 @@
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/ops/elementwise.h"
-#include "sluice/ops/internal/backward.h"
+#include "sluice/ops/internal/gradients/backward.h"
 #include "sluice/ops/internal/op_call.h"
 #include "sluice/ops/internal/precision.h"
 #include "sluice/ops/movement.h"

@@ -16,7 +16,7 @@
 #include "sluice/backends/cpu/setup.h"
 #include "sluice/backends/cpu/tracer.h"
 #include "sluice/backends/cpu/workers.h"
-#include "sluice/backends/host_link.h"
+#include "sluice/backends/session/host_link.h"
 #include "sluice/ir/deferred.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"

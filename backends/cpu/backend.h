@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "sluice/backends/executable.h"
+#include "sluice/backends/session/executable.h"
 #include "sluice/backends/session_options.h"
 
 namespace sluice::cpu {

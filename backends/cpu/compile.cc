@@ -15,7 +15,7 @@
 #include "sluice/backends/cpu/products/products.h"
 #include "sluice/backends/cpu/sequential_steps.h"
 #include "sluice/backends/cpu/transfers.h"
-#include "sluice/backends/host_link.h"
+#include "sluice/backends/session/host_link.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 

@@ -7,9 +7,9 @@
 
 #include "absl/status/statusor.h"
 #include "sluice/backends/cpu/kernel.h"
-#include "sluice/backends/host_link.h"
 #include "sluice/backends/lowering/plan/plan.h"
 #include "sluice/backends/lowering/plan/target.h"
+#include "sluice/backends/session/host_link.h"
 
 namespace sluice::cpu {
 

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "sluice/backends/cpu/block_runner.h"
-#include "sluice/backends/host_link.h"
 #include "sluice/backends/lowering/plan/access.h"
+#include "sluice/backends/session/host_link.h"
 
 namespace sluice::cpu {
 namespace {

@@ -11,7 +11,7 @@
 #include "oneapi/tbb/partitioner.h"
 #include "oneapi/tbb/task_arena.h"
 #include "oneapi/tbb/task_group.h"
-#include "sluice/backends/cpu/crew.h"
+#include "sluice/backends/cpu/spin_pool.h"
 
 namespace sluice::cpu {
 namespace {
@@ -28,14 +28,14 @@ struct Spawner {
 };
 
 // Set on the thread that entered the workers, while it alone shares out work.
-thread_local Crew* free_crew = nullptr;
+thread_local SpinPool* free_pool = nullptr;
 
 // Calls `work`, which makes tasks of its own and needs the threads for them.
 void WithTasks(absl::FunctionRef<void()> work) {
-  Crew* const crew = std::exchange(free_crew, nullptr);
-  if (crew != nullptr) crew->Dismiss();
+  SpinPool* const pool = std::exchange(free_pool, nullptr);
+  if (pool != nullptr) pool->Dismiss();
   tbb::this_task_arena::isolate(work);
-  free_crew = crew;
+  free_pool = pool;
 }
 
 }  // namespace
@@ -43,10 +43,10 @@ void WithTasks(absl::FunctionRef<void()> work) {
 int AvailableThreads() { return tbb::info::default_concurrency(); }
 
 struct Workers::Arena {
-  explicit Arena(int threads) : tasks(threads), crew(threads - 1) {}
+  explicit Arena(int threads) : tasks(threads), pool(threads - 1) {}
 
   tbb::task_arena tasks;
-  Crew crew;
+  SpinPool pool;
 };
 
 Workers::Workers(int threads) : arena_(std::make_unique<Arena>(threads)) {}
@@ -54,10 +54,10 @@ Workers::~Workers() = default;
 
 void Workers::Enter(absl::FunctionRef<void()> work) {
   arena_->tasks.execute([&] {
-    Crew* const outer = std::exchange(free_crew, &arena_->crew);
+    SpinPool* const outer = std::exchange(free_pool, &arena_->pool);
     work();
-    arena_->crew.Dismiss();
-    free_crew = outer;
+    arena_->pool.Dismiss();
+    free_pool = outer;
   });
 }
 
@@ -91,11 +91,11 @@ void ParallelFor(int64_t count, int threads,
     };
     body(start(part), start(part + 1));
   };
-  if (Crew* const crew = free_crew;
-      crew != nullptr && parts <= crew->most_parts()) {
-    free_crew = nullptr;
-    crew->Run(parts, run_part);
-    free_crew = crew;
+  if (SpinPool* const pool = free_pool;
+      pool != nullptr && parts <= pool->most_parts()) {
+    free_pool = nullptr;
+    pool->Run(parts, run_part);
+    free_pool = pool;
     return;
   }
   WithTasks([&] {

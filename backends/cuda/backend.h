@@ -9,7 +9,7 @@
 #include "absl/status/statusor.h"
 #include "sluice/backends/cuda/toolkit.h"
 #include "sluice/backends/cuda_options.h"
-#include "sluice/backends/executable.h"
+#include "sluice/backends/session/executable.h"
 
 namespace sluice::cuda {
 

@@ -12,11 +12,11 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "sluice/backends/cuda/code.h"
-#include "sluice/backends/cuda/gpu.h"
+#include "sluice/backends/cuda/commands/code.h"
+#include "sluice/backends/cuda/driver/gpu.h"
 #include "sluice/backends/cuda_options.h"
-#include "sluice/backends/executable.h"
 #include "sluice/backends/lowering/plan/plan.h"
+#include "sluice/backends/session/executable.h"
 
 namespace sluice::cuda {
 

@@ -15,7 +15,7 @@
 
 #include "absl/status/statusor.h"
 #include "sluice/backends/cuda/chip_target.h"
-#include "sluice/backends/cuda/gpu.h"
+#include "sluice/backends/cuda/driver/gpu.h"
 #include "sluice/backends/cuda/libraries/library.h"
 #include "sluice/backends/cuda/toolkit.h"
 #include "sluice/backends/lowering/plan/plan.h"

@@ -1,6 +1,7 @@
 // Imports the nodes of one ONNX graph or function body, and holds its names.
 //
-// Frames recurse through bodies and functions. Survey has bounded the depth.
+// Frames recurse through bodies and functions. CheckSupport has bounded the
+// depth.
 
 #ifndef SLUICE_PROTO_ONNX_FRAME_H_
 #define SLUICE_PROTO_ONNX_FRAME_H_

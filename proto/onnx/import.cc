@@ -16,11 +16,11 @@
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/proto/onnx/batch_norm.h"
+#include "sluice/proto/onnx/check_support.h"
 #include "sluice/proto/onnx/control_forms.h"
 #include "sluice/proto/onnx/frame.h"
 #include "sluice/proto/onnx/model.h"
 #include "sluice/proto/onnx/scope.h"
-#include "sluice/proto/onnx/survey.h"
 
 namespace sluice {
 namespace onnx {
@@ -164,7 +164,7 @@ absl::StatusOr<Program> BuildProgram(const Model& model,
 
 absl::StatusOr<Program> Import(Model model, const OnnxOptions& options) {
   NodeGraph& graph = model.graph;
-  SLUICE_RETURN_IF_ERROR(Survey(model));
+  SLUICE_RETURN_IF_ERROR(CheckSupport(model));
   SLUICE_RETURN_IF_ERROR(CheckOptions(graph, options));
   std::erase_if(graph.initializers, [&](const Initializer& data) {
     return options.inputs.contains(data.name);

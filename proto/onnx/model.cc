@@ -28,7 +28,7 @@
 #include "sluice/ir/status_macros.h"
 #include "sluice/proto/file.h"
 #include "sluice/proto/onnx/onnx.pb.h"
-#include "sluice/proto/onnx/skeleton.h"
+#include "sluice/proto/onnx/strip_weights.h"
 
 namespace sluice::onnx {
 namespace {
@@ -338,7 +338,7 @@ absl::StatusOr<Result> ReadFile(const fs::path& path, std::string_view what,
 }  // namespace
 
 absl::StatusOr<Model> ReadModel(const fs::path& path) {
-  return ReadFile<Model, wire::ModelProto>(path, "model", SkeletonOf);
+  return ReadFile<Model, wire::ModelProto>(path, "model", StripWeights);
 }
 
 absl::StatusOr<Array> ReadTensor(const fs::path& path) {

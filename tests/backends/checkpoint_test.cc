@@ -1,4 +1,4 @@
-#include "sluice/backends/checkpoint.h"
+#include "sluice/backends/session/checkpoint.h"
 
 #include <cstdint>
 #include <filesystem>

@@ -11,7 +11,7 @@
 #include "gtest/gtest.h"
 #include "nlohmann/json.hpp"
 #include "sluice/backends/runtime.h"
-#include "sluice/backends/runtime_state.h"
+#include "sluice/backends/session/runtime_state.h"
 #include "sluice/ops/ops.h"
 #include "sluice/ops/primitives/primitives.h"
 #include "sluice/proto/program_file.h"

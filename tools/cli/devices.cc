@@ -8,7 +8,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "sluice/backends/cuda/probe.h"
+#include "sluice/backends/cuda/driver/probe.h"
 #include "sluice/backends/session.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/program.h"

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "sluice/backends/cuda/launch_counts.h"
+#include "sluice/backends/cuda/commands/launch_counts.h"
 #include "sluice/backends/lowering/lower.h"
 #include "sluice/backends/memory_report.h"
 #include "sluice/backends/session_options.h"

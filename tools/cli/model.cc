@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "sluice/backends/arguments.h"
+#include "sluice/backends/session/arguments.h"
 #include "sluice/ir/array.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"

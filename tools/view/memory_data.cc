@@ -14,7 +14,7 @@
 #include "sluice/backends/lowering/plan/plan.h"
 #include "sluice/backends/lowering/plan/timeline.h"
 #include "sluice/backends/memory_report.h"
-#include "sluice/backends/session_factory.h"
+#include "sluice/backends/session/session_factory.h"
 #include "sluice/ir/status_macros.h"
 
 namespace sluice::view {

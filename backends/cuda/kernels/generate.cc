@@ -8,11 +8,11 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "sluice/backends/cuda/kernels/contraction.h"
 #include "sluice/backends/cuda/kernels/kernel.h"
-#include "sluice/backends/cuda/kernels/launch_list.h"
-#include "sluice/backends/cuda/kernels/rewrite.h"
-#include "sluice/backends/cuda/kernels/shapes.h"
+#include "sluice/backends/cuda/kernels/printing/launch_list.h"
+#include "sluice/backends/cuda/kernels/printing/rewrite.h"
+#include "sluice/backends/cuda/kernels/shapes/contraction.h"
+#include "sluice/backends/cuda/kernels/shapes/shapes.h"
 #include "sluice/backends/lowering/plan/fused_step.h"
 #include "sluice/backends/lowering/plan/plan.h"
 #include "sluice/backends/lowering/plan/view.h"

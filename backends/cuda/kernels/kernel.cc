@@ -11,7 +11,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/types/span.h"
 #include "sluice/backends/cuda/kernels/digest.h"
-#include "sluice/backends/cuda/kernels/prelude.h"
+#include "sluice/backends/cuda/kernels/preludes/prelude.h"
 
 namespace sluice::cuda {
 namespace {

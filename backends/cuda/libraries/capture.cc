@@ -12,8 +12,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
-#include "sluice/backends/cuda/driver.h"
-#include "sluice/backends/cuda/gpu.h"
+#include "sluice/backends/cuda/driver/driver.h"
+#include "sluice/backends/cuda/driver/gpu.h"
 #include "sluice/backends/cuda/libraries/library.h"
 #include "sluice/ir/status_macros.h"
 

@@ -15,7 +15,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "sluice/backends/cuda/gpu.h"
+#include "sluice/backends/cuda/driver/gpu.h"
 #include "sluice/backends/cuda/libraries/library.h"
 
 namespace sluice::cuda {

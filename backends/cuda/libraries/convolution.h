@@ -10,7 +10,7 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "sluice/backends/cuda/gpu.h"
+#include "sluice/backends/cuda/driver/gpu.h"
 #include "sluice/backends/cuda/libraries/library.h"
 #include "sluice/backends/lowering/plan/plan.h"
 

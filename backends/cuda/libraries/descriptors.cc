@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/types/span.h"
-#include "sluice/backends/cuda/gpu.h"
+#include "sluice/backends/cuda/driver/gpu.h"
 
 namespace sluice::cuda {
 

@@ -15,11 +15,11 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "sluice/backends/cuda/gpu.h"
+#include "sluice/backends/cuda/driver/gpu.h"
+#include "sluice/backends/cuda/driver/memory.h"
 #include "sluice/backends/cuda/libraries/cublas_lt.h"
 #include "sluice/backends/cuda/libraries/library.h"
 #include "sluice/backends/cuda/libraries/trial.h"
-#include "sluice/backends/cuda/memory.h"
 #include "sluice/backends/lowering/plan/plan.h"
 #include "sluice/backends/lowering/plan/view.h"
 #include "sluice/ir/dtype.h"

@@ -6,7 +6,7 @@
 #define SLUICE_BACKENDS_CUDA_LIBRARIES_TRIAL_H_
 
 #include "absl/status/statusor.h"
-#include "sluice/backends/cuda/gpu.h"
+#include "sluice/backends/cuda/driver/gpu.h"
 #include "sluice/backends/cuda/libraries/library.h"
 #include "sluice/backends/lowering/plan/plan.h"
 

@@ -12,7 +12,7 @@
 #include "sluice/proto/onnx/model.h"
 #include "sluice/proto/onnx/op_table.h"
 #include "sluice/proto/onnx/ops/axes.h"
-#include "sluice/proto/onnx/ops/sweep.h"
+#include "sluice/proto/onnx/ops/counted_loop.h"
 #include "sluice/proto/onnx/ops/unroll.h"
 
 namespace sluice::onnx {
@@ -86,18 +86,18 @@ Results ImportStackingLoop(Context& n, const Body& body) {
   if (!n.Has(0)) return n.Refuse(kOpenEnded);
   const bool starts = !n.Has(1) || n.KnownFloats(1) != std::vector{0.0};
   const int64_t count = starts ? std::max<int64_t>(n.KnownInt(0), 0) : 0;
-  const Pass all =
-      Sweep(n, "loop", count, n.Inputs(2),
-            [&](Scope& inner, const Tensor& index, const Tensors& carried) {
-              Pass pass = LoopPass(n, body, inner, index, carried);
-              if (!n.ok()) return pass;
-              if (!inner.Demand(pass.carried.front()).ok() ||
-                  KnownCondition(inner, pass.carried.front()) != true) {
-                n.Refuse(kOpenEnded);
-              }
-              pass.carried.erase(pass.carried.begin());
-              return pass;
-            });
+  const Pass all = CountedLoop(
+      n, "loop", count, n.Inputs(2),
+      [&](Scope& inner, const Tensor& index, const Tensors& carried) {
+        Pass pass = LoopPass(n, body, inner, index, carried);
+        if (!n.ok()) return pass;
+        if (!inner.Demand(pass.carried.front()).ok() ||
+            KnownCondition(inner, pass.carried.front()) != true) {
+          n.Refuse(kOpenEnded);
+        }
+        pass.carried.erase(pass.carried.begin());
+        return pass;
+      });
   return Joined(all.carried, all.stacked);
 }
 
@@ -176,14 +176,14 @@ Results ImportScan(Context& n) {
       return n.Invalid("the scan inputs differ in length");
     }
   }
-  Pass all =
-      Sweep(n, "scan", Extent(sequences.front(), 0), initial,
-            [&](Scope& inner, const Tensor& index, Tensors arguments) {
-              for (const Tensor& x : sequences) {
-                arguments.push_back(Row(inner.Capture(x), index));
-              }
-              return Divide(n, ImportBody(n, body, inner, arguments), states);
-            });
+  Pass all = CountedLoop(
+      n, "scan", Extent(sequences.front(), 0), initial,
+      [&](Scope& inner, const Tensor& index, Tensors arguments) {
+        for (const Tensor& x : sequences) {
+          arguments.push_back(Row(inner.Capture(x), index));
+        }
+        return Divide(n, ImportBody(n, body, inner, arguments), states);
+      });
   for (int i = 0; i < all.stacked.size(); ++i) {
     Tensor& y = all.stacked[i];
     if (output_backwards[i] != 0) y = Reverse(y, 0);

@@ -12,7 +12,7 @@
 #include "sluice/proto/onnx/context.h"
 #include "sluice/proto/onnx/op_table.h"
 #include "sluice/proto/onnx/ops/axes.h"
-#include "sluice/proto/onnx/ops/sweep.h"
+#include "sluice/proto/onnx/ops/counted_loop.h"
 
 namespace sluice::onnx {
 namespace {
@@ -178,7 +178,7 @@ Results ImportRecurrent(Context& n, const Kind& kind) {
       }
       return Pass{next, {shown}};
     };
-    const Pass all = Sweep(n, "time_step", steps, initial, pass);
+    const Pass all = CountedLoop(n, "time_step", steps, initial, pass);
     if (!n.ok()) return x;
     outputs[0].push_back(backwards ? Reverse(all.stacked[0], 0)
                                    : all.stacked[0]);

@@ -9,7 +9,7 @@
 #include "sluice/proto/onnx/context.h"
 #include "sluice/proto/onnx/op_table.h"
 #include "sluice/proto/onnx/ops/axes.h"
-#include "sluice/proto/onnx/ops/sweep.h"
+#include "sluice/proto/onnx/ops/counted_loop.h"
 
 namespace sluice::onnx {
 namespace {
@@ -94,7 +94,7 @@ Results ImportTopK(Context& n) {
   if (k < 0 || k > Extent(x, axis)) {
     return n.Invalid("cannot take ", k, " from axis ", axis, " of ", x);
   }
-  const Pass all = Sweep(
+  const Pass all = CountedLoop(
       n, "top_k", k, {n.builder().Full({kBool, x.shape()}, true)},
       [&](Scope& inner, const Tensor& /*index*/, const Tensors& carried) {
         const Tensor values = inner.Capture(x);

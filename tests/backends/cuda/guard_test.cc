@@ -12,11 +12,11 @@
 
 #include "gtest/gtest.h"
 #include "sluice/backends/cuda/backend.h"
-#include "sluice/backends/executable.h"
-#include "sluice/backends/host_link.h"
 #include "sluice/backends/lowering/lower.h"
 #include "sluice/backends/lowering/plan/access.h"
 #include "sluice/backends/lowering/plan/plan.h"
+#include "sluice/backends/session/executable.h"
+#include "sluice/backends/session/host_link.h"
 #include "sluice/ops/ops.h"
 #include "sluice/tests/backends/cuda/rig.h"
 #include "sluice/tests/conformance/op_table.h"

@@ -13,7 +13,7 @@
 #include "absl/time/time.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
-#include "sluice/backends/cuda/gpu.h"
+#include "sluice/backends/cuda/driver/gpu.h"
 #include "sluice/backends/session.h"
 #include "sluice/ops/ops.h"
 #include "sluice/tests/backends/cuda/rig.h"

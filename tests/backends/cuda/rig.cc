@@ -17,9 +17,9 @@
 #include "absl/status/statusor.h"
 #include "gtest/gtest.h"
 #include "sluice/backends/cuda/backend.h"
-#include "sluice/backends/cuda/memory.h"
+#include "sluice/backends/cuda/driver/memory.h"
 #include "sluice/backends/session.h"
-#include "sluice/backends/session_factory.h"
+#include "sluice/backends/session/session_factory.h"
 #include "sluice/ir/status_macros.h"
 
 namespace sluice::cuda {

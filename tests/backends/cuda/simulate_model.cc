@@ -12,7 +12,7 @@
 #include "absl/status/status.h"
 #include "sluice/backends/cuda/backend.h"
 #include "sluice/backends/session.h"
-#include "sluice/backends/session_factory.h"
+#include "sluice/backends/session/session_factory.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/proto/onnx/import.h"

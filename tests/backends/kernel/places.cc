@@ -8,10 +8,10 @@
 
 #include "gmock/gmock.h"
 #include "sluice/backends/cuda/backend.h"
-#include "sluice/backends/cuda/probe.h"
+#include "sluice/backends/cuda/driver/probe.h"
 #include "sluice/backends/kernel/code.h"
 #include "sluice/backends/kernel/loops.h"
-#include "sluice/backends/session_factory.h"
+#include "sluice/backends/session/session_factory.h"
 #include "sluice/ir/status_macros.h"
 #include "tests/backends/kernel/bodies.h"
 #include "tests/backends/kernel/sample_kernels.h"

@@ -19,7 +19,7 @@
 #include "sluice/backends/cuda/chip_target.h"
 #include "sluice/backends/lowering/plan/plan.h"
 #include "sluice/backends/lowering/plan/text.h"
-#include "sluice/backends/session_factory.h"
+#include "sluice/backends/session/session_factory.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/proto/onnx/import.h"
 #include "sluice/proto/program_file.h"

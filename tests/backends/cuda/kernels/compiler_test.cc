@@ -1,6 +1,6 @@
 // The compiler, its disk cache, and the opening of libraries.
 
-#include "sluice/backends/cuda/kernels/compiler.h"
+#include "sluice/backends/cuda/kernels/compiler/compiler.h"
 
 #include <cstdlib>
 #include <filesystem>
@@ -15,11 +15,11 @@
 #include "absl/status/status.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
-#include "sluice/backends/cuda/kernels/control.h"
-#include "sluice/backends/cuda/kernels/disk_cache.h"
+#include "sluice/backends/cuda/driver/shared_library.h"
+#include "sluice/backends/cuda/kernels/compiler/disk_cache.h"
+#include "sluice/backends/cuda/kernels/compiler/nvrtc.h"
 #include "sluice/backends/cuda/kernels/kernel.h"
-#include "sluice/backends/cuda/kernels/nvrtc.h"
-#include "sluice/backends/cuda/shared_library.h"
+#include "sluice/backends/cuda/kernels/shapes/control.h"
 #include "sluice/tests/backends/cuda/shim/shim.h"
 
 namespace sluice::cuda {

@@ -5,9 +5,9 @@
 
 #include "absl/status/statusor.h"
 #include "sluice/backends/cuda/chip_target.h"
-#include "sluice/backends/cuda/command.h"
+#include "sluice/backends/cuda/commands/command.h"
+#include "sluice/backends/cuda/commands/translate.h"
 #include "sluice/backends/cuda/kernels/kernel.h"
-#include "sluice/backends/cuda/translate.h"
 #include "sluice/backends/lowering/lower.h"
 #include "sluice/backends/lowering/plan/plan.h"
 #include "sluice/ir/program.h"

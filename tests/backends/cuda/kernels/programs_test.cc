@@ -8,9 +8,9 @@
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
-#include "sluice/backends/cuda/kernels/compiler.h"
+#include "sluice/backends/cuda/kernels/compiler/compiler.h"
+#include "sluice/backends/cuda/kernels/compiler/nvrtc.h"
 #include "sluice/backends/cuda/kernels/kernel.h"
-#include "sluice/backends/cuda/kernels/nvrtc.h"
 #include "sluice/ops/ops.h"
 #include "sluice/tests/backends/cuda/kernels/program_kernels.h"
 #include "sluice/tests/backends/cuda/kernels/trial.h"

@@ -18,9 +18,9 @@
 #include "absl/status/status.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
-#include "sluice/backends/cuda/kernels/control.h"
 #include "sluice/backends/cuda/kernels/generate.h"
 #include "sluice/backends/cuda/kernels/kernel.h"
+#include "sluice/backends/cuda/kernels/shapes/control.h"
 #include "sluice/backends/lowering/plan/plan.h"
 #include "sluice/tests/backends/cuda/kernels/trial.h"
 

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <string>
 
-#include "sluice/backends/cuda/kernels/nvrtc.h"
+#include "sluice/backends/cuda/kernels/compiler/nvrtc.h"
 #include "sluice/tests/backends/cuda/shim/shim.h"
 
 namespace sluice::cuda {

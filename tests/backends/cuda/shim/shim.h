@@ -18,7 +18,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "sluice/backends/cuda/kernels/nvrtc.h"
+#include "sluice/backends/cuda/kernels/compiler/nvrtc.h"
 
 namespace sluice::cuda {
 

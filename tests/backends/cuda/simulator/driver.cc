@@ -1,7 +1,7 @@
 // The simulated driver's devices, contexts, memory and streams. Each function
 // is the driver's of the same name with "cu" before it.
 
-#include "sluice/backends/cuda/driver.h"
+#include "sluice/backends/cuda/driver/driver.h"
 
 #include <cuda.h>
 #include <cudaTypedefs.h>
@@ -18,7 +18,7 @@
 #include <utility>
 #include <vector>
 
-#include "sluice/backends/cuda/memory.h"
+#include "sluice/backends/cuda/driver/memory.h"
 #include "sluice/tests/backends/cuda/simulator/engine.h"
 #include "sluice/tests/backends/cuda/simulator/graphs.h"
 #include "sluice/tests/backends/cuda/simulator/world.h"

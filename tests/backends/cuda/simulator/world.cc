@@ -20,7 +20,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "sluice/backends/cuda/driver.h"
+#include "sluice/backends/cuda/driver/driver.h"
 #include "sluice/backends/cuda/toolkit.h"
 #include "sluice/ir/dtype.h"
 #include "sluice/ir/half.h"

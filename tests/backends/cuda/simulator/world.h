@@ -21,7 +21,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
-#include "sluice/backends/cuda/driver.h"
+#include "sluice/backends/cuda/driver/driver.h"
 #include "sluice/backends/cuda/libraries/cublas_lt.h"
 #include "sluice/backends/cuda/libraries/cudnn.h"
 #include "sluice/ir/dtype.h"

@@ -1,0 +1,135 @@
+#include "sluice/backends/cuda/launching/stream.h"
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <variant>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "sluice/backends/cuda/commands/command.h"
+#include "sluice/backends/cuda/driver/memory.h"
+#include "sluice/backends/cuda/driver/queue.h"
+#include "sluice/backends/lowering/plan/view.h"
+#include "sluice/backends/trace.h"
+#include "sluice/ir/status_macros.h"
+
+namespace sluice::cuda {
+namespace {
+
+class Walker {
+ public:
+  Walker(const Bases& bases, Queue& queue, Mailbox& mailbox, HostLink& host,
+         Trace* trace)
+      : bases_(bases),
+        queue_(queue),
+        mailbox_(mailbox),
+        host_(host),
+        trace_(trace) {}
+
+  absl::Status Run(const Routine& routine) {
+    for (const Command& command : routine) {
+      SLUICE_RETURN_IF_ERROR(
+          command.Blame(trace_ != nullptr ? RunTraced(command) : Run(command)));
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  int64_t Now() const {
+    return std::chrono::nanoseconds(Clock::now() - start_).count();
+  }
+
+  absl::Status RunTraced(const Command& command) {
+    if (command.is_barrier()) return absl::OkStatus();
+    const size_t event = trace_->events.size();
+    const bool kept = event < Trace::kMaxEvents;
+    if (kept) {
+      trace_->events.push_back({.name = command.name, .start_ns = Now()});
+    } else {
+      ++trace_->dropped_events;
+    }
+    SLUICE_RETURN_IF_ERROR(Run(command));
+    SLUICE_RETURN_IF_ERROR(queue_.Wait());
+    if (kept) trace_->events[event].end_ns = Now();
+    return absl::OkStatus();
+  }
+
+  absl::Status Run(const Command& command) {
+    return std::visit([&](const auto& action) { return Do(action); },
+                      command.action);
+  }
+
+  absl::Status Do(const KernelCalls& calls) {
+    for (const KernelCall& call : calls) {
+      Arguments arguments(call, bases_);
+      SLUICE_RETURN_IF_ERROR(queue_.gpu().driver().LaunchKernel(
+          call.function->handle, call.blocks, 1, 1, call.threads, 1, 1, 0,
+          queue_.stream(), arguments.addresses(), nullptr));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Do(const LibraryCall& call) {
+    return call.Enqueue(bases_, queue_.stream());
+  }
+
+  absl::Status Do(const Transfer& transfer) {
+    SLUICE_RETURN_IF_ERROR(Do(transfer.before));
+    SLUICE_RETURN_IF_ERROR(queue_.Wait());
+    mailbox_.Serve(transfer.request, host_);
+    return Do(transfer.after);
+  }
+
+  absl::Status Do(const Branch& branch) {
+    SLUICE_ASSIGN_OR_RETURN(const bool holds, Test(branch.condition));
+    return Run(holds ? branch.then_routine : branch.else_routine);
+  }
+
+  absl::Status Do(const Loop& loop) {
+    for (int64_t trips = 0; trips != loop.max_trips; ++trips) {
+      if (loop.condition.has_value()) {
+        SLUICE_ASSIGN_OR_RETURN(const bool holds, Test(*loop.condition));
+        if (!holds) break;
+      } else if (host_.is_watched()) {
+        // Passes that are queued can no longer be stopped.
+        SLUICE_RETURN_IF_ERROR(queue_.Wait());
+      }
+      if (!host_.AllowsPass(loop.level)) break;
+      if (loop.feed.request != 0 && !mailbox_.Serve(loop.feed.request, host_))
+        break;
+      SLUICE_RETURN_IF_ERROR(Do(loop.feed.after));
+      SLUICE_RETURN_IF_ERROR(Run(loop.body));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<bool> Test(lowering::Address condition) {
+    std::byte value = {};
+    SLUICE_RETURN_IF_ERROR(
+        queue_.Download(Resolve(bases_, condition), {&value, 1}));
+    SLUICE_RETURN_IF_ERROR(queue_.Wait());
+    return value != std::byte{0};
+  }
+
+  const Bases& bases_;
+  Queue& queue_;
+  Mailbox& mailbox_;
+  HostLink& host_;
+  Trace* trace_;
+  const Clock::time_point start_ = Clock::now();
+};
+
+}  // namespace
+
+absl::Status RunOnStream(const Routine& routine, const Bases& bases,
+                         Queue& queue, Mailbox& mailbox, HostLink& host,
+                         Trace* trace) {
+  // The first command is not to be charged for the inputs' copies.
+  if (trace != nullptr) SLUICE_RETURN_IF_ERROR(queue.Wait());
+  return Walker(bases, queue, mailbox, host, trace).Run(routine);
+}
+
+}  // namespace sluice::cuda

@@ -1,0 +1,30 @@
+// A session's variables as a safetensors file, one tensor for each.
+
+#ifndef SLUICE_BACKENDS_SESSION_CHECKPOINT_H_
+#define SLUICE_BACKENDS_SESSION_CHECKPOINT_H_
+
+#include <filesystem>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "sluice/backends/session.h"
+#include "sluice/ir/array.h"
+
+namespace sluice::checkpoint {
+
+// Holds the result of only one `read(index)` at a time.
+absl::Status Save(absl::Span<const NamedType> variables,
+                  absl::FunctionRef<absl::StatusOr<Array>(int)> read,
+                  const std::filesystem::path& path);
+
+// The values in the order of `variables`, mapped from a file that must have
+// exactly those names and types.
+absl::StatusOr<std::vector<Array>> Open(absl::Span<const NamedType> variables,
+                                        const std::filesystem::path& path);
+
+}  // namespace sluice::checkpoint
+
+#endif  // SLUICE_BACKENDS_SESSION_CHECKPOINT_H_

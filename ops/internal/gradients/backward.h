@@ -1,0 +1,59 @@
+// The backward pass over one graph, and what its rules work with.
+//
+// Everything here may be used only inside an OpCall, and sees no named axes.
+
+#ifndef SLUICE_OPS_INTERNAL_GRADIENTS_BACKWARD_H_
+#define SLUICE_OPS_INTERNAL_GRADIENTS_BACKWARD_H_
+
+#include <functional>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "sluice/ir/program.h"
+#include "sluice/ops/internal/op_call.h"
+#include "sluice/ops/internal/state.h"
+
+namespace sluice::internal {
+
+using Tensors = std::vector<Tensor>;
+using ValueIds = std::vector<ValueId>;
+// Gives a value of the graph that is being differentiated, as a tensor of the
+// current graph.
+using Recall = absl::FunctionRef<Tensor(ValueId)>;
+
+// One forward op, or the ends of a Rule, as its gradient sees it.
+struct Forward {
+  // As they were when the op ran. What is asked for stays in memory till then.
+  Tensor operand(int slot) const { return recall(op.operands[slot]); }
+  Tensor result(int index = 0) const { return recall(op.results[index]); }
+
+  Op op;
+  Recall recall;
+  std::vector<TensorType> types;  // Of the operands.
+  std::vector<bool> wanted;       // By slot.
+  Tensors gradients;              // Of the results; empty handles for none.
+};
+
+// Given the gradient of each of `results` of the open graph `draft`, adds ops
+// to the current graph for that of each of `wanted`. An empty handle is zero.
+Tensors Backward(Draft& draft, const ValueIds& results, const Tensors& seeds,
+                 const ValueIds& wanted, Recall recall);
+
+// By value: whether it has a gradient and depends on one of `sources`.
+std::vector<bool> Downstream(Draft& draft, const ValueIds& sources);
+// By value: whether one of `sinks` depends on it.
+std::vector<bool> Upstream(const Graph& graph, const ValueIds& sinks);
+
+// Returns `result`, whose gradient with respect to `operands` is now that of
+// Rule::pullback. It must be the result of a new op.
+Tensor WithRule(Tensor result, const Tensors& operands,
+                std::function<Tensors(const Forward&)> pullback);
+
+Tensor Filled(const TensorType& type, double value);
+// The sum of two gradients, either of which may be an empty handle.
+Tensor Plus(const Tensor& a, const Tensor& b);
+Tensor OrZeros(const Tensor& gradient, const TensorType& type);
+
+}  // namespace sluice::internal
+
+#endif  // SLUICE_OPS_INTERNAL_GRADIENTS_BACKWARD_H_

@@ -1,0 +1,297 @@
+#include "sluice/ops/internal/gradients/pullbacks.h"
+
+#include <cstdint>
+#include <variant>
+#include <vector>
+
+#include "sluice/ir/errors.h"
+#include "sluice/ops/elementwise.h"
+#include "sluice/ops/internal/axes.h"
+#include "sluice/ops/internal/precision.h"
+#include "sluice/ops/movement.h"
+#include "sluice/ops/nn.h"
+
+namespace sluice::internal {
+namespace {
+
+// Indices as i64 that count from the start.
+Tensor Wrapped(Tensor indices, int64_t extent) {
+  if (indices.dtype() == kU64) indices = Minimum(indices, extent);
+  indices = Cast(indices, kI64);
+  return Select(indices < 0, indices + extent, indices);
+}
+
+// 1 where x equals the minimum or maximum, and 0 elsewhere.
+Tensor Ties(const Tensor& x, const Tensor& extreme) {
+  return Cast(Equal(x, extreme), x.dtype());
+}
+
+// The factors of a product, with the zeros set apart so that none divides.
+struct Factors {
+  explicit Factors(const Tensor& x)
+      : zeros(Cast(Equal(x, 0), kI64)), nonzero(Select(Equal(x, 0), 1, x)) {}
+
+  // For each factor the product of the others, given the product of all that
+  // are not zero and the number that are.
+  Tensor Others(const Tensor& product, const Tensor& zero_count) const {
+    const Tensor quotient = product / nonzero;
+    return Select(Equal(zero_count, zeros), quotient, 0);
+  }
+
+  Tensor zeros;
+  Tensor nonzero;
+};
+
+struct PullbackRules {
+  Result operator()(const prim::Elementwise* op) const {
+    return ScalarPullback(op->function, forward, slot);
+  }
+  Result operator()(const prim::Cast*) const { return Cast(g, type.dtype); }
+  Result operator()(const prim::Assign*) const {
+    return slot == 1 ? g : Tensor();
+  }
+  Result operator()(const prim::Broadcast*) const { return g; }
+  Result operator()(const prim::Reshape*) const {
+    return Reshaped(g, type.shape);
+  }
+
+  Result operator()(const prim::Transpose* op) const {
+    Ints inverse(type.rank());
+    for (int axis = 0; axis < type.rank(); ++axis)
+      inverse[op->permutation[axis]] = axis;
+    return Transposed(g, inverse);
+  }
+
+  Result operator()(const prim::Slice* op) const {
+    Ints starts = op->starts;
+    Ints steps = op->steps;
+    Ints reversed;
+    for (int axis = 0; axis < type.rank(); ++axis) {
+      if (steps[axis] > 0) continue;
+      starts[axis] += (op->sizes[axis] - 1) * steps[axis];
+      steps[axis] = -steps[axis];
+      reversed.push_back(axis);
+    }
+    return Embed(reversed.empty() ? g : Reverse(g, reversed), starts, steps,
+                 type.shape);
+  }
+
+  Result operator()(const prim::Pad* op) const {
+    if (slot == 1) {
+      return g *
+             Emit(*op, {Filled(forward.types[0], 0), AsTensor(1, type.dtype)});
+    }
+    Ints steps = op->interior;
+    for (int64_t& step : steps) ++step;
+    return Emit(prim::Slice{op->low, type.shape, steps}, {g});
+  }
+
+  Result operator()(const prim::Concat* op) const {
+    Ints starts(type.rank());
+    for (int i = 0; i < slot; ++i)
+      starts[op->axis] += forward.types[i].shape[op->axis];
+    return Box(g, starts, type.shape);
+  }
+
+  Result operator()(const prim::DynamicSlice* op) const {
+    return Emit(prim::DynamicUpdate{op->axes},
+                WithStarts({Filled(type, 0), g}, 1));
+  }
+
+  Result operator()(const prim::DynamicUpdate* op) const {
+    if (slot == 0)
+      return Emit(*op, WithStarts({g, Filled(forward.types[1], 0)}, 2));
+    Ints sizes;
+    for (int64_t axis : op->axes) sizes.push_back(type.shape[axis]);
+    return Emit(prim::DynamicSlice{op->axes, sizes}, WithStarts({g}, 2));
+  }
+
+  Result operator()(const prim::Gather* op) const {
+    // A scatter rounds after every term, so a sum of ones in bf16 stops at 256.
+    const Tensor terms = Widened(g);
+    TensorType whole = terms.type();
+    const int64_t extent = whole.shape[op->axis] = type.shape[op->axis];
+    const Tensor indices =
+        Clamp(Wrapped(forward.operand(1), extent), 0, extent - 1);
+    return Narrowed(Emit(prim::Scatter{op->axis, Combiner::kSum},
+                         {Filled(whole, 0), indices, terms}),
+                    type.dtype);
+  }
+
+  Result operator()(const prim::Scatter* op) const {
+    if (op->combiner == Combiner::kSum && slot == 0) return g;
+    const Shape& updates = forward.types[2].shape;
+    const Tensor indices = forward.operand(1);
+    Shape reached = updates;
+    const int64_t extent = reached[op->axis] = g.shape()[op->axis];
+    // For each update, the element of `from` that it went to.
+    auto gather = [&](const Tensor& from) {
+      return Emit(prim::Gather{op->axis},
+                  {Box(from, Ints(type.rank()), reached), indices});
+    };
+    auto scatter = [&](Combiner combiner, const Tensor& x, const Tensor& with) {
+      return Emit(prim::Scatter{op->axis, combiner}, {x, indices, with});
+    };
+    if (op->combiner == Combiner::kReplace) {
+      // Each element remembers which update, if any, it ends up with.
+      const Tensor number = Emit(prim::Iota{kI64, updates, op->axis}, {});
+      const Tensor winner =
+          scatter(op->combiner, Filled({kI64, g.shape()}, -1), number);
+      if (slot == 0) return Select(winner < 0, g, 0);
+      const Tensor won = Equal(gather(winner), number);
+      return Select(won, gather(g), 0);
+    }
+
+    auto at_terms = [&](const Tensor& x) { return slot == 0 ? x : gather(x); };
+    Tensor share = at_terms(g);
+    if (op->combiner == Combiner::kProduct) {
+      const Factors x(forward.operand(0));
+      const Factors with(forward.operand(2));
+      const Tensor product =
+          at_terms(scatter(op->combiner, x.nonzero, with.nonzero));
+      const Tensor zeros =
+          at_terms(scatter(Combiner::kSum, x.zeros, with.zeros));
+      share = share * (slot == 0 ? x : with).Others(product, zeros);
+    } else if (op->combiner != Combiner::kSum) {
+      const Tensor result = forward.result();
+      const Tensor x = Ties(forward.operand(0), result);
+      const Tensor reference = gather(result);
+      const Tensor with = Ties(forward.operand(2), reference);
+      // Dropped updates are not counted, and get nothing below.
+      const Tensor count = at_terms(scatter(Combiner::kSum, x, with));
+      share = (slot == 0 ? x : with) * (share / count);
+    }
+    if (slot == 0) return share;
+    const Tensor place = Wrapped(indices, extent);
+    const Tensor inside = place >= 0;
+    return Select(inside & (place < extent), share, 0);
+  }
+
+  Result operator()(const prim::Reduce* op) const {
+    return ReducePullback(
+        *op, g, type.shape, [&] { return forward.operand(0); },
+        [&] { return forward.result(); });
+  }
+
+  Result operator()(const prim::Scan* op) const {
+    auto scan = [&](Combiner combiner, bool back, const Tensor& x) {
+      return Emit(prim::Scan{combiner, op->axis, op->reverse != back}, {x});
+    };
+    if (op->combiner == Combiner::kSum) return scan(op->combiner, true, g);
+    const Tensor x = forward.operand(0);
+    if (op->combiner != Combiner::kProduct) {
+      // Each result came from the nearest element that equals it.
+      const Tensor place = Emit(prim::Iota{kI64, type.shape, op->axis}, {});
+      const Tensor source =
+          scan(op->reverse ? Combiner::kMin : Combiner::kMax, false,
+               Select(Equal(x, forward.result()), place,
+                      op->reverse ? type.shape[op->axis] - 1 : 0));
+      return Emit(prim::Scatter{op->axis, Combiner::kSum},
+                  {Filled(type, 0), source, g});
+    }
+    // Up to the first zero, divide by the factor. At it, multiply again without
+    // it. After it, every product is zero whatever the factor.
+    const Factors factors(x);
+    const Tensor zeros = scan(Combiner::kSum, false, factors.zeros);
+    const Tensor before = Equal(zeros, 0);
+    const Tensor is_first = Equal(zeros * factors.zeros, 1);
+    const Tensor without = scan(op->combiner, false, Select(is_first, 1, x));
+    const Tensor at_first = scan(Combiner::kSum, true, g * without);
+    const Tensor rest = Select(is_first, at_first, 0);
+    const Tensor sums = scan(Combiner::kSum, true, g * forward.result());
+    return Select(before, sums / factors.nonzero, rest);
+  }
+
+  Result operator()(const prim::MatMul*) const {
+    const Tensor other = forward.operand(1 - slot);
+    auto flipped = [](const Tensor& x) { return SwapAxes(x, -1, -2); };
+    const int64_t rows = type.shape[type.rank() - 2];
+    const int64_t columns = type.shape.back();
+    if (g.rank() == 2 || type.element_count() != rows * columns) {
+      return slot == 0 ? MatMul(g, flipped(other)) : MatMul(flipped(other), g);
+    }
+    // One matrix for the whole batch takes one product, not one for each
+    // matrix of the batch and then their sum.
+    const Tensor left = Reshape(slot == 0 ? flipped(g) : other, {-1, rows});
+    const Tensor right = Reshape(slot == 0 ? flipped(other) : g, {-1, columns});
+    return Reshaped(MatMul(flipped(left), right), type.shape);
+  }
+
+  Result operator()(const prim::Conv* op) const {
+    return ConvPullback(*op, forward, slot);
+  }
+  Result operator()(const prim::Pool* op) const {
+    return PoolPullback(*op, forward);
+  }
+
+  Result operator()(const prim::Launch* op) const {
+    return InvalidArgument("kernel ", Quoted(op->kernel),
+                           " has no derivative; launch it in a subgraph and ",
+                           "give that one with WithGradient");
+  }
+
+  // The rest take no float, or go to ControlPullback, or have no derivative.
+  Result operator()(const void*) const {
+    return InvalidArgument("it has no derivative");
+  }
+
+  Tensors WithStarts(Tensors operands, int first) const {
+    for (int i = first; i < forward.types.size(); ++i)
+      operands.push_back(forward.operand(i));
+    return operands;
+  }
+
+  const Forward& forward;
+  int slot;
+  const TensorType& type = forward.types[slot];
+  const Tensor& g = forward.gradients[0];
+};
+
+}  // namespace
+
+Tensor ReducePullback(const prim::Reduce& reduce, const Tensor& gradient,
+                      const Shape& shape, absl::FunctionRef<Tensor()> operand,
+                      absl::FunctionRef<Tensor()> result) {
+  Shape kept = shape;
+  for (int64_t axis : reduce.axes) kept[axis] = 1;
+  const Tensor row = Reshaped(gradient, kept);
+  auto combine = [&](Combiner combiner, const Tensor& x) {
+    return Emit(prim::Reduce{combiner, reduce.axes, true}, {x});
+  };
+  if (reduce.combiner == Combiner::kSum) return Broadcast(row, shape);
+  const Tensor x = operand();
+  if (reduce.combiner == Combiner::kProduct) {
+    const Factors factors(x);
+    const Tensor product = combine(Combiner::kProduct, factors.nonzero);
+    return row *
+           factors.Others(product, combine(Combiner::kSum, factors.zeros));
+  }
+  // Comparing twice is cheaper than keeping the comparison in memory.
+  const Tensor extreme = Reshaped(result(), kept);
+  const Tensor share = row / combine(Combiner::kSum, Ties(x, extreme));
+  return Select(Equal(x, extreme), share, 0);
+}
+
+Tensor Box(const Tensor& x, const Ints& starts, const Shape& sizes) {
+  if (sizes == x.shape()) return x;
+  return Emit(prim::Slice{starts, sizes, Ints(sizes.size(), 1)}, {x});
+}
+
+Tensor Embed(const Tensor& x, const Ints& starts, const Ints& steps,
+             const Shape& shape) {
+  if (!x.ok() || shape == x.shape()) return x;
+  prim::Pad pad = {.low = starts};
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    const int64_t reach = (x.shape()[axis] - 1) * steps[axis] + 1;
+    pad.high.push_back(shape[axis] - starts[axis] - reach);
+    pad.interior.push_back(steps[axis] - 1);
+  }
+  return Emit(pad, {x, AsTensor(0, x.dtype())});
+}
+
+Result Pullback(const Forward& forward, int slot) {
+  return std::visit(PullbackRules{forward, slot},
+                    prim::Unwrap(forward.op.primitive));
+}
+
+}  // namespace sluice::internal
