@@ -1,7 +1,9 @@
 // Each stage of lowering alone: its text before and after, and its verifier.
 
 #include <cstdint>
+#include <fstream>
 #include <optional>
+#include <sstream>
 #include <string>
 #include <utility>
 #include <variant>
@@ -342,6 +344,26 @@ TEST(Verifiers, EachNoticesAFaultInItsStage) {
   EXPECT_THAT(Fault(plan), HasSubstr("reaches outside its buffer"));
   output = {plan.inputs[0].buffer};
   EXPECT_THAT(Fault(plan), HasSubstr("may not be written"));
+}
+
+TEST(Stages, TheArchitecturePageShowsRealText) {
+  // [example]
+  Builder b;
+  const Tensor x = b.Input("x", {kF32, {4, 4}});
+  const Subgraph layer = b.Subgraph(
+      "layer", [](const Tensor& t) { return Tanh(MatMul(t, t) / 2); }, x);
+  b.Output("y", Sum(Call(layer, {x}).output(0), 1));
+  // [/example]
+  const Program program = b.Build().value();
+  const std::string page =
+      (std::ostringstream() << std::ifstream("docs/architecture.md").rdbuf())
+          .str();
+  for (const std::string& text :
+       {"\n" + Listing(program), Text(Flattened(program)),
+        Text(Selected(program)), Text(Placed(program)),
+        Text(Assemble(program, Placed(program)).value())}) {
+    EXPECT_NE(page.find("```text" + text + "```"), std::string::npos) << text;
+  }
 }
 
 }  // namespace
