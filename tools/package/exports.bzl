@@ -12,9 +12,9 @@ def _exports_map(ctx):
     script = ctx.actions.declare_file(ctx.label.name)
     ctx.actions.run_shell(
         command = '"$@" >' + script.path,
-        arguments = [PREFIX + "/bin/python", ctx.file._tool.path] + ctx.attr.roots +
-                    ["--"] + [header.path for header in headers],
-        inputs = headers + [ctx.file._tool],
+        arguments = [PREFIX + "/bin/python", ctx.file._tool.path, ctx.file.roots.path] +
+                    [header.path for header in headers],
+        inputs = headers + [ctx.file._tool, ctx.file.roots],
         outputs = [script],
     )
     return [DefaultInfo(files = depset([script]))]
@@ -23,7 +23,7 @@ exports_map = rule(
     implementation = _exports_map,
     attrs = {
         "deps": attr.label_list(providers = [CcInfo]),
-        "roots": attr.string_list(doc = "The public headers, as included after sluice/."),
+        "roots": attr.label(allow_single_file = True, doc = "Lists the public headers."),
         "_tool": attr.label(default = ":exports.py", allow_single_file = True),
     },
 )

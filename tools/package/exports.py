@@ -4,14 +4,14 @@ It exports what the public headers name, and nothing else: neither Sluice's
 internals, nor its instances of the standard library's templates, since an
 application's may come from another compiler.
 
-Usage: exports.py PUBLIC_HEADER... -- ALL_HEADERS...
+Usage: exports.py public_headers.txt ALL_HEADERS...
 """
 
 import re
 import sys
 from pathlib import Path
 
-NAMESPACES = ("sluice", "sluice::internal", "sluice::prim", "sluice::scheduler")
+NAMESPACES = ("sluice", "sluice::internal", "sluice::scheduler")
 
 
 def public_names(roots: list[str], headers: list[str]) -> set[str]:
@@ -29,8 +29,7 @@ def public_names(roots: list[str], headers: list[str]) -> set[str]:
 
 
 def main(arguments: list[str]) -> None:
-    divide = arguments.index("--")
-    names = public_names(arguments[:divide], arguments[divide + 1 :])
+    names = public_names(Path(arguments[0]).read_text().split(), arguments[1:])
     print('{ global: extern "C++" {')
     for namespace in NAMESPACES:
         print(f"  {namespace}::operator*;")
