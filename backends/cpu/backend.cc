@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <initializer_list>
 #include <memory>
 #include <optional>
 #include <string_view>
@@ -17,6 +16,7 @@
 #include "sluice/backends/cpu/tracer.h"
 #include "sluice/backends/cpu/workers.h"
 #include "sluice/backends/session/host_link.h"
+#include "sluice/backends/session/pool.h"
 #include "sluice/ir/deferred.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
@@ -30,21 +30,14 @@ using lowering::Port;
 using enum Buffer::Kind;
 
 // Gives the buffers of some kinds their addresses, in one block.
-absl::StatusOr<HostMemory> PlaceBuffers(
-    const std::vector<Buffer>& buffers,
-    std::initializer_list<Buffer::Kind> kinds, std::string_view purpose,
-    std::vector<std::byte*>& addresses) {
-  const auto bytes_of = [&](const Buffer& buffer) {
-    return std::ranges::count(kinds, buffer.kind) * Aligned(buffer.bytes);
-  };
-  int64_t total = 0;
-  for (const Buffer& buffer : buffers) total += bytes_of(buffer);
-  SLUICE_ASSIGN_OR_RETURN(HostMemory block, AllocateHost(total, purpose));
-  std::byte* next = block.get();
-  for (int i = 0; i < buffers.size(); ++i) {
-    if (std::ranges::count(kinds, buffers[i].kind) > 0) addresses[i] = next;
-    next += bytes_of(buffers[i]);
-  }
+absl::StatusOr<HostMemory> PlaceBuffers(const std::vector<Buffer>& buffers,
+                                        absl::Span<const Buffer::Kind> kinds,
+                                        std::string_view purpose,
+                                        std::vector<std::byte*>& addresses) {
+  const Pool pool(buffers, kinds, kAlignment);
+  SLUICE_ASSIGN_OR_RETURN(HostMemory block,
+                          AllocateHost(Aligned(pool.bytes()), purpose));
+  pool.Place(block.get(), addresses);
   return block;
 }
 

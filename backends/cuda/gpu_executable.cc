@@ -28,6 +28,7 @@
 #include "sluice/backends/lowering/plan/plan.h"
 #include "sluice/backends/session/executable.h"
 #include "sluice/backends/session/host_link.h"
+#include "sluice/backends/session/pool.h"
 #include "sluice/ir/deferred.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
@@ -39,55 +40,39 @@ using lowering::Buffer;
 using lowering::Plan;
 using lowering::Port;
 
-// The buffers that share an allocation.
-enum class Pool : uint8_t { kWeights, kSetup, kArena, kState };
-
-Pool PoolOf(const Buffer& buffer) {
+// The allocations of a session.
+struct Pools {
   using enum Buffer::Kind;
-  if (buffer.kind == kConstant || buffer.kind == kPrepared) {
-    return Pool::kWeights;
-  }
-  if (buffer.kind == kSetupArena || buffer.kind == kSetupSource) {
-    return Pool::kSetup;
-  }
-  return buffer.kind == kArena ? Pool::kArena : Pool::kState;
-}
 
-int64_t Padded(int64_t bytes) {
-  return (bytes + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment;
-}
+  explicit Pools(const Plan& plan)
+      : weights(plan.buffers, {kConstant, kPrepared}, kBufferAlignment),
+        setup(plan.buffers, {kSetupArena, kSetupSource}, kBufferAlignment),
+        arena(plan.buffers, {kArena}, kBufferAlignment),
+        state(plan.buffers, {kInput, kOutput, kVariable, kResident},
+              kBufferAlignment) {}
 
-int64_t BytesOf(const Plan& plan, Pool pool) {
-  int64_t bytes = 0;
-  for (const Buffer& buffer : plan.buffers) {
-    if (PoolOf(buffer) == pool) bytes = Padded(bytes) + buffer.bytes;
+  // What each fork adds. `callers_arena` may be null.
+  int64_t SessionBytes(const void* callers_arena) const {
+    return state.bytes() + (callers_arena == nullptr ? arena.bytes() : 0);
   }
-  return bytes;
-}
 
-int64_t SessionBytes(const Plan& plan, const void* arena) {
-  return BytesOf(plan, Pool::kState) +
-         (arena == nullptr ? BytesOf(plan, Pool::kArena) : 0);
-}
+  Pool weights;
+  Pool setup;
+  Pool arena;
+  Pool state;
+};
 
 // Allocates a pool and notes where its buffers lie.
-absl::StatusOr<DeviceMemory> AllocatePool(const Gpu& gpu, const Plan& plan,
-                                          Pool pool, Bases& bases) {
-  SLUICE_ASSIGN_OR_RETURN(DeviceMemory memory,
-                          Allocate(gpu, BytesOf(plan, pool)));
-  CUdeviceptr next = ToDevicePointer(memory.get());
-  for (int i = 0; i < plan.buffers.size(); ++i) {
-    if (PoolOf(plan.buffers[i]) != pool) continue;
-    bases[i] = next;
-    next += Padded(plan.buffers[i].bytes);
-  }
+absl::StatusOr<DeviceMemory> AllocatePool(const Gpu& gpu, const Pool& pool,
+                                          Bases& bases) {
+  SLUICE_ASSIGN_OR_RETURN(DeviceMemory memory, Allocate(gpu, pool.bytes()));
+  pool.Place(ToDevicePointer(memory.get()), bases);
   return memory;
 }
 
-absl::Status UploadData(const Plan& plan, Pool pool, const Bases& bases,
+absl::Status UploadData(const Plan& plan, const Pool& pool, const Bases& bases,
                         Queue& queue) {
-  for (int i = 0; i < plan.buffers.size(); ++i) {
-    if (PoolOf(plan.buffers[i]) != pool) continue;
+  for (const auto [i, offset] : pool.members()) {
     Array data = plan.buffers[i].data;
     if (internal::Deferred::Is(data)) {  // The host then keeps none of it.
       SLUICE_ASSIGN_OR_RETURN(data, Array::Zeros(data.type()));
@@ -115,6 +100,7 @@ struct Shared {
   Plan plan;  // Without its steps, and without its data once that is uploaded.
   Code code;
   bool allow_threads;
+  Pools pools = Pools(plan);
   DeviceMemory weights;
   Bases bases;  // Of the weights.
 };
@@ -122,19 +108,19 @@ struct Shared {
 absl::Status SetUpWeights(Shared& shared) {
   const Gpu& gpu = shared.gpu;
   const Plan& plan = shared.plan;
+  const Pools& pools = shared.pools;
   shared.bases.resize(plan.buffers.size() + 2);  // And the mailbox's two.
-  SLUICE_ASSIGN_OR_RETURN(
-      shared.weights, AllocatePool(gpu, plan, Pool::kWeights, shared.bases));
+  SLUICE_ASSIGN_OR_RETURN(shared.weights,
+                          AllocatePool(gpu, pools.weights, shared.bases));
   Bases bases = shared.bases;
   SLUICE_ASSIGN_OR_RETURN(const DeviceMemory setup_memory,
-                          AllocatePool(gpu, plan, Pool::kSetup, bases));
+                          AllocatePool(gpu, pools.setup, bases));
   Launcher setup(gpu, shared.code.setup);
-  SLUICE_ASSIGN_OR_RETURN(const std::unique_ptr<Queue> queue,
-                          Queue::Create(gpu, nullptr,
-                                        BytesOf(plan, Pool::kWeights) +
-                                            BytesOf(plan, Pool::kSetup)));
-  SLUICE_RETURN_IF_ERROR(UploadData(plan, Pool::kWeights, bases, *queue));
-  SLUICE_RETURN_IF_ERROR(UploadData(plan, Pool::kSetup, bases, *queue));
+  SLUICE_ASSIGN_OR_RETURN(
+      const std::unique_ptr<Queue> queue,
+      Queue::Create(gpu, nullptr, pools.weights.bytes() + pools.setup.bytes()));
+  SLUICE_RETURN_IF_ERROR(UploadData(plan, pools.weights, bases, *queue));
+  SLUICE_RETURN_IF_ERROR(UploadData(plan, pools.setup, bases, *queue));
   SLUICE_RETURN_IF_ERROR(
       setup.Prepare(bases, DotPath(shared.options, "setup")));
   Mailbox mailbox;  // Setting up has no loops and no streams.
@@ -149,6 +135,7 @@ class GpuExecutable final : public Executable {
       : shared_(std::move(shared)),
         gpu_(shared_->gpu),
         plan_(shared_->plan),
+        pools_(shared_->pools),
         own_bases_(shared_->bases),
         load_(gpu_, shared_->code.load),
         run_(gpu_, shared_->code.run),
@@ -157,15 +144,15 @@ class GpuExecutable final : public Executable {
   // The first of a family dumps its graphs and gives the variables their data.
   absl::Status Start(void* arena, bool is_first) {
     if (arena == nullptr) {
-      SLUICE_ASSIGN_OR_RETURN(
-          arena_, AllocatePool(gpu_, plan_, Pool::kArena, own_bases_));
-    } else if (const int64_t bytes = BytesOf(plan_, Pool::kArena); bytes > 0) {
+      SLUICE_ASSIGN_OR_RETURN(arena_,
+                              AllocatePool(gpu_, pools_.arena, own_bases_));
+    } else if (const int64_t bytes = pools_.arena.bytes(); bytes > 0) {
       SLUICE_RETURN_IF_ERROR(
           Annotate(CheckOnDevice(gpu_, arena, bytes), "the arena"));
       own_bases_[plan_.arena.index()] = ToDevicePointer(arena);
     }
-    SLUICE_ASSIGN_OR_RETURN(
-        state_, AllocatePool(gpu_, plan_, Pool::kState, own_bases_));
+    SLUICE_ASSIGN_OR_RETURN(state_,
+                            AllocatePool(gpu_, pools_.state, own_bases_));
     const MailboxLayout& layout = shared_->code.mailbox;
     SLUICE_RETURN_IF_ERROR(mailbox_.Open(gpu_, layout, shared_->allow_threads));
     own_bases_[layout.buffer.index()] = mailbox_.device_address();
@@ -173,7 +160,7 @@ class GpuExecutable final : public Executable {
     const CudaOptions& options = shared_->options;
     SLUICE_ASSIGN_OR_RETURN(
         queue_, Queue::Create(gpu_, static_cast<CUstream>(options.stream),
-                              BytesOf(plan_, Pool::kState)));
+                              pools_.state.bytes()));
     const auto prepare = [&](Launcher& launcher, std::string_view block) {
       return launcher.Prepare(own_bases_,
                               is_first ? DotPath(options, block) : "");
@@ -183,7 +170,7 @@ class GpuExecutable final : public Executable {
     SLUICE_RETURN_IF_ERROR(prepare(store_, "store"));
     if (!is_first) return absl::OkStatus();
     SLUICE_RETURN_IF_ERROR(
-        UploadData(plan_, Pool::kState, own_bases_, *queue_));
+        UploadData(plan_, pools_.state, own_bases_, *queue_));
     return queue_->Wait();
   }
 
@@ -234,7 +221,7 @@ class GpuExecutable final : public Executable {
   absl::StatusOr<std::unique_ptr<Executable>> Fork(void* arena) override {
     auto fork = std::make_unique<GpuExecutable>(shared_);
     SLUICE_RETURN_IF_ERROR(gpu_.Enter([&] {
-      SLUICE_RETURN_IF_ERROR(CheckRoom(gpu_, SessionBytes(plan_, arena)));
+      SLUICE_RETURN_IF_ERROR(CheckRoom(gpu_, pools_.SessionBytes(arena)));
       return fork->Start(arena, /*is_first=*/false);
     }));
     return fork;
@@ -300,6 +287,7 @@ class GpuExecutable final : public Executable {
   std::shared_ptr<const Shared> shared_;
   const Gpu& gpu_;
   const Plan& plan_;
+  const Pools& pools_;
   DeviceMemory arena_;
   DeviceMemory state_;
   Mailbox mailbox_;
@@ -314,10 +302,11 @@ class GpuExecutable final : public Executable {
 }  // namespace
 
 absl::Status CheckRoomFor(const Gpu& gpu, const Plan& plan, const void* arena) {
+  const Pools pools(plan);
   // What setting up needs is freed before the rest is allocated.
   return CheckRoom(
-      gpu, BytesOf(plan, Pool::kWeights) + std::max(BytesOf(plan, Pool::kSetup),
-                                                    SessionBytes(plan, arena)));
+      gpu, pools.weights.bytes() +
+               std::max(pools.setup.bytes(), pools.SessionBytes(arena)));
 }
 
 absl::StatusOr<std::unique_ptr<Executable>> CreateExecutable(
