@@ -55,11 +55,14 @@ absl::StatusOr<Pass> PlaceAndAssemble(
   return pass;
 }
 
-// Meets a budget that `pass`, which recomputes nothing, has missed.
-absl::StatusOr<Plan> Recompute(const FlatProgram& flat, Pass pass,
-                               int64_t budget, Target& target,
-                               const LowerOptions& options) {
+// Meets a budget that `pass`, which recomputes nothing, has missed. Each large
+// result is let go as soon as it can be.
+absl::StatusOr<Plan> Recompute(FlatProgram flat, Pass pass, int64_t budget,
+                               Target& target, const LowerOptions& options) {
+  const Program& program = *flat.source;
+  pass.plan = {.memory = std::move(pass.plan.memory)};
   const Selection selection = Select(flat, target, {.for_recomputation = true});
+  flat = {};
   SLUICE_RETURN_IF_ERROR(Inspect("select", selection, options));
   const MemoryReport plain = pass.plan.memory;
   BudgetSearch search(budget);
@@ -71,9 +74,9 @@ absl::StatusOr<Plan> Recompute(const FlatProgram& flat, Pass pass,
           "found needs ",
           std::min(pass.plan.memory.arena_bytes, plain.arena_bytes), " bytes");
     }
-    pass = {};  // So that two plans are never held at once.
+    pass = {};
     SLUICE_ASSIGN_OR_RETURN(
-        pass, PlaceAndAssemble(*flat.source, selection, target, options,
+        pass, PlaceAndAssemble(program, selection, target, options,
                                search.allowances()));
   }
   MemoryReport& report = pass.plan.memory;
@@ -114,8 +117,8 @@ absl::StatusOr<Plan> Lower(const Program& program, Target& target,
   if (pass.plan.memory.arena_bytes <= budget) {
     plan = std::move(pass.plan);
   } else {
-    SLUICE_ASSIGN_OR_RETURN(
-        plan, Recompute(flat, std::move(pass), budget, target, options));
+    SLUICE_ASSIGN_OR_RETURN(plan, Recompute(std::move(flat), std::move(pass),
+                                            budget, target, options));
   }
   if (plan.memory.explanation) {
     SLUICE_ASSIGN_OR_RETURN(

@@ -297,6 +297,20 @@ TEST_F(Tool, ScheduleDumpsEachStageTheSameWayEveryTime) {
       HasSubstr("cannot create"));
 }
 
+TEST_F(Tool, AFailedDumpLeavesNothingOfAnEarlierProgram) {
+  Sluice({"schedule", kProgram, "--dump", Path("out")});
+  Builder b;
+  for (int i = 0; i < 70'000; ++i) {
+    b.Input(absl::StrCat("x", i), {kU8, {int64_t{1} << 44}});
+  }
+  b.Output("y", -b.Input("last", {kF32, {}}));
+  EXPECT_THAT(
+      Sluice({"schedule", Saved(b.Build().value()), "--dump", Path("out")}, 1),
+      HasSubstr("more than 2^60 bytes"));
+  EXPECT_THAT(Contents(Path("out/graph.txt")), HasSubstr("last"));
+  EXPECT_EQ(Contents(Path("out/plan.txt")), "");
+}
+
 TEST_F(Tool, ScheduleCountsLaunchesWithOrWithoutAGpu) {
   Builder b;
   const Tensor x = b.Input("x", {kF16, {64, 64}});

@@ -279,6 +279,10 @@ absl::StatusOr<std::string> ScheduleCommand(const Flags& flags) {
           WriteFile(absl::StrCat(flags.dump_dir, "/", stage, ".txt"), {text}));
     };
     SLUICE_RETURN_IF_ERROR(MakeOutputFolder(flags.dump_dir));
+    // No file is left that describes another program.
+    for (const char* stage : {"graph", "select", "memory", "plan"}) {
+      how.dump(stage, "");
+    }
     how.dump("program", Listing(model.program));
   }
   std::optional<GpuPlan> gpu;

@@ -55,13 +55,13 @@ void Print(const FlatGraph& graph, Describe source, Describe destination,
         results.push_back(definition(result));
       for (const ValueId operand : op.operands)
         arguments.push_back(absl::StrCat("%", operand));
-      if (op.bodies.empty()) AppendAttributes(op.source->primitive, arguments);
+      AppendAttributes(op.source->primitive, arguments);
       call = absl::StrCat(absl::StrJoin(results, ", "),
                           results.empty() ? "" : " = ",
                           op.source->primitive.label(), "(",
                           absl::StrJoin(arguments, ", "), ")");
     }
-    text.Line(i, ": ", call, " ", Quoted(op.name),
+    text.Line(i, ": ", call, " \"", op.name, "\"",
               op.after.empty() ? "" : " after ", absl::StrJoin(op.after, ", "));
     text.Indent([&] {
       for (const FlatBody& body : op.bodies) Print(body, text);
@@ -83,7 +83,7 @@ void Print(const FlatBody& body, IndentedText& text) {
                ? "condition"
                : absl::StrCat("result ", body.results[i]);
   };
-  text.Line(Quoted(body.name));
+  text.Line("\"", body.name, "\"");
   text.Indent([&] { Print(body.graph, source, destination, text); });
 }
 

@@ -67,7 +67,7 @@ absl::Status VerifyGraph(const FlatGraph& graph) {
     require(is_live, "nothing needs it");
     for (const FlatBody& body : op.bodies)
       status.Update(VerifyBody(graph, op, body));
-    SLUICE_RETURN_IF_ERROR(Annotate(status, "op ", i, " ", Quoted(op.name)));
+    SLUICE_RETURN_IF_ERROR(Annotate(status, "op ", i, " \"", op.name, "\""));
   }
   for (const ValueId output : graph.outputs)
     SLUICE_RETURN_IF_ERROR(use(output));

@@ -12,6 +12,7 @@ namespace sluice::lowering {
 BlockProblem::BlockProblem(const Draft& draft, const BufferTable& buffers,
                            int64_t alignment) {
   problem.num_nodes = static_cast<int32_t>(draft.steps.size());
+  indices.reserve(draft.temporaries.size());
   for (const Draft::Temporary& temporary : draft.temporaries) {
     const BufferTable::Entry& buffer = buffers[temporary.buffer];
     if (buffer.place.buffer.valid()) continue;

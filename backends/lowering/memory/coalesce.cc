@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/container/flat_hash_set.h"
 
 namespace sluice::lowering {
 namespace {
@@ -24,7 +23,8 @@ bool IsCopy(const Work& work) {
 class Coalescer {
  public:
   Coalescer(Draft& draft, BufferTable& buffers)
-      : draft_(draft), buffers_(buffers) {
+      : draft_(draft), buffers_(buffers), visited_in_(draft.steps.size()) {
+    roles_.reserve(draft.temporaries.size());
     for (const Draft::Temporary& temporary : draft.temporaries) {
       const int32_t chain = AddChain(temporary.buffer, kAfterAll, kBeforeAll);
       roles_[temporary.buffer] = {chain, chain};
@@ -151,25 +151,29 @@ class Coalescer {
 
   // Whether a short search finds that `step` already waits for `others`
   // (sorted).
-  bool FollowsAll(int32_t step, const std::vector<int32_t>& others) const {
+  bool FollowsAll(int32_t step, const std::vector<int32_t>& others) {
     constexpr int kMostVisited = 256;
     // The first of them is the writer, which every reader waits for.
     if (others[1] == step) return true;
-    absl::flat_hash_set<int32_t> visited = {step};
+    const int64_t search = ++searches_;
+    visited_in_[step] = search;
+    int visited = 1;
     std::vector<int32_t> pending = {step};
-    while (!pending.empty() && visited.size() < kMostVisited) {
+    while (!pending.empty() && visited < kMostVisited) {
       const std::vector<int32_t>& after =
           draft_.steps[pending.back()].step.after;
       pending.pop_back();
       if (after.size() > kMostVisited) return false;
       for (int32_t before : after) {
-        if (before >= others[1] && visited.insert(before).second) {
-          pending.push_back(before);
-        }
+        if (before < others[1] || visited_in_[before] == search) continue;
+        visited_in_[before] = search;
+        ++visited;
+        pending.push_back(before);
       }
     }
-    return std::all_of(others.begin() + 1, others.end(),
-                       [&](int32_t other) { return visited.contains(other); });
+    return std::all_of(others.begin() + 1, others.end(), [&](int32_t other) {
+      return visited_in_[other] == search;
+    });
   }
 
   void Rename(Draft::Entry& entry) const {
@@ -190,6 +194,8 @@ class Coalescer {
   BufferTable& buffers_;
   std::vector<Chain> chains_;
   absl::flat_hash_map<BufferId, Role> roles_;
+  int64_t searches_ = 0;
+  std::vector<int64_t> visited_in_;  // By step: the last search to reach it.
 };
 
 }  // namespace

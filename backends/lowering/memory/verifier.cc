@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "sluice/backends/lowering/plan/access.h"
 #include "sluice/backends/lowering/plan/text.h"
@@ -44,7 +45,9 @@ bool Precedes(const Block& block, int32_t before, int32_t after) {
   return reached.front();
 }
 
-absl::Status VerifyPlaced(const Block& block, const BufferTable& buffers) {
+// Gives the bytes that the block accesses, those of its bodies included.
+absl::StatusOr<std::vector<scheduler::Access>> VerifyPlaced(
+    const Block& block, const BufferTable& buffers) {
   std::vector<scheduler::Access> accesses;
   for (int32_t i = 0; i < block.steps.size(); ++i) {
     const Step& step = block.steps[i];
@@ -59,17 +62,23 @@ absl::Status VerifyPlaced(const Block& block, const BufferTable& buffers) {
         accesses.push_back(
             {i, home.index(), offset + begin, offset + end, writes});
     });
-    for (const Block* inner : BlocksOf(step.work))
-      status.Update(VerifyPlaced(*inner, buffers));
+    for (const Block* inner : BlocksOf(step.work)) {
+      const auto inside = VerifyPlaced(*inner, buffers);
+      status.Update(inside.status());
+      if (!inside.ok()) break;
+      for (const scheduler::Access& access : *inside) {
+        accesses.emplace_back(access).node = i;
+      }
+    }
     SLUICE_RETURN_IF_ERROR(
-        Annotate(status, "step ", i, " ", Quoted(step.name)));
+        Annotate(status, "step ", i, " \"", step.name, "\""));
   }
   for (const auto& [before, after] : scheduler::Hazards(accesses)) {
     if (Precedes(block, before, after)) continue;
     return absl::InternalError(absl::StrCat("steps ", before, " and ", after,
                                             " share bytes, in no order"));
   }
-  return absl::OkStatus();
+  return accesses;
 }
 
 }  // namespace
@@ -77,11 +86,13 @@ absl::Status VerifyPlaced(const Block& block, const BufferTable& buffers) {
 absl::Status Verify(const Placement& placement) {
   for (const Arrangement* moved :
        {&placement.on_constants, &placement.on_variables}) {
-    SLUICE_RETURN_IF_ERROR(VerifyPlaced(moved->block, placement.buffers));
+    SLUICE_RETURN_IF_ERROR(
+        VerifyPlaced(moved->block, placement.buffers).status());
   }
   for (const std::optional<Arrangement>& context : placement.contexts) {
-    if (context)
-      SLUICE_RETURN_IF_ERROR(VerifyPlaced(context->block, placement.buffers));
+    if (!context) continue;
+    SLUICE_RETURN_IF_ERROR(
+        VerifyPlaced(context->block, placement.buffers).status());
   }
   return absl::OkStatus();
 }

@@ -185,7 +185,7 @@ struct Step {
   // Scratch memory for this step alone, of undefined contents.
   Address workspace;
   int64_t workspace_bytes = 0;
-  // For traces and messages. It holds users' text.
+  // For traces and messages. It holds users' text, already escaped.
   std::string name;
 };
 

@@ -179,7 +179,7 @@ std::string_view NameOf(Buffer::Kind kind) {
 }
 
 void Print(const Step& step, int number, IndentedText& text) {
-  text.Line(number, ": ", TraitsOf(step.work).name, " ", Quoted(step.name),
+  text.Line(number, ": ", TraitsOf(step.work).name, " \"", step.name, "\"",
             step.after.empty() ? "" : " after ",
             absl::StrJoin(step.after, ", "));
   text.Indent([&] {

@@ -49,7 +49,7 @@ absl::Status VerifyBlock(const Plan& plan, const Block& block, bool in_setup) {
       status.Update(VerifyBlock(plan, *inner, in_setup));
     }
     SLUICE_RETURN_IF_ERROR(
-        Annotate(status, "step ", i, " ", Quoted(step.name)));
+        Annotate(status, "step ", i, " \"", step.name, "\""));
   }
   return absl::OkStatus();
 }

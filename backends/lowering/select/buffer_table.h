@@ -16,16 +16,16 @@
 
 namespace sluice::lowering {
 
-// The last block that may change a buffer. Work on earlier stages' buffers can
+// The last block that may change a buffer. Work on earlier phases' buffers can
 // be moved out of the run.
-enum class Stage : uint8_t { kSetup, kLoad, kRun };
+enum class Phase : uint8_t { kSetup, kLoad, kRun };
 
 class BufferTable {
  public:
   struct Entry {
     Buffer::Kind kind = Buffer::Kind::kTemporary;
     int64_t bytes = 0;
-    Stage stage = Stage::kRun;
+    Phase phase = Phase::kRun;
     const Array* data = nullptr;
     Address place;  // If valid, the buffer is part of another.
   };
@@ -41,7 +41,7 @@ class BufferTable {
     const int64_t bytes = array.type().byte_size();
     BufferId& id = constants_[{internal::Deferred::Identity(array), bytes}];
     if (!id.valid()) {
-      id = Add({Buffer::Kind::kConstant, bytes, Stage::kSetup, &array});
+      id = Add({Buffer::Kind::kConstant, bytes, Phase::kSetup, &array});
     }
     return id;
   }

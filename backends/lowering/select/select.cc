@@ -83,7 +83,7 @@ Selection Select(const FlatProgram& program, Target& target,
   // what that block leaves can be moved there.
   for (int i = 0; i < globals.size(); ++i) {
     if (program.globals[i].is_loaded)
-      selection.buffers[globals[i].address.buffer].stage = Stage::kLoad;
+      selection.buffers[globals[i].address.buffer].phase = Phase::kLoad;
   }
   write(ExecutionContext::kNormal);
 

@@ -14,10 +14,16 @@
 namespace sluice::lowering {
 namespace {
 
-// `visible` holds the temporaries of the blocks around this one.
-absl::Status VerifyDraft(const Draft& draft, const BufferTable& buffers,
-                         absl::flat_hash_set<BufferId>& visible) {
+// The temporaries of a block, and of those around it.
+struct Temporaries {
+  absl::flat_hash_set<BufferId> visible;
   absl::flat_hash_set<BufferId> unwritten;
+};
+
+absl::Status VerifyDraft(const Draft& draft, const BufferTable& buffers,
+                         Temporaries& temporaries) {
+  absl::flat_hash_set<BufferId>& visible = temporaries.visible;
+  absl::flat_hash_set<BufferId>& unwritten = temporaries.unwritten;
   for (const Draft::Temporary& temporary : draft.temporaries) {
     visible.insert(temporary.buffer);
     unwritten.insert(temporary.buffer);
@@ -46,11 +52,11 @@ absl::Status VerifyDraft(const Draft& draft, const BufferTable& buffers,
       status.Update(absl::InternalError("it has the wrong number of bodies"));
     }
     for (const Draft& body : entry.bodies) {
-      status.Update(VerifyDraft(body, buffers, visible));
+      status.Update(VerifyDraft(body, buffers, temporaries));
       for (const BufferId buffer : body.destinations) unwritten.erase(buffer);
     }
     SLUICE_RETURN_IF_ERROR(
-        Annotate(status, "step ", i, " ", Quoted(entry.step.name)));
+        Annotate(status, "step ", i, " \"", entry.step.name, "\""));
   }
   for (const Draft::Temporary& temporary : draft.temporaries)
     visible.erase(temporary.buffer);
@@ -60,14 +66,15 @@ absl::Status VerifyDraft(const Draft& draft, const BufferTable& buffers,
 }  // namespace
 
 absl::Status Verify(const Selection& selection) {
-  absl::flat_hash_set<BufferId> visible;
+  Temporaries temporaries;
   for (const Draft* draft :
        {&selection.on_constants, &selection.on_variables}) {
-    SLUICE_RETURN_IF_ERROR(VerifyDraft(*draft, selection.buffers, visible));
+    SLUICE_RETURN_IF_ERROR(VerifyDraft(*draft, selection.buffers, temporaries));
   }
   for (const std::optional<Draft>& draft : selection.contexts) {
     if (draft)
-      SLUICE_RETURN_IF_ERROR(VerifyDraft(*draft, selection.buffers, visible));
+      SLUICE_RETURN_IF_ERROR(
+          VerifyDraft(*draft, selection.buffers, temporaries));
   }
   return absl::OkStatus();
 }

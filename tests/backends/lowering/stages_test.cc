@@ -127,7 +127,7 @@ TEST(GraphStage, ACheapBranchIsASelect) {
 normal
   %0: f32[4,4] = input "x"
   %1: bool[] = input "c"
-  0: %2: f32[4,4] = If(%1, %0, %0) "If#0"
+  0: %2: f32[4,4] = If(%1, %0, %0, then=1, else=2) "If#0"
     "If#0/then/"
       %0: f32[4,4] = operand 1
       0: %1: f32[4,4] = Neg(%0) "If#0/then/Neg#0"
@@ -154,7 +154,7 @@ normal
   %0: f32[4,4] = input "x"
   %1: i32[] {0} = constant
   0: %2: i32[] = Broadcast(%1, shape=[]) "Broadcast#0"
-  1: %3: f32[4,4], %4: i32[] = Repeat(%0, %2) "Repeat#1"
+  1: %3: f32[4,4], %4: i32[] = Repeat(%0, %2, body=1, count=3) "Repeat#1"
     "Repeat#1/"
       %0: f32[4,4] = operand 0
       0: %3: f32[4,4] = Neg(%0) "Repeat#1/Neg#0"
@@ -344,6 +344,31 @@ TEST(Verifiers, EachNoticesAFaultInItsStage) {
   EXPECT_THAT(Fault(plan), HasSubstr("reaches outside its buffer"));
   output = {plan.inputs[0].buffer};
   EXPECT_THAT(Fault(plan), HasSubstr("may not be written"));
+}
+
+TEST(Verifiers, SeeWhatABodyAccesses) {
+  using testing::HasSubstr;
+  const Program program = CountingLoop();
+
+  Selection selection = Selected(program);
+  selection.contexts[kNormalContext]->steps[0].accesses.clear();
+  EXPECT_THAT(Fault(selection), HasSubstr("Neg#0\": b6 is read before it"));
+
+  Placement placement = Placed(program);
+  placement.contexts[kNormalContext]->block.steps[1].after.clear();
+  EXPECT_THAT(Fault(placement), HasSubstr("share bytes, in no order"));
+}
+
+TEST(Stages, EscapeANameOnce) {
+  Builder b;
+  const Tensor x = b.Input("x", Square());
+  b.Output("y", -x);
+  Program program = b.Build().value();
+  program.graphs[0].ops[0].scope = "a\033";
+  for (const std::string& text :
+       {Listing(program), Text(Flattened(program)), Text(Placed(program))}) {
+    EXPECT_THAT(text, testing::HasSubstr(R"(a\033/Neg#0)"));
+  }
 }
 
 TEST(Stages, TheArchitecturePageShowsRealText) {

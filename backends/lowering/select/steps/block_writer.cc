@@ -151,25 +151,25 @@ class BlockWriter {
                         .value_or(std::vector<int64_t>()));
   }
 
-  // The earliest block for a task that makes `value` from buffers of `stage`.
-  Stage StageFor(ValueId value, const Task& task, Stage stage) const {
+  // The earliest block for a task that makes `value` from buffers of `phase`.
+  Phase PhaseFor(ValueId value, const Task& task, Phase phase) const {
     const bool ahead =
         fusion_.hints[value.index()].weights && task.start == kReady;
-    return ahead ? stage : Stage::kRun;
+    return ahead ? phase : Phase::kRun;
   }
 
-  Stage StageFor(ValueId value, const Task& task,
+  Phase PhaseFor(ValueId value, const Task& task,
                  const Expression& source) const {
-    Stage stage = Stage::kSetup;
+    Phase phase = Phase::kSetup;
     for (const Operand& load : source.loads()) {
-      stage = std::max(stage, state_.buffers[load.address.buffer].stage);
+      phase = std::max(phase, state_.buffers[load.address.buffer].phase);
     }
-    return StageFor(value, task, stage);
+    return PhaseFor(value, task, phase);
   }
 
   // Valid until the next call.
-  StepWriter& WriterAt(Stage stage) {
-    return stage == Stage::kRun ? writer_ : early_.emplace(writer_.At(stage));
+  StepWriter& WriterAt(Phase phase) {
+    return phase == Phase::kRun ? writer_ : early_.emplace(writer_.At(phase));
   }
 
   BuiltExpression ExpressionOf(const Group& group) {
@@ -188,6 +188,7 @@ class BlockWriter {
 
   void WriteGroup(const Group& group, bool snapshot) {
     const std::vector<int32_t> ops = OpsOf(group);
+    const auto first = static_cast<Event>(draft_.steps.size());
     const Task task = TaskFor(ops);
     writer_.Begin(task);
     if (!snapshot && std::ranges::all_of(ops, [&](int32_t i) {
@@ -199,11 +200,12 @@ class BlockWriter {
 
     auto [expression, result] = ExpressionOf(group);
     StepWriter& writer = WriterAt(
-        expression.loads().empty() ? Stage::kRun
-                                   : StageFor(group.result, task, expression));
+        expression.loads().empty() ? Phase::kRun
+                                   : PhaseFor(group.result, task, expression));
     const View& output = view(group.result) =
         Allocate(writer, group.result, expression);
     writer.Write(std::move(expression).Finish(result, output));
+    writer_.Absorb(first);
   }
 
   void WriteView(const FlatOp& op, const Task& task) {
@@ -222,7 +224,7 @@ class BlockWriter {
       x = *std::move(reshaped);
     } else {
       StepWriter& writer =
-          WriterAt(StageFor(op.results[0], task, writer_.StageOf(x)));
+          WriterAt(PhaseFor(op.results[0], task, writer_.PhaseOf(x)));
       View copy = Allocate(writer, op.results[0], ReshapedOrder(x, shape));
       if (!Reshaped(copy, x.shape)) copy.strides = RowMajorStrides(shape);
       writer.Copy(x, Reshaped(copy, x.shape).value_or(View()));
@@ -260,14 +262,14 @@ class BlockWriter {
     const FlatOp& op = graph_.ops[i];
     std::vector<Piece> pieces;
     pieces.reserve(op.operands.size());
-    Stage stage = Stage::kSetup;
+    Phase phase = Phase::kSetup;
     for (int slot = 0; slot < op.operands.size(); ++slot) {
       const Piece& piece = pieces.emplace_back(PieceOf(i, slot));
-      stage = std::max(stage,
-                       StageFor(op.results[0], piece.task, piece.expression));
+      phase = std::max(phase,
+                       PhaseFor(op.results[0], piece.task, piece.expression));
     }
     writer_.Begin({});
-    StepWriter& writer = WriterAt(stage);
+    StepWriter& writer = WriterAt(phase);
     const View& output = view(op.results[0]) =
         Allocate(writer, op.results[0], pieces[0].expression);
     WriteConcat(writer, static_cast<int>(concat.axis), std::move(pieces),
@@ -280,8 +282,8 @@ class BlockWriter {
     const View& filling = view(op.operands[1]);
     writer_.Begin({});
     StepWriter& writer = WriterAt(
-        std::max(writer_.StageOf(filling),
-                 StageFor(op.results[0], piece.task, piece.expression)));
+        std::max(writer_.PhaseOf(filling),
+                 PhaseFor(op.results[0], piece.task, piece.expression)));
     const View& output = view(op.results[0]) =
         Allocate(writer, op.results[0], piece.expression);
     WritePad(writer, pad, std::move(piece), filling, output);

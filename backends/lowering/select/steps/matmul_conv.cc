@@ -83,7 +83,7 @@ Address Prepare(StepWriter& writer, const View& weights, std::string_view form,
                    weights.type(), ShapeToString(weights.strides), form);
   Address& prepared = writer.state().prepared[key];
   if (!prepared.buffer.valid()) {
-    StepWriter ahead = writer.At(writer.StageOf(weights));
+    StepWriter ahead = writer.At(writer.PhaseOf(weights));
     prepared = make(ahead);
   }
   return prepared;
@@ -100,7 +100,7 @@ struct Form {
   }
 
   Address WriteCopy(StepWriter& writer) const {
-    if (writer.StageOf(source) == Stage::kRun) {
+    if (writer.PhaseOf(source) == Phase::kRun) {
       return writer.Clone(source, order).address;
     }
     return Prepare(
@@ -221,7 +221,7 @@ View AsColumns(StepWriter& writer, const View& weights) {
   std::iota(order.begin(), order.end(), 0);
   std::iter_swap(order.rbegin(), order.rbegin() + 1);
   const bool stays = weights.strides[order.back()] == 1 || !IsDense(weights) ||
-                     writer.StageOf(weights) != Stage::kSetup ||
+                     writer.PhaseOf(weights) != Phase::kSetup ||
                      !writer.MayPack(weights);
   if (stays) return weights;
   // A large matrix streams well either way. And the originals are in memory too

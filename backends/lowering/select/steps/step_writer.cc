@@ -25,12 +25,12 @@ SelectionState::SelectionState(const FlatProgram& program, Target& target,
   }
 }
 
-StepWriter StepWriter::At(Stage stage) const {
+StepWriter StepWriter::At(Phase phase) const {
   Selection& selection = state_.selection;
   StepWriter writer(
       state_,
-      stage == Stage::kSetup ? selection.on_constants : selection.on_variables,
-      stage);
+      phase == Phase::kSetup ? selection.on_constants : selection.on_variables,
+      phase);
   writer.Begin({task_.name});
   return writer;
 }
@@ -53,6 +53,15 @@ Event StepWriter::Join(std::vector<Event> events) {
   return static_cast<Event>(draft_.steps.size()) - 1;
 }
 
+void StepWriter::Absorb(Event barrier) {
+  std::vector<Draft::Entry>& steps = draft_.steps;
+  if (task_.start != barrier || steps.size() != barrier + 2) return;
+  steps.back().step.after = std::move(steps[barrier].step.after);
+  steps[barrier] = std::move(steps.back());
+  steps.pop_back();
+  written_ = {barrier};
+}
+
 Event StepWriter::Gate(Event first, Event done) {
   const auto gate = static_cast<Event>(draft_.steps.size());
   for (Event i = first; i < gate; ++i) {
@@ -66,10 +75,10 @@ Event StepWriter::Gate(Event first, Event done) {
 BufferId StepWriter::AddBuffer(int64_t bytes, std::optional<TensorType> type,
                                bool outlasts) {
   if (outlasts) {
-    return state_.buffers.Add({stage_ == Stage::kSetup
+    return state_.buffers.Add({phase_ == Phase::kSetup
                                    ? Buffer::Kind::kPrepared
                                    : Buffer::Kind::kResident,
-                               bytes, stage_});
+                               bytes, phase_});
   }
   const BufferId buffer = state_.buffers.Add({.bytes = bytes});
   draft_.temporaries.push_back({buffer, std::move(type)});
@@ -81,12 +90,12 @@ View StepWriter::Allocate(const TensorType& type,
   const int64_t bytes = type.byte_size();
   // No step accesses an empty tensor, so any address will do for one.
   return DenseView({bytes == 0 ? state_.selection.arena
-                               : AddBuffer(bytes, type, stage_ != Stage::kRun)},
+                               : AddBuffer(bytes, type, phase_ != Phase::kRun)},
                    type, order);
 }
 
 BufferId StepWriter::AllocateBytes(int64_t bytes) {
-  return AddBuffer(bytes, std::nullopt, stage_ != Stage::kRun);
+  return AddBuffer(bytes, std::nullopt, phase_ != Phase::kRun);
 }
 
 void StepWriter::WriteControl(Work work, int64_t workspace_bytes,

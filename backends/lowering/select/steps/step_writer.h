@@ -48,28 +48,31 @@ struct Task {
 
 class StepWriter {
  public:
-  StepWriter(SelectionState& state, Draft& draft, Stage stage = Stage::kRun)
-      : state_(state), draft_(draft), stage_(stage) {}
+  StepWriter(SelectionState& state, Draft& draft, Phase phase = Phase::kRun)
+      : state_(state), draft_(draft), phase_(phase) {}
 
   SelectionState& state() const { return state_; }
-  Stage StageOf(const View& view) const {
-    return state_.buffers[view.address.buffer].stage;
+  Phase PhaseOf(const View& view) const {
+    return state_.buffers[view.address.buffer].phase;
   }
   // Whether a product may have these weights packed ahead of the run.
   bool MayPack(const View& weights) const {
-    return StageOf(weights) != Stage::kRun &&
+    return PhaseOf(weights) != Phase::kRun &&
            !state_.unpacked.Contains(
                state_.buffers[weights.address.buffer].data);
   }
-  // A writer for the same task in the block of `stage`. What it allocates
+  // A writer for the same task in the block of `phase`. What it allocates
   // outlasts that block.
-  StepWriter At(Stage stage) const;
+  StepWriter At(Phase phase) const;
 
   void Begin(Task task);
   // When everything since Begin has happened.
   Event End();
   // When all of `events` have.
   Event Join(std::vector<Event> events);
+  // If the task is one step, right behind a `barrier` that nothing else waits
+  // for, the step takes that barrier's place and edges. Most tasks are such.
+  void Absorb(Event barrier);
   // An event like `done`, which also waits for any repeats of the steps from
   // `first` on. See Draft::Entry::gate.
   Event Gate(Event first, Event done);
@@ -104,7 +107,7 @@ class StepWriter {
 
   SelectionState& state_;
   Draft& draft_;
-  Stage stage_;
+  Phase phase_;
   Task task_;
   std::vector<Event> written_;
 };
