@@ -15,7 +15,7 @@ namespace {
 // [ops]
 void AddTwoSums(Builder& b) {
   Tensor x = b.Input("x", {kF32, {1000}});
-  Tensor squares = Square(x);
+  Tensor squares = x * x;
   Tensor sizes = Abs(x);
   b.Output("sum of squares", Sum(squares));
   b.Output("sum of sizes", Sum(sizes));
