@@ -205,7 +205,9 @@ class BlockWriter {
     const View& output = view(group.result) =
         Allocate(writer, group.result, expression);
     writer.Write(std::move(expression).Finish(result, output));
-    writer_.Absorb(first);
+    // A barrier holds its task's place in the order in which repeats are
+    // sought.
+    if (!state_.adds_gates) writer_.Absorb(first);
   }
 
   void WriteView(const FlatOp& op, const Task& task) {
