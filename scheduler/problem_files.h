@@ -19,6 +19,8 @@ struct DagFile {
   std::vector<std::string> names;  // Of each node, as written.
 };
 
+// Reads this format:
+//
 //   dag 1
 //   op <name> out <bytes>... in <buffer ids>... after <op ids>...
 //   keep <buffer ids>...
