@@ -7,11 +7,21 @@ application's may come from another compiler.
 Usage: exports.py public_headers.txt ALL_HEADERS...
 """
 
+import itertools
 import re
 import sys
 from pathlib import Path
 
-NAMESPACES = ("sluice", "sluice::internal", "sluice::scheduler")
+# The patterns are mangled names, since a template's readable name starts with
+# its return type. Each part of one is its length and then its text.
+NAMESPACES = ("6sluice", "6sluice8internal", "6sluice9scheduler")
+# A name or a function's static variable, then a method's const, & and &&.
+PREFIXES = [
+    start + qualifiers
+    for start in ("_ZN", "_ZZN")
+    for qualifiers in ("", "K", "R", "O", "KR", "KO")
+]
+OPERATOR = "[a-z]"
 
 
 def public_names(roots: list[str], headers: list[str]) -> set[str]:
@@ -20,7 +30,9 @@ def public_names(roots: list[str], headers: list[str]) -> set[str]:
     names: set[str] = set()
     pending, seen = list(roots), set(roots)
     while pending:
-        code = re.sub(r"//.*", "", paths[pending.pop()].read_text())
+        code = re.sub(
+            r"//.*|friend (class|struct) .*", "", paths[pending.pop()].read_text()
+        )
         names.update(re.findall(r"\b[A-Z][A-Za-z0-9]*\b", code))
         included = set(re.findall(r'#include "sluice/(.*)"', code)) - seen
         seen |= included
@@ -30,12 +42,11 @@ def public_names(roots: list[str], headers: list[str]) -> set[str]:
 
 def main(arguments: list[str]) -> None:
     names = public_names(Path(arguments[0]).read_text().split(), arguments[1:])
-    print('{ global: extern "C++" {')
-    for namespace in NAMESPACES:
-        print(f"  {namespace}::operator*;")
-        for name in sorted(names):
-            print(f"  {namespace}::{name}[!A-Za-z0-9_]*;")
-    print("}; local: *; };")
+    parts = [OPERATOR] + [f"{len(name)}{name}" for name in sorted(names)]
+    print("{ global:")
+    for pieces in itertools.product(PREFIXES, NAMESPACES, parts):
+        print(f"  {''.join(pieces)}*;")
+    print("local: *; };")
 
 
 if __name__ == "__main__":
