@@ -20,6 +20,7 @@
 #include "sluice/backends/session/checkpoint.h"
 #include "sluice/backends/session/executable.h"
 #include "sluice/backends/session/host_link.h"
+#include "sluice/backends/session/instance.h"
 #include "sluice/backends/session/one_step.h"
 #include "sluice/backends/session/open_backend.h"
 #include "sluice/backends/session/session_factory.h"
@@ -141,12 +142,12 @@ struct Session::State {
     if (options.trace != nullptr) *options.trace = {};
     absl::Status status;
     if (needs_load) {
-      status = executable->Load(host);
+      status = instance->executable().Load(host);
       needs_load = !status.ok() || host.state() != VariableState::kWholeRun;
     }
     if (!needs_load) {
       needs_store = true;
-      status = executable->Run(inputs, outputs, host);
+      status = instance->executable().Run(inputs, outputs, host);
     }
     variable_state.store(
         status.ok() && !needs_load ? host.state() : VariableState::kUndefined,
@@ -160,7 +161,7 @@ struct Session::State {
   }
 
   absl::Status Store() {
-    if (needs_store) SLUICE_RETURN_IF_ERROR(executable->Store(host));
+    if (needs_store) SLUICE_RETURN_IF_ERROR(instance->executable().Store(host));
     needs_store = false;
     return absl::OkStatus();
   }
@@ -170,7 +171,7 @@ struct Session::State {
     SLUICE_ASSIGN_OR_RETURN(Array value,
                             Array::Zeros(family->variables[variable].type));
     SLUICE_RETURN_IF_ERROR(
-        executable->ReadVariable(variable, value.mutable_bytes()));
+        instance->executable().ReadVariable(variable, value.mutable_bytes()));
     return value;
   }
 
@@ -179,11 +180,11 @@ struct Session::State {
     // the next store would undo this write.
     SLUICE_RETURN_IF_ERROR(Store());
     needs_load = true;
-    return executable->WriteVariable(variable, value.bytes());
+    return instance->executable().WriteVariable(variable, value);
   }
 
-  std::shared_ptr<const Family> family;  // Outlives the executable.
-  std::unique_ptr<Executable> executable;
+  std::shared_ptr<const Family> family;  // Outlives the instance.
+  std::unique_ptr<Instance> instance;
   std::optional<BufferView> callers_arena;
 
   std::mutex mutex;
@@ -211,8 +212,9 @@ absl::StatusOr<Session> SessionFactory::Create(
   SLUICE_ASSIGN_OR_RETURN(void* arena,
                           ArenaAddress(options.arena, *state->family));
   SLUICE_ASSIGN_OR_RETURN(
-      state->executable,
-      state->family->backend->Compile(std::move(plan), options.kernels, arena));
+      state->instance,
+      Instance::Create(*state->family->backend, std::move(plan),
+                       options.kernels, arena));
   return Session(std::move(state));
 }
 
@@ -347,8 +349,7 @@ absl::StatusOr<Session> Session::Fork(const std::optional<BufferView>& arena) {
   SLUICE_RETURN_IF_ERROR(
       fork->host.Open(fork->family->streams, fork->family->is_one_step));
   const auto copy = [&]() -> absl::Status {
-    SLUICE_ASSIGN_OR_RETURN(fork->executable,
-                            state_->executable->Fork(address));
+    SLUICE_ASSIGN_OR_RETURN(fork->instance, state_->instance->Fork(address));
     for (int index = 0; index < variables().size(); ++index) {
       SLUICE_ASSIGN_OR_RETURN(const Array value, state_->Read(index));
       SLUICE_RETURN_IF_ERROR(fork->Write(index, value));

@@ -1,8 +1,10 @@
 #include "sluice/ir/analysis.h"
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <numeric>
 #include <queue>
 #include <string>
 #include <tuple>
@@ -119,6 +121,10 @@ absl::StatusOr<std::vector<OpId>> TopologicalOrder(
     const Effects& effects) {
   std::vector<OrderingEdge> edges = Dependencies(graph, effects);
   std::ranges::sort(edges);
+  // By op: where the edges from it begin.
+  std::vector<size_t> starts(graph.ops.size() + 1);
+  for (const OrderingEdge& edge : edges) ++starts[edge.before.index() + 1];
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
   std::vector<int32_t> waiting(graph.ops.size());
   for (const auto& [before, after] : edges) {
     const ExecutionContext first = graph.op(before).context;
@@ -146,9 +152,8 @@ absl::StatusOr<std::vector<OpId>> TopologicalOrder(
   while (!ready.empty()) {
     const OpId next = order.emplace_back(std::get<OpId>(ready.top()));
     ready.pop();
-    for (const OrderingEdge& edge :
-         std::ranges::equal_range(edges, next, {}, &OrderingEdge::before)) {
-      if (--waiting[edge.after.index()] == 0) release(edge.after);
+    for (size_t i = starts[next.index()]; i < starts[next.index() + 1]; ++i) {
+      if (--waiting[edges[i].after.index()] == 0) release(edges[i].after);
     }
   }
   if (order.size() < graph.ops.size()) {

@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <memory>
 #include <mutex>
+#include <string>
+#include <string_view>
 #include <utility>
 
 #include "sluice/ir/status_macros.h"
@@ -11,11 +13,13 @@
 namespace sluice::internal {
 
 Array Deferred::Make(TensorType type, Reader reader,
-                     std::shared_ptr<const std::byte> mapped) {
+                     std::shared_ptr<const std::byte> mapped,
+                     std::string origin) {
   Array array;
   array.type_ = std::move(type);
   array.data_ = std::move(mapped);
-  array.deferred_ = std::make_shared<Deferred>(std::move(reader));
+  array.deferred_ =
+      std::make_shared<Deferred>(std::move(reader), std::move(origin));
   array.owns_data_ = false;
   return array;
 }
@@ -23,6 +27,18 @@ Array Deferred::Make(TensorType type, Reader reader,
 const void* Deferred::Identity(const Array& array) {
   if (array.data_ != nullptr) return array.data_.get();
   return array.deferred_.get();
+}
+
+std::string_view Deferred::Origin(const Array& array) {
+  if (!Is(array)) return "";
+  return array.deferred_->origin_;
+}
+
+absl::StatusOr<Array> Deferred::InMemory(const Array& array) {
+  if (!Is(array)) return array;
+  SLUICE_ASSIGN_OR_RETURN(Array copy, Array::Zeros(array.type()));
+  SLUICE_RETURN_IF_ERROR(Read(array, copy.mutable_bytes()));
+  return copy;
 }
 
 absl::Status Deferred::Read(const Array& array, absl::Span<std::byte> target) {

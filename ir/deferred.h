@@ -12,6 +12,8 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <string>
+#include <string_view>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -29,9 +31,10 @@ class Deferred {
   using Reader = std::function<absl::Status(absl::Span<std::byte>)>;
 
   // `type` must be valid. `mapped`, if given, shows the same bytes, aligned, so
-  // that looking at them needs no copy.
+  // that looking at them needs no copy. `origin` is as Origin describes.
   static Array Make(TensorType type, Reader reader,
-                    std::shared_ptr<const std::byte> mapped = nullptr);
+                    std::shared_ptr<const std::byte> mapped = nullptr,
+                    std::string origin = "");
 
   static bool Is(const Array& array) { return array.deferred_ != nullptr; }
 
@@ -40,13 +43,21 @@ class Deferred {
   // Is the same for arrays that share their bytes, and reads none of them.
   static const void* Identity(const Array& array);
 
+  // Says where the bytes come from, so that arrays of one size and origin are
+  // equal even if their file was loaded twice. Empty if that is unknown.
+  static std::string_view Origin(const Array& array);
+
+  // The array itself, or a copy if it is deferred. Nothing is kept.
+  static absl::StatusOr<Array> InMemory(const Array& array);
+
   // Copies the bytes, and keeps none. `target` is aligned and of their size.
   static absl::Status Read(const Array& array, absl::Span<std::byte> target);
 
   // Makes sure that bytes() succeeds, which has no way to report an error.
   static absl::Status Load(const Array& array);
 
-  explicit Deferred(Reader reader) : reader_(std::move(reader)) {}
+  Deferred(Reader reader, std::string origin)
+      : reader_(std::move(reader)), origin_(std::move(origin)) {}
 
  private:
   friend class sluice::Array;
@@ -54,6 +65,7 @@ class Deferred {
   absl::StatusOr<const std::byte*> Keep(const TensorType& type);
 
   Reader reader_;
+  std::string origin_;
   std::mutex mutex_;
   Array kept_;
   std::atomic<const std::byte*> kept_data_ = nullptr;

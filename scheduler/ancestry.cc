@@ -52,8 +52,12 @@ bool Ancestry::Precedes(int32_t before, int32_t after) {
 
 std::vector<int32_t> Ancestry::NearestPredecessors(int32_t node) {
   const auto all = predecessors_[node];
+  if (all.empty()) return {};
+  const auto leads_to_last = [&](int32_t before) {
+    return InSubtree(before, all.back());
+  };
+  if (std::ranges::all_of(all, leads_to_last)) return {all.back()};
   std::vector<int32_t> nearest(all.begin(), all.end());
-  if (nearest.size() < 2) return nearest;
   found_.assign(all.rbegin(), all.rend());
   Explore(all.front());
   // Sorted labels tell at once whether a subtree holds anything found.

@@ -20,21 +20,37 @@
 namespace sluice::scheduler {
 namespace {
 
-// For each node, the nearest writers of its bytes in one direction of time.
-void Sweep(absl::Span<const Access> accesses, bool forwards,
+// For each space that is accessed, its positions in `accesses`.
+Lists BySpace(absl::Span<const Access> accesses) {
+  absl::flat_hash_map<int32_t, int32_t> numbers;
+  std::vector<int32_t> lists;
+  lists.reserve(accesses.size());
+  for (const Access& access : accesses) {
+    lists.push_back(
+        numbers.try_emplace(access.space, numbers.size()).first->second);
+  }
+  return Lists::Collect(static_cast<int32_t>(numbers.size()), [&](auto add) {
+    for (int32_t i = 0; i < lists.size(); ++i) add(lists[i], i);
+  });
+}
+
+// For each access to one space, the nearest writers of its bytes in one
+// direction of time.
+void Sweep(absl::Span<const Access> accesses,
+           absl::Span<const int32_t> positions, bool forwards,
            std::vector<Edge>& edges) {
-  absl::flat_hash_map<int32_t, Owners> writers;
-  for (size_t i = 0; i < accesses.size(); ++i) {
-    const Access& access = accesses[forwards ? i : accesses.size() - 1 - i];
-    Owners& space = writers[access.space];
+  Owners writers;
+  for (size_t i = 0; i < positions.size(); ++i) {
+    const Access& access =
+        accesses[positions[forwards ? i : positions.size() - 1 - i]];
     if (forwards || !access.writes) {
-      space.ForEach(access.begin, access.end, [&](int32_t writer) {
+      writers.ForEach(access.begin, access.end, [&](int32_t writer) {
         if (writer == access.node) return;
         edges.push_back(forwards ? Edge{writer, access.node}
                                  : Edge{access.node, writer});
       });
     }
-    if (access.writes) space.Claim(access.begin, access.end, access.node);
+    if (access.writes) writers.Claim(access.begin, access.end, access.node);
   }
 }
 
@@ -46,22 +62,26 @@ std::vector<Edge> Hazards(absl::Span<const Access> accesses) {
         std::ranges::is_sorted(accesses, {}, &Access::node))
       << "accesses must be listed by ascending node";
   std::vector<Edge> edges;
-  Sweep(accesses, /*forwards=*/true, edges);
-  Sweep(accesses, /*forwards=*/false, edges);
-  SortUnique(edges);
+  const Lists spaces = BySpace(accesses);
+  for (int32_t space = 0; space < spaces.size(); ++space) {
+    Sweep(accesses, spaces[space], /*forwards=*/true, edges);
+    Sweep(accesses, spaces[space], /*forwards=*/false, edges);
+  }
 
   const int32_t count = accesses.back().node + 1;
   const Lists predecessors = Lists::Collect(count, [&](auto add) {
-    for (Edge edge : edges) add(edge.after, edge.before);
-  });
+                               for (Edge edge : edges)
+                                 add(edge.after, edge.before);
+                             }).SortedUnique();
   Ancestry ancestry(predecessors);
+  Lists nearest;
+  for (int32_t node = 0; node < count; ++node)
+    nearest.Append(ancestry.NearestPredecessors(node));
+  const Lists successors = nearest.Transposed(count);
   edges.clear();
   for (int32_t node = 0; node < count; ++node) {
-    for (int32_t before : ancestry.NearestPredecessors(node)) {
-      edges.push_back({before, node});
-    }
+    for (int32_t after : successors[node]) edges.push_back({node, after});
   }
-  std::ranges::sort(edges);
   return edges;
 }
 

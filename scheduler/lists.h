@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 #include "absl/types/span.h"
@@ -36,6 +37,22 @@ class Lists {
   void Append(absl::Span<const int32_t> items) {
     items_.insert(items_.end(), items.begin(), items.end());
     starts_.push_back(items_.size());
+  }
+
+  // With each list ascending, and without repeats.
+  Lists SortedUnique() && {
+    auto kept = items_.begin();
+    auto begin = items_.begin();
+    for (size_t& start : starts_) {
+      const auto end = items_.begin() + static_cast<ptrdiff_t>(start);
+      std::sort(begin, end);
+      const auto last = std::unique(begin, end);
+      while (begin != last) *kept++ = *begin++;
+      begin = end;
+      start = kept - items_.begin();
+    }
+    items_.erase(kept, items_.end());
+    return std::move(*this);
   }
 
   // For each item below `count`, the lists that hold it, ascending.

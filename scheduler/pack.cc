@@ -19,6 +19,7 @@
 #include "absl/types/span.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/scheduler/budget.h"
+#include "sluice/scheduler/packing/best_fit.h"
 #include "sluice/scheduler/packing/fit.h"
 #include "sluice/scheduler/packing/sections.h"
 #include "sluice/scheduler/packing/skyline.h"
@@ -154,6 +155,16 @@ class Packer {
   uint64_t restarts_ = 0;
 };
 
+std::vector<int64_t> OffsetsOf(const Sections& sections, Effort effort) {
+  // From about here on, skylines take a noticeable part of planning.
+  constexpr int32_t kManyBlocks = 10'000;
+  if (sections.num_blocks() >= kManyBlocks) {
+    std::vector<int64_t> offsets = BestFit(sections);
+    if (sections.Height(offsets) == sections.max_load) return offsets;
+  }
+  return Packer(sections).Run(effort);
+}
+
 }  // namespace
 
 absl::StatusOr<Packing> Pack(absl::Span<const Lifetime> lifetimes,
@@ -164,7 +175,7 @@ absl::StatusOr<Packing> Pack(absl::Span<const Lifetime> lifetimes,
     if (TakesRoom(lifetime)) solid.push_back(lifetime);
   }
   const Sections sections(solid);
-  const std::vector<int64_t> offsets = Packer(sections).Run(effort);
+  const std::vector<int64_t> offsets = OffsetsOf(sections, effort);
   Packing packing;
   packing.offsets.reserve(lifetimes.size());
   auto offset = offsets.begin();

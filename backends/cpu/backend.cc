@@ -15,8 +15,8 @@
 #include "sluice/backends/cpu/setup.h"
 #include "sluice/backends/cpu/tracer.h"
 #include "sluice/backends/cpu/workers.h"
+#include "sluice/backends/session/allocator.h"
 #include "sluice/backends/session/host_link.h"
-#include "sluice/backends/session/pool.h"
 #include "sluice/ir/deferred.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
@@ -29,17 +29,19 @@ using lowering::Buffer;
 using lowering::Port;
 using enum Buffer::Kind;
 
-// Gives the buffers of some kinds their addresses, in one block.
-absl::StatusOr<HostMemory> PlaceBuffers(const std::vector<Buffer>& buffers,
-                                        absl::Span<const Buffer::Kind> kinds,
-                                        std::string_view purpose,
-                                        std::vector<std::byte*>& addresses) {
-  const Pool pool(buffers, kinds, kAlignment);
-  SLUICE_ASSIGN_OR_RETURN(HostMemory block,
-                          AllocateHost(Aligned(pool.bytes()), purpose));
-  pool.Place(block.get(), addresses);
-  return block;
-}
+class HostAllocator final : public Allocator {
+ public:
+  const void* space() const override { return nullptr; }
+  int64_t alignment() const override { return kAlignment; }
+
+  absl::StatusOr<Allocation> Allocate(int64_t bytes,
+                                      std::string_view purpose) const override {
+    return AllocateHost(Aligned(bytes), purpose);
+  }
+  absl::Status CheckRoom(int64_t /*bytes*/) const override {
+    return absl::OkStatus();
+  }
+};
 
 // Executes blocks that were compiled together, for one session.
 class Runner {
@@ -78,12 +80,12 @@ class Runner {
   std::optional<Workers> workers_;
 };
 
-// What a session and its forks share.
-struct Code {
-  std::vector<Buffer> buffers;  // Only the constants still have their data.
-  std::vector<std::byte*> weight_addresses;
-  HostMemory prepared;
-  lowering::BufferId arena;
+struct Code final : CompiledPlan {
+  absl::Status SetUp(const lowering::Plan& plan,
+                     Addresses weights) const override;
+  absl::StatusOr<std::unique_ptr<Executable>> Bind(
+      Addresses addresses) const override;
+
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   std::vector<Port> variables;
@@ -96,61 +98,39 @@ struct Code {
 
 class CpuExecutable final : public Executable {
  public:
-  static absl::StatusOr<std::unique_ptr<CpuExecutable>> Create(
-      std::shared_ptr<const Code> code, void* arena) {
-    auto self = std::make_unique<CpuExecutable>(std::move(code));
-    const std::vector<Buffer>& buffers = self->code_->buffers;
-    std::vector<std::byte*>& addresses = self->runner_.addresses();
-    if (arena != nullptr) {
-      addresses[self->code_->arena.index()] = static_cast<std::byte*>(arena);
-    } else {
-      SLUICE_ASSIGN_OR_RETURN(
-          self->arena_,
-          PlaceBuffers(buffers, {kArena}, "the arena", addresses));
-    }
-    SLUICE_ASSIGN_OR_RETURN(self->variables_,
-                            PlaceBuffers(buffers, {kVariable, kResident},
-                                         "the variables", addresses));
-    SLUICE_RETURN_IF_ERROR(self->runner_.Prepare(self->code_->compilation));
-    return self;
-  }
+  CpuExecutable(const Code& code, Addresses addresses)
+      : code_(code), runner_(std::move(addresses)) {}
 
-  explicit CpuExecutable(std::shared_ptr<const Code> code)
-      : code_(std::move(code)), runner_(code_->weight_addresses) {}
+  absl::Status Prepare() { return runner_.Prepare(code_.compilation); }
 
   absl::Status Run(absl::Span<const BufferView> inputs,
                    absl::Span<const BufferView> outputs,
                    HostLink& host) override {
-    Bind(code_->inputs, inputs);
-    Bind(code_->outputs, outputs);
-    return runner_.Run(*code_->run, host, host.trace());
+    Bind(code_.inputs, inputs);
+    Bind(code_.outputs, outputs);
+    return runner_.Run(*code_.run, host, host.trace());
   }
   absl::Status Load(HostLink& host) override {
-    return runner_.Run(*code_->load, host);
+    return runner_.Run(*code_.load, host);
   }
   absl::Status Store(HostLink& host) override {
-    return runner_.Run(*code_->store, host);
+    return runner_.Run(*code_.store, host);
   }
 
   absl::Status ReadVariable(int index, absl::Span<std::byte> bytes) override {
-    std::copy_n(AddressOf(code_->variables[index]), bytes.size(), bytes.data());
+    std::copy_n(AddressOf(code_.variables[index]), bytes.size(), bytes.data());
     return absl::OkStatus();
   }
-  absl::Status WriteVariable(int index,
-                             absl::Span<const std::byte> bytes) override {
-    std::ranges::copy(bytes, AddressOf(code_->variables[index]));
-    return absl::OkStatus();
-  }
-
-  absl::StatusOr<std::unique_ptr<Executable>> Fork(void* arena) override {
-    return Create(code_, arena);
-  }
-
-  std::byte*& AddressOf(const Port& port) {
-    return runner_.addresses()[port.buffer.index()];
+  absl::Status WriteVariable(int index, const Array& value) override {
+    return Deferred::Read(value,
+                          absl::MakeSpan(AddressOf(code_.variables[index]),
+                                         value.type().byte_size()));
   }
 
  private:
+  std::byte*& AddressOf(const Port& port) {
+    return runner_.addresses()[port.buffer.index()];
+  }
   void Bind(const std::vector<Port>& ports,
             absl::Span<const BufferView> views) {
     for (int i = 0; i < ports.size(); ++i) {
@@ -159,25 +139,34 @@ class CpuExecutable final : public Executable {
     }
   }
 
-  std::shared_ptr<const Code> code_;
-  HostMemory arena_;
-  HostMemory variables_;
+  const Code& code_;
   Runner runner_;
 };
 
-// Writes the prepared buffers, and then forgets all that this took.
-absl::Status RunSetup(const lowering::Plan& plan,
-                      std::vector<std::byte*> addresses, int threads) {
-  SLUICE_ASSIGN_OR_RETURN(const HostMemory arena,
-                          PlaceBuffers(plan.buffers, {kSetupArena},
-                                       "preparing the weights", addresses));
-  Compilation compilation = {.threads = threads};
-  SLUICE_ASSIGN_OR_RETURN(const KernelPtr setup,
-                          CompileSetup(plan, compilation));
-  Runner runner(std::move(addresses));
-  SLUICE_RETURN_IF_ERROR(runner.Prepare(compilation));
+absl::Status Code::SetUp(const lowering::Plan& plan, Addresses weights) const {
+  for (int i = 0; i < weights.size(); ++i) {
+    const Buffer& buffer = plan.buffers[i];
+    if (buffer.kind != kSetupSource || Deferred::Is(buffer.data)) continue;
+    weights[i] = const_cast<std::byte*>(buffer.data.bytes().data());
+  }
+  const HostAllocator allocator;
+  SLUICE_ASSIGN_OR_RETURN(const Allocation arena,
+                          Pool(allocator, plan.buffers, {kSetupArena})
+                              .Allocate("preparing the weights", weights));
+  Compilation for_setup = {.threads = compilation.threads};
+  SLUICE_ASSIGN_OR_RETURN(const KernelPtr setup, CompileSetup(plan, for_setup));
+  Runner runner(std::move(weights));
+  SLUICE_RETURN_IF_ERROR(runner.Prepare(for_setup));
   HostLink host;
   return runner.Run(*setup, host);
+}
+
+absl::StatusOr<std::unique_ptr<Executable>> Code::Bind(
+    Addresses addresses) const {
+  auto executable =
+      std::make_unique<CpuExecutable>(*this, std::move(addresses));
+  SLUICE_RETURN_IF_ERROR(executable->Prepare());
+  return executable;
 }
 
 class CpuBackend final : public Backend, public lowering::Target {
@@ -185,6 +174,7 @@ class CpuBackend final : public Backend, public lowering::Target {
   explicit CpuBackend(int threads) : threads_(threads) {}
 
   lowering::Target& target() override { return *this; }
+  const Allocator& allocator() const override { return allocator_; }
 
   int64_t alignment() const override { return kAlignment; }
 
@@ -197,49 +187,23 @@ class CpuBackend final : public Backend, public lowering::Target {
     return QueryStep(work, threads_);
   }
 
-  absl::StatusOr<std::unique_ptr<Executable>> Compile(
-      lowering::Plan plan, absl::Span<const sluice::Kernel> kernels,
-      void* arena) override {
-    auto code = std::make_shared<Code>(
-        Code{.arena = plan.arena,
-             .inputs = plan.inputs,
-             .outputs = plan.outputs,
-             .variables = plan.variables,
-             .compilation = {threads_, {kernels.begin(), kernels.end()}}});
-    Compilation& compilation = code->compilation;
+  absl::StatusOr<std::unique_ptr<CompiledPlan>> Compile(
+      const lowering::Plan& plan,
+      absl::Span<const sluice::Kernel> kernels) override {
+    auto code = std::make_unique<Code>();
+    code->inputs = plan.inputs;
+    code->outputs = plan.outputs;
+    code->variables = plan.variables;
+    Compilation& compilation =
+        code->compilation = {threads_, {kernels.begin(), kernels.end()}};
     SLUICE_ASSIGN_OR_RETURN(code->load, CompileBlock(plan.load, compilation));
     SLUICE_ASSIGN_OR_RETURN(code->run, CompileBlock(plan.run, compilation));
     SLUICE_ASSIGN_OR_RETURN(code->store, CompileBlock(plan.store, compilation));
-
-    std::vector<std::byte*>& addresses = code->weight_addresses;
-    for (Buffer& buffer : plan.buffers) {
-      // A session depends on no file, which someone could overwrite.
-      const bool in_file = Deferred::Is(buffer.data);
-      if (in_file && buffer.kind == kConstant) buffer.kind = kPrepared;
-      const bool given =
-          !in_file && (buffer.kind == kConstant || buffer.kind == kSetupSource);
-      addresses.push_back(
-          given ? const_cast<std::byte*>(buffer.data.bytes().data()) : nullptr);
-      code->buffers.push_back({buffer.kind, buffer.bytes});
-      if (buffer.kind == kConstant) code->buffers.back().data = buffer.data;
-    }
-    SLUICE_ASSIGN_OR_RETURN(code->prepared,
-                            PlaceBuffers(plan.buffers, {kPrepared},
-                                         "the prepared weights", addresses));
-    SLUICE_RETURN_IF_ERROR(RunSetup(plan, addresses, threads_));
-
-    SLUICE_ASSIGN_OR_RETURN(std::unique_ptr<CpuExecutable> executable,
-                            CpuExecutable::Create(std::move(code), arena));
-    for (const Port& variable : plan.variables) {
-      const Buffer& start = plan.buffers[variable.buffer.index()];
-      SLUICE_RETURN_IF_ERROR(Deferred::Read(
-          start.data,
-          absl::MakeSpan(executable->AddressOf(variable), start.bytes)));
-    }
-    return executable;
+    return code;
   }
 
  private:
+  HostAllocator allocator_;
   int threads_;
 };
 

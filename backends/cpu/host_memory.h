@@ -9,13 +9,14 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "sluice/backends/lowering/plan/rounding.h"
 
 namespace sluice::cpu {
 
 inline constexpr int64_t kAlignment = 64;
 
 constexpr int64_t Aligned(int64_t bytes) {
-  return (bytes + kAlignment - 1) / kAlignment * kAlignment;
+  return AlignedUp(bytes, kAlignment);
 }
 
 using HostMemory = std::shared_ptr<std::byte>;

@@ -53,7 +53,7 @@ class Stager {
   absl::Status ReadTheRest() {
     spare_ = {};
     for (int i = 0; i < buffers_.size(); ++i) {
-      if (buffers_[i].kind == lowering::Buffer::Kind::kPrepared &&
+      if (buffers_[i].kind == lowering::Buffer::Kind::kConstant &&
           Deferred::Is(buffers_[i].data)) {
         SLUICE_RETURN_IF_ERROR(Need(i));
       }

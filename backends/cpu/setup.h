@@ -14,7 +14,7 @@
 namespace sluice::cpu {
 
 // The kernel for `plan.setup`. It gives deferred setup sources their addresses,
-// and reads into each prepared buffer that has deferred data. `plan` must
+// and reads each deferred constant to its address. `plan` must
 // outlive it.
 absl::StatusOr<KernelPtr> CompileSetup(const lowering::Plan& plan,
                                        Compilation& compilation);

@@ -9,6 +9,7 @@
 #include "sluice/backends/cuda/commands/translate.h"
 #include "sluice/backends/cuda/driver/driver.h"
 #include "sluice/backends/cuda/driver/gpu.h"
+#include "sluice/backends/cuda/gpu_allocator.h"
 #include "sluice/backends/cuda/gpu_executable.h"
 #include "sluice/backends/cuda/gpu_target.h"
 #include "sluice/backends/cuda/kernels/compiler/nvrtc.h"
@@ -26,9 +27,10 @@ namespace {
 
 class CudaBackend final : public Backend {
  public:
-  CudaBackend(std::unique_ptr<Gpu> gpu, const Nvrtc& nvrtc,
+  CudaBackend(std::shared_ptr<const Gpu> gpu, const Nvrtc& nvrtc,
               const Toolkit& toolkit, CudaOptions options, bool allow_threads)
       : gpu_(std::move(gpu)),
+        allocator_(gpu_),
         nvrtc_(nvrtc),
         options_(std::move(options)),
         allow_threads_(allow_threads),
@@ -36,18 +38,18 @@ class CudaBackend final : public Backend {
 
   lowering::Target& target() override { return target_; }
 
-  absl::StatusOr<std::unique_ptr<Executable>> Compile(
-      lowering::Plan plan, absl::Span<const sluice::Kernel> kernels,
-      void* arena) override {
+  const Allocator& allocator() const override { return allocator_; }
+
+  absl::StatusOr<std::unique_ptr<CompiledPlan>> Compile(
+      const lowering::Plan& plan,
+      absl::Span<const sluice::Kernel> kernels) override {
     // In a graph, a kernel spins for as long as a callback takes. A watchdog
     // would end it, and with it all CUDA work in the process.
     if (!plan.streams.empty() && gpu_->info().has_watchdog) {
       options_.mode = CudaOptions::Mode::kStream;
     }
-    std::unique_ptr<Executable> executable;
+    std::unique_ptr<CompiledPlan> compiled;
     SLUICE_RETURN_IF_ERROR(gpu_->Enter([&] {
-      // Before the seconds that compiling takes.
-      SLUICE_RETURN_IF_ERROR(CheckRoomFor(*gpu_, plan, arena));
       SLUICE_ASSIGN_OR_RETURN(
           Translation translation,
           Translate(plan, target_, [&](const lowering::Work& work) {
@@ -56,16 +58,16 @@ class CudaBackend final : public Backend {
       SLUICE_ASSIGN_OR_RETURN(
           Code code,
           LoadCode(std::move(translation), kernels, *gpu_, nvrtc_, options_));
-      SLUICE_ASSIGN_OR_RETURN(
-          executable, CreateExecutable(*gpu_, options_, std::move(plan),
-                                       std::move(code), arena, allow_threads_));
+      compiled = MakeCompiledPlan(allocator_, options_, plan, std::move(code),
+                                  allow_threads_);
       return absl::OkStatus();
     }));
-    return executable;
+    return compiled;
   }
 
  private:
-  std::unique_ptr<Gpu> gpu_;
+  std::shared_ptr<const Gpu> gpu_;
+  GpuAllocator allocator_;
   const Nvrtc& nvrtc_;
   CudaOptions options_;
   bool allow_threads_;

@@ -3,6 +3,7 @@
 #include <cuda.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -26,9 +27,9 @@
 #include "sluice/backends/cuda_options.h"
 #include "sluice/backends/device.h"
 #include "sluice/backends/lowering/plan/plan.h"
+#include "sluice/backends/session/allocator.h"
 #include "sluice/backends/session/executable.h"
 #include "sluice/backends/session/host_link.h"
-#include "sluice/backends/session/pool.h"
 #include "sluice/ir/deferred.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
@@ -40,48 +41,19 @@ using lowering::Buffer;
 using lowering::Plan;
 using lowering::Port;
 
-// The allocations of a session.
-struct Pools {
-  using enum Buffer::Kind;
+using enum Buffer::Kind;
 
-  explicit Pools(const Plan& plan)
-      : weights(plan.buffers, {kConstant, kPrepared}, kBufferAlignment),
-        setup(plan.buffers, {kSetupArena, kSetupSource}, kBufferAlignment),
-        arena(plan.buffers, {kArena}, kBufferAlignment),
-        state(plan.buffers, {kInput, kOutput, kVariable, kResident},
-              kBufferAlignment) {}
-
-  // What each fork adds. `callers_arena` may be null.
-  int64_t SessionBytes(const void* callers_arena) const {
-    return state.bytes() + (callers_arena == nullptr ? arena.bytes() : 0);
-  }
-
-  Pool weights;
-  Pool setup;
-  Pool arena;
-  Pool state;
-};
-
-// Allocates a pool and notes where its buffers lie.
-absl::StatusOr<DeviceMemory> AllocatePool(const Gpu& gpu, const Pool& pool,
-                                          Bases& bases) {
-  SLUICE_ASSIGN_OR_RETURN(DeviceMemory memory, Allocate(gpu, pool.bytes()));
-  pool.Place(ToDevicePointer(memory.get()), bases);
-  return memory;
+Bases BasesOf(const Addresses& addresses) {
+  Bases bases(addresses.size() + 2);  // And the mailbox's two.
+  std::ranges::transform(addresses, bases.begin(), ToDevicePointer);
+  return bases;
 }
 
-absl::Status UploadData(const Plan& plan, const Pool& pool, const Bases& bases,
-                        Queue& queue) {
-  for (const auto [i, offset] : pool.members()) {
-    Array data = plan.buffers[i].data;
-    if (internal::Deferred::Is(data)) {  // The host then keeps none of it.
-      SLUICE_ASSIGN_OR_RETURN(data, Array::Zeros(data.type()));
-      SLUICE_RETURN_IF_ERROR(
-          internal::Deferred::Read(plan.buffers[i].data, data.mutable_bytes()));
-    }
-    SLUICE_RETURN_IF_ERROR(queue.Upload(data.bytes(), bases[i]));
-  }
-  return absl::OkStatus();
+// The host keeps none of an array that is still in its file.
+absl::Status Upload(const Array& data, CUdeviceptr target, Queue& queue) {
+  SLUICE_ASSIGN_OR_RETURN(const Array in_memory,
+                          internal::Deferred::InMemory(data));
+  return queue.Upload(in_memory.bytes(), target);
 }
 
 std::string DotPath(const CudaOptions& options, std::string_view block) {
@@ -93,85 +65,71 @@ bool IsOnDevice(const BufferView& view) {
   return view.device().kind() == Device::Kind::kCuda;
 }
 
-// What a session and its forks have in common.
-struct Shared {
-  const Gpu& gpu;
+struct CompiledForGpu final : CompiledPlan {
+  CompiledForGpu(const GpuAllocator& allocator, const CudaOptions& options,
+                 const Plan& plan, Code code, bool allow_threads)
+      : allocator(allocator),
+        options(options),
+        inputs(plan.inputs),
+        outputs(plan.outputs),
+        variables(plan.variables),
+        arena(plan.arena),
+        arena_bytes(plan.buffers[arena.index()].bytes),
+        traffic_bytes(
+            Pool(allocator, plan.buffers, {kInput, kOutput, kVariable})
+                .bytes()),
+        code(std::move(code)),
+        allow_threads(allow_threads) {}
+
+  absl::Status SetUp(const Plan& plan, Addresses weights) const override;
+  absl::StatusOr<std::unique_ptr<Executable>> Bind(
+      Addresses addresses) const override;
+
+  const GpuAllocator& allocator;
+  const Gpu& gpu = allocator.gpu();
   const CudaOptions& options;
-  Plan plan;  // Without its steps, and without its data once that is uploaded.
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  std::vector<Port> variables;
+  lowering::BufferId arena;
+  int64_t arena_bytes;
+  int64_t traffic_bytes;
   Code code;
   bool allow_threads;
-  Pools pools = Pools(plan);
-  DeviceMemory weights;
-  Bases bases;  // Of the weights.
+  mutable std::atomic_flag
+      is_bound;  // Only the first executable dumps its graphs.
 };
-
-absl::Status SetUpWeights(Shared& shared) {
-  const Gpu& gpu = shared.gpu;
-  const Plan& plan = shared.plan;
-  const Pools& pools = shared.pools;
-  shared.bases.resize(plan.buffers.size() + 2);  // And the mailbox's two.
-  SLUICE_ASSIGN_OR_RETURN(shared.weights,
-                          AllocatePool(gpu, pools.weights, shared.bases));
-  Bases bases = shared.bases;
-  SLUICE_ASSIGN_OR_RETURN(const DeviceMemory setup_memory,
-                          AllocatePool(gpu, pools.setup, bases));
-  Launcher setup(gpu, shared.code.setup);
-  SLUICE_ASSIGN_OR_RETURN(
-      const std::unique_ptr<Queue> queue,
-      Queue::Create(gpu, nullptr, pools.weights.bytes() + pools.setup.bytes()));
-  SLUICE_RETURN_IF_ERROR(UploadData(plan, pools.weights, bases, *queue));
-  SLUICE_RETURN_IF_ERROR(UploadData(plan, pools.setup, bases, *queue));
-  SLUICE_RETURN_IF_ERROR(
-      setup.Prepare(bases, DotPath(shared.options, "setup")));
-  Mailbox mailbox;  // Setting up has no loops and no streams.
-  HostLink host;
-  SLUICE_RETURN_IF_ERROR(setup.Launch(bases, *queue, mailbox, host));
-  return queue->Wait();
-}
 
 class GpuExecutable final : public Executable {
  public:
-  explicit GpuExecutable(std::shared_ptr<const Shared> shared)
-      : shared_(std::move(shared)),
-        gpu_(shared_->gpu),
-        plan_(shared_->plan),
-        pools_(shared_->pools),
-        own_bases_(shared_->bases),
-        load_(gpu_, shared_->code.load),
-        run_(gpu_, shared_->code.run),
-        store_(gpu_, shared_->code.store) {}
+  GpuExecutable(const CompiledForGpu& plan, const Addresses& addresses)
+      : gpu_(plan.gpu),
+        plan_(plan),
+        own_bases_(BasesOf(addresses)),
+        load_(gpu_, plan.code.load),
+        run_(gpu_, plan.code.run),
+        store_(gpu_, plan.code.store) {}
 
-  // The first of a family dumps its graphs and gives the variables their data.
-  absl::Status Start(void* arena, bool is_first) {
-    if (arena == nullptr) {
-      SLUICE_ASSIGN_OR_RETURN(arena_,
-                              AllocatePool(gpu_, pools_.arena, own_bases_));
-    } else if (const int64_t bytes = pools_.arena.bytes(); bytes > 0) {
+  absl::Status Start(bool dumps) {
+    if (plan_.arena_bytes > 0) {  // It may be the caller's.
+      const void* arena = ToPointer(own_bases_[plan_.arena.index()]);
       SLUICE_RETURN_IF_ERROR(
-          Annotate(CheckOnDevice(gpu_, arena, bytes), "the arena"));
-      own_bases_[plan_.arena.index()] = ToDevicePointer(arena);
+          Annotate(CheckOnDevice(gpu_, arena, plan_.arena_bytes), "the arena"));
     }
-    SLUICE_ASSIGN_OR_RETURN(state_,
-                            AllocatePool(gpu_, pools_.state, own_bases_));
-    const MailboxLayout& layout = shared_->code.mailbox;
-    SLUICE_RETURN_IF_ERROR(mailbox_.Open(gpu_, layout, shared_->allow_threads));
+    const MailboxLayout& layout = plan_.code.mailbox;
+    SLUICE_RETURN_IF_ERROR(mailbox_.Open(gpu_, layout, plan_.allow_threads));
     own_bases_[layout.buffer.index()] = mailbox_.device_address();
     own_bases_[layout.watched.index()] = mailbox_.watched_address();
-    const CudaOptions& options = shared_->options;
+    const CudaOptions& options = plan_.options;
     SLUICE_ASSIGN_OR_RETURN(
         queue_, Queue::Create(gpu_, static_cast<CUstream>(options.stream),
-                              pools_.state.bytes()));
+                              plan_.traffic_bytes));
     const auto prepare = [&](Launcher& launcher, std::string_view block) {
-      return launcher.Prepare(own_bases_,
-                              is_first ? DotPath(options, block) : "");
+      return launcher.Prepare(own_bases_, dumps ? DotPath(options, block) : "");
     };
     SLUICE_RETURN_IF_ERROR(prepare(load_, "load"));
     SLUICE_RETURN_IF_ERROR(prepare(run_, "run"));
-    SLUICE_RETURN_IF_ERROR(prepare(store_, "store"));
-    if (!is_first) return absl::OkStatus();
-    SLUICE_RETURN_IF_ERROR(
-        UploadData(plan_, pools_.state, own_bases_, *queue_));
-    return queue_->Wait();
+    return prepare(store_, "store");
   }
 
   absl::Status Run(absl::Span<const BufferView> inputs,
@@ -209,22 +167,12 @@ class GpuExecutable final : public Executable {
     });
   }
 
-  absl::Status WriteVariable(int index,
-                             absl::Span<const std::byte> bytes) override {
+  absl::Status WriteVariable(int index, const Array& value) override {
     return gpu_.Enter([&] {
       SLUICE_RETURN_IF_ERROR(
-          queue_->Upload(bytes, OwnCopy(plan_.variables[index])));
+          Upload(value, OwnCopy(plan_.variables[index]), *queue_));
       return queue_->Wait();
     });
-  }
-
-  absl::StatusOr<std::unique_ptr<Executable>> Fork(void* arena) override {
-    auto fork = std::make_unique<GpuExecutable>(shared_);
-    SLUICE_RETURN_IF_ERROR(gpu_.Enter([&] {
-      SLUICE_RETURN_IF_ERROR(CheckRoom(gpu_, pools_.SessionBytes(arena)));
-      return fork->Start(arena, /*is_first=*/false);
-    }));
-    return fork;
   }
 
  private:
@@ -279,17 +227,13 @@ class GpuExecutable final : public Executable {
     }
     // On the caller's stream, results that stay on the device are ordered as
     // the rest of the caller's work is.
-    const bool caller_waits = shared_->options.stream != nullptr &&
+    const bool caller_waits = plan_.options.stream != nullptr &&
                               std::ranges::all_of(outputs, IsOnDevice);
     return caller_waits ? absl::OkStatus() : queue_->Wait();
   }
 
-  std::shared_ptr<const Shared> shared_;
   const Gpu& gpu_;
-  const Plan& plan_;
-  const Pools& pools_;
-  DeviceMemory arena_;
-  DeviceMemory state_;
+  const CompiledForGpu& plan_;
   Mailbox mailbox_;
   Bases own_bases_;
   Bases run_bases_;  // The same, but for the caller's tensors used in place.
@@ -299,27 +243,46 @@ class GpuExecutable final : public Executable {
   std::unique_ptr<Queue> queue_;  // Goes first, and waits for the device.
 };
 
-}  // namespace
-
-absl::Status CheckRoomFor(const Gpu& gpu, const Plan& plan, const void* arena) {
-  const Pools pools(plan);
-  // What setting up needs is freed before the rest is allocated.
-  return CheckRoom(
-      gpu, pools.weights.bytes() +
-               std::max(pools.setup.bytes(), pools.SessionBytes(arena)));
+absl::Status CompiledForGpu::SetUp(const Plan& plan, Addresses weights) const {
+  SLUICE_ASSIGN_OR_RETURN(
+      const Allocation scratch,
+      Pool(allocator, plan.buffers, {kSetupArena, kSetupSource})
+          .Allocate("preparing the weights", weights));
+  const Bases bases = BasesOf(weights);
+  const int64_t traffic =
+      Pool(allocator, plan.buffers, {kConstant, kSetupSource}).bytes();
+  return gpu.Enter([&] {
+    Launcher setup(gpu, code.setup);
+    SLUICE_ASSIGN_OR_RETURN(const std::unique_ptr<Queue> queue,
+                            Queue::Create(gpu, nullptr, traffic));
+    for (int i = 0; i < plan.buffers.size(); ++i) {
+      if (plan.buffers[i].kind == kVariable) continue;
+      SLUICE_RETURN_IF_ERROR(Upload(plan.buffers[i].data, bases[i], *queue));
+    }
+    SLUICE_RETURN_IF_ERROR(setup.Prepare(bases, DotPath(options, "setup")));
+    Mailbox mailbox;  // Setting up has no loops and no streams.
+    HostLink host;
+    SLUICE_RETURN_IF_ERROR(setup.Launch(bases, *queue, mailbox, host));
+    return queue->Wait();
+  });
 }
 
-absl::StatusOr<std::unique_ptr<Executable>> CreateExecutable(
-    const Gpu& gpu, const CudaOptions& options, Plan plan, Code code,
-    void* arena, bool allow_threads) {
-  plan.setup = plan.load = plan.run = plan.store = {};
-  const auto shared = std::make_shared<Shared>(
-      Shared{gpu, options, std::move(plan), std::move(code), allow_threads});
-  SLUICE_RETURN_IF_ERROR(SetUpWeights(*shared));
-  auto executable = std::make_unique<GpuExecutable>(shared);
-  SLUICE_RETURN_IF_ERROR(executable->Start(arena, /*is_first=*/true));
-  for (Buffer& buffer : shared->plan.buffers) buffer.data = {};
+absl::StatusOr<std::unique_ptr<Executable>> CompiledForGpu::Bind(
+    Addresses addresses) const {
+  auto executable = std::make_unique<GpuExecutable>(*this, addresses);
+  SLUICE_RETURN_IF_ERROR(gpu.Enter(
+      [&] { return executable->Start(/*dumps=*/!is_bound.test_and_set()); }));
   return executable;
+}
+
+}  // namespace
+
+std::unique_ptr<CompiledPlan> MakeCompiledPlan(const GpuAllocator& allocator,
+                                               const CudaOptions& options,
+                                               const Plan& plan, Code code,
+                                               bool allow_threads) {
+  return std::make_unique<CompiledForGpu>(allocator, options, plan,
+                                          std::move(code), allow_threads);
 }
 
 }  // namespace sluice::cuda

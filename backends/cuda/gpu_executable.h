@@ -1,8 +1,4 @@
-// A plan with its device memory.
-//
-// A session holds three allocations, all made before its first run: the
-// weights, which its forks share; the arena; and its state, which is the
-// variables and a device copy of each input and output.
+// Runs a plan's code on a GPU, over the memory that a session gives it.
 
 #ifndef SLUICE_BACKENDS_CUDA_GPU_EXECUTABLE_H_
 #define SLUICE_BACKENDS_CUDA_GPU_EXECUTABLE_H_
@@ -10,10 +6,8 @@
 #include <cstdint>
 #include <memory>
 
-#include "absl/status/status.h"
-#include "absl/status/statusor.h"
 #include "sluice/backends/cuda/commands/code.h"
-#include "sluice/backends/cuda/driver/gpu.h"
+#include "sluice/backends/cuda/gpu_allocator.h"
 #include "sluice/backends/cuda_options.h"
 #include "sluice/backends/lowering/plan/plan.h"
 #include "sluice/backends/session/executable.h"
@@ -25,15 +19,12 @@ namespace sluice::cuda {
 // no graph of its own would repay.
 inline constexpr int64_t kInPlaceBytes = 1 << 20;
 
-// That the device has the memory for a session. `arena` is the caller's or
-// null.
-absl::Status CheckRoomFor(const Gpu& gpu, const lowering::Plan& plan,
-                          const void* arena);
-
-// As Backend::Compile. `options` must outlive the result and its forks.
-absl::StatusOr<std::unique_ptr<Executable>> CreateExecutable(
-    const Gpu& gpu, const CudaOptions& options, lowering::Plan plan, Code code,
-    void* arena, bool allow_threads);
+// `code` was made from `plan`. `allocator` and `options` must outlive the
+// result.
+std::unique_ptr<CompiledPlan> MakeCompiledPlan(const GpuAllocator& allocator,
+                                               const CudaOptions& options,
+                                               const lowering::Plan& plan,
+                                               Code code, bool allow_threads);
 
 }  // namespace sluice::cuda
 

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "sluice/backends/lowering/plan/access.h"
 #include "sluice/ir/analysis.h"
 #include "sluice/ir/errors.h"
@@ -53,6 +54,7 @@ class Assembler {
     placement_.on_variables.origins.clear();
     Append(plan_.load, Take(placement_.on_variables, plan_.load_timelines));
     plan_.setup = std::move(placement_.on_constants.block);
+    TakePreparations();
 
     Relocate();
     SLUICE_RETURN_IF_ERROR(Report());
@@ -68,6 +70,20 @@ class Assembler {
     origins_.insert(origins_.end(), arrangement.origins.begin(),
                     arrangement.origins.end());
     return std::move(arrangement.block);
+  }
+
+  // Points them at their steps' final positions. A copy may have gone.
+  void TakePreparations() {
+    absl::flat_hash_map<int32_t, int32_t> positions;
+    for (const int32_t source : placement_.on_constants.sources) {
+      positions.emplace(source, positions.size());
+    }
+    plan_.preparations = std::move(placement_.preparations);
+    for (Preparation& preparation : plan_.preparations) {
+      std::erase_if(preparation.steps,
+                    [&](int32_t step) { return !positions.contains(step); });
+      for (int32_t& step : preparation.steps) step = positions[step];
+    }
   }
 
   // Keeps only the buffers that are used and part of no other, and renumbers
@@ -99,6 +115,10 @@ class Assembler {
         address = buffers_.Resolve(address);
         keep(address.buffer);
       });
+    }
+    for (Preparation& preparation : plan_.preparations) {
+      std::ranges::for_each(preparation.constants, keep);
+      std::ranges::for_each(preparation.results, keep);
     }
   }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -10,6 +11,7 @@
 #include "absl/status/status.h"
 #include "sluice/backends/lowering/assemble.h"
 #include "sluice/backends/lowering/graph/flatten.h"
+#include "sluice/backends/lowering/graph/simplify.h"
 #include "sluice/backends/lowering/graph/text.h"
 #include "sluice/backends/lowering/graph/verifier.h"
 #include "sluice/backends/lowering/memory/budget_search.h"
@@ -22,13 +24,20 @@
 #include "sluice/backends/lowering/select/text.h"
 #include "sluice/backends/lowering/select/verifier.h"
 #include "sluice/ir/errors.h"
+#include "sluice/ir/listing.h"
 #include "sluice/ir/status_macros.h"
+#include "sluice/ir/verifier.h"
 
 namespace sluice::lowering {
 namespace {
 
-absl::Status Inspect(std::string_view stage, const auto& result,
+enum class Stage : uint8_t { kTransforms, kGraph, kSelect, kMemory, kPlan };
+
+std::string ToText(const Program& program) { return Listing(program); }
+
+absl::Status Inspect(Stage which, const auto& result,
                      const LowerOptions& options) {
+  const std::string_view stage = kStageNames[static_cast<int>(which)];
   if (options.dump) options.dump(stage, ToText(result));
   if (!options.verify) return absl::OkStatus();
   return Annotate(Verify(result), "after the ", stage, " stage");
@@ -48,22 +57,22 @@ absl::StatusOr<Pass> PlaceAndAssemble(
                                 {target.alignment(), options.effort,
                                  options.memory_budget, options.explain},
                                 allowances));
-  SLUICE_RETURN_IF_ERROR(Inspect("memory", placement, options));
+  SLUICE_RETURN_IF_ERROR(Inspect(Stage::kMemory, placement, options));
   Pass pass = {.usages = std::move(placement.usages)};
   SLUICE_ASSIGN_OR_RETURN(pass.plan, Assemble(program, std::move(placement)));
-  SLUICE_RETURN_IF_ERROR(Inspect("plan", pass.plan, options));
+  SLUICE_RETURN_IF_ERROR(Inspect(Stage::kPlan, pass.plan, options));
   return pass;
 }
 
 // Meets a budget that `pass`, which recomputes nothing, has missed. Each large
 // result is let go as soon as it can be.
-absl::StatusOr<Plan> Recompute(FlatProgram flat, Pass pass, int64_t budget,
-                               Target& target, const LowerOptions& options) {
-  const Program& program = *flat.source;
+absl::StatusOr<Plan> Recompute(const Program& program, FlatProgram flat,
+                               Pass pass, int64_t budget, Target& target,
+                               const LowerOptions& options) {
   pass.plan = {.memory = std::move(pass.plan.memory)};
   const Selection selection = Select(flat, target, {.for_recomputation = true});
   flat = {};
-  SLUICE_RETURN_IF_ERROR(Inspect("select", selection, options));
+  SLUICE_RETURN_IF_ERROR(Inspect(Stage::kSelect, selection, options));
   const MemoryReport plain = pass.plan.memory;
   BudgetSearch search(budget);
   while (pass.plan.memory.arena_bytes > budget) {
@@ -101,11 +110,15 @@ absl::StatusOr<int64_t> ConstraintCost(Program program, int64_t peak_bytes,
 
 absl::StatusOr<Plan> Lower(const Program& program, Target& target,
                            const LowerOptions& options) {
+  SLUICE_ASSIGN_OR_RETURN(const transforms::Rewritten simple,
+                          Simplify(program));
+  SLUICE_RETURN_IF_ERROR(
+      Inspect(Stage::kTransforms, simple.program(), options));
   SLUICE_ASSIGN_OR_RETURN(FlatProgram flat,
-                          Flatten(program, target.speculation_limit()));
-  SLUICE_RETURN_IF_ERROR(Inspect("graph", flat, options));
+                          Flatten(simple, target.speculation_limit()));
+  SLUICE_RETURN_IF_ERROR(Inspect(Stage::kGraph, flat, options));
   Selection selection = Select(flat, target);
-  SLUICE_RETURN_IF_ERROR(Inspect("select", selection, options));
+  SLUICE_RETURN_IF_ERROR(Inspect(Stage::kSelect, selection, options));
   if (!options.memory_budget) flat = {};  // It is large, and no longer needed.
   SLUICE_ASSIGN_OR_RETURN(
       Pass pass,
@@ -117,8 +130,9 @@ absl::StatusOr<Plan> Lower(const Program& program, Target& target,
   if (pass.plan.memory.arena_bytes <= budget) {
     plan = std::move(pass.plan);
   } else {
-    SLUICE_ASSIGN_OR_RETURN(plan, Recompute(std::move(flat), std::move(pass),
-                                            budget, target, options));
+    SLUICE_ASSIGN_OR_RETURN(
+        plan, Recompute(program, std::move(flat), std::move(pass), budget,
+                        target, options));
   }
   if (plan.memory.explanation) {
     SLUICE_ASSIGN_OR_RETURN(

@@ -1,10 +1,12 @@
-// From a Program to a Plan, in four stages:
+// From a Program to a Plan, in five stages:
 //
-//   graph/flatten.h -> select/select.h -> memory/place.h -> assemble.h
+//   graph/simplify.h -> graph/flatten.h -> select/select.h -> memory/place.h
+//       -> assemble.h
 
 #ifndef SLUICE_BACKENDS_LOWERING_LOWER_H_
 #define SLUICE_BACKENDS_LOWERING_LOWER_H_
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -19,6 +21,9 @@
 
 namespace sluice::lowering {
 
+inline constexpr std::array<std::string_view, 5> kStageNames = {
+    "transforms", "graph", "select", "memory", "plan"};
+
 struct LowerOptions {
   scheduler::Effort effort = scheduler::Effort::kDefault;
   // As SessionOptions::memory_budget.
@@ -27,8 +32,8 @@ struct LowerOptions {
   bool explain = false;
   // Checks what each stage gives. That finds only faults in lowering itself.
   bool verify = false;
-  // Gets the text of "graph", "select", "memory" and "plan". A stage that runs
-  // again under a budget comes again.
+  // Gets the text of each of kStageNames. A stage that runs again under a
+  // budget comes again.
   std::function<void(std::string_view stage, std::string text)> dump;
 };
 

@@ -1,7 +1,9 @@
 // What a device must provide for a Session to drive it.
 //
 // The session checks everything that comes from its caller, makes one call at a
-// time on each Executable, and keeps the Backend alive for as long as any.
+// time on each Executable, and keeps the Backend, the CompiledPlan and the
+// memory alive for as long as any. It allocates and places the buffers too
+// (instance.h).
 
 #ifndef SLUICE_BACKENDS_SESSION_EXECUTABLE_H_
 #define SLUICE_BACKENDS_SESSION_EXECUTABLE_H_
@@ -16,7 +18,9 @@
 #include "sluice/backends/kernel/kernel.h"
 #include "sluice/backends/lowering/plan/plan.h"
 #include "sluice/backends/lowering/plan/target.h"
+#include "sluice/backends/session/allocator.h"
 #include "sluice/backends/session/host_link.h"
+#include "sluice/ir/array.h"
 
 namespace sluice {
 
@@ -41,13 +45,23 @@ class Executable {
   // Copy the whole of Plan::variables[index], which may be empty, to or from
   // host memory, after all earlier work.
   virtual absl::Status ReadVariable(int index, absl::Span<std::byte> bytes) = 0;
-  virtual absl::Status WriteVariable(int index,
-                                     absl::Span<const std::byte> bytes) = 0;
+  virtual absl::Status WriteVariable(int index, const Array& value) = 0;
+};
 
-  // Shares the constants, the prepared buffers and the code, and may run beside
-  // this one and outlive it. The session writes every variable of the result
-  // before using it. `arena` is as for Backend::Compile.
-  virtual absl::StatusOr<std::unique_ptr<Executable>> Fork(void* arena) = 0;
+// The code of a plan. It owns none of the plan's buffers.
+class CompiledPlan {
+ public:
+  virtual ~CompiledPlan() = default;
+
+  // Writes the constants that have data to their addresses, unless they lie
+  // there already, and runs Plan::setup. `plan` is the one that was compiled.
+  virtual absl::Status SetUp(const lowering::Plan& plan,
+                             Addresses weights) const = 0;
+
+  // `addresses` has all but the buffers of setting up and, on the host, the
+  // inputs and outputs. The results of several calls may run side by side.
+  virtual absl::StatusOr<std::unique_ptr<Executable>> Bind(
+      Addresses addresses) const = 0;
 };
 
 class Backend {
@@ -55,14 +69,12 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual lowering::Target& target() = 0;
+  virtual const Allocator& allocator() const = 0;
 
-  // Allocates the buffers of a plan that was lowered for target(), gives the
-  // constants and variables their data, and runs Plan::setup. `arena` is null,
-  // or the caller's memory on this device: large enough for Plan::arena, and
-  // aligned as target() asks. Too little memory is kResourceExhausted, with the
-  // bytes in the message. `kernels` has one that fits each LaunchStep.
-  virtual absl::StatusOr<std::unique_ptr<Executable>> Compile(
-      lowering::Plan plan, absl::Span<const Kernel> kernels, void* arena) = 0;
+  // `plan` was lowered for target(). `kernels` has one that fits each
+  // LaunchStep.
+  virtual absl::StatusOr<std::unique_ptr<CompiledPlan>> Compile(
+      const lowering::Plan& plan, absl::Span<const Kernel> kernels) = 0;
 };
 
 }  // namespace sluice

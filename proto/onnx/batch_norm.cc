@@ -1,5 +1,6 @@
 #include "sluice/proto/onnx/batch_norm.h"
 
+#include <bit>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -10,6 +11,8 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/types/span.h"
 #include "sluice/ir/deferred.h"
 #include "sluice/ir/status_macros.h"
@@ -35,8 +38,16 @@ std::optional<float> EpsilonOf(const Node& norm) {
 // One factor for each entry of the first axis. Nothing is read yet.
 Array Scaled(const Array& weights, std::vector<double> factors) {
   using internal::Deferred;
-  return Deferred::Make(weights.type(), [weights, factors = std::move(factors)](
-                                            absl::Span<std::byte> target) {
+  std::string origin(Deferred::Origin(weights));
+  if (!origin.empty()) {
+    absl::StrAppend(
+        &origin, " times ",
+        absl::StrJoin(factors, ",", [](std::string* text, double factor) {
+          absl::StrAppend(text, std::bit_cast<uint64_t>(factor));
+        }));
+  }
+  const auto read = [weights, factors = std::move(factors)](
+                        absl::Span<std::byte> target) {
     SLUICE_RETURN_IF_ERROR(Deferred::Read(weights, target));
     auto* weight = reinterpret_cast<float*>(target.data());
     for (const double factor : factors) {
@@ -46,7 +57,8 @@ Array Scaled(const Array& weights, std::vector<double> factors) {
       }
     }
     return absl::OkStatus();
-  });
+  };
+  return Deferred::Make(weights.type(), read, nullptr, std::move(origin));
 }
 
 class Folder {
@@ -67,8 +79,10 @@ class Folder {
     }
   }
 
-  // Scales the weights, and makes the norm's shift the convolution's bias.
-  bool Fold(Node& conv, const Node& norm) {
+  // Scales the weights, and makes the norm's shift the convolution's bias. If
+  // other nodes compute the bias, `bias_nodes` gets those that scale and shift
+  // it.
+  bool Fold(Node& conv, const Node& norm, std::vector<Node>& bias_nodes) {
     const std::optional<float> epsilon = EpsilonOf(norm);
     if (!epsilon || conv.inputs.size() < 2 || conv.inputs.size() > 3) {
       return false;
@@ -83,7 +97,8 @@ class Folder {
 
     std::vector<std::string> names(norm.inputs.begin() + 1, norm.inputs.end());
     const bool has_bias = conv.inputs.size() == 3 && !conv.inputs[2].empty();
-    if (has_bias) names.push_back(conv.inputs[2]);
+    const bool is_stored = has_bias && arrays_[conv.inputs[2]] != nullptr;
+    if (is_stored) names.push_back(conv.inputs[2]);
     enum { kScale, kShift, kMean, kVariance, kBias };
     std::vector<Array> parameters;
     for (const std::string& name : names) {
@@ -101,15 +116,36 @@ class Folder {
       };
       factors[c] = at(kScale) / std::sqrt(at(kVariance) + *epsilon);
       bias[c] = static_cast<float>(
-          ((has_bias ? at(kBias) : 0) - at(kMean)) * factors[c] + at(kShift));
+          ((is_stored ? at(kBias) : 0) - at(kMean)) * factors[c] + at(kShift));
+    }
+    std::string bias_name = names[kShift];
+    if (has_bias && !is_stored) {
+      // The convolution's result has no other reader, so its name is free.
+      bias_name = norm.inputs[0];
+      const std::string scaled = UnusedName(bias_name);
+      const std::string scale = UnusedName(bias_name);
+      added_.push_back(
+          {scale,
+           Array::FromValues<double>({channels}, factors)->Cast(kF32).value()});
+      bias_nodes = {{conv.name, "Mul", {conv.inputs[2], scale}, {scaled}},
+                    {conv.name, "Add", {scaled, names[kShift]}, {bias_name}}};
     }
     *weights = Scaled(*weights, std::move(factors));
-    conv.inputs = {conv.inputs[0], conv.inputs[1], names[kShift]};
+    conv.inputs = {conv.inputs[0], conv.inputs[1], bias_name};
     conv.outputs = norm.outputs;
     return true;
   }
 
+  // The initializers that the new nodes read.
+  const std::vector<Initializer>& added() const { return added_; }
+
  private:
+  std::string UnusedName(std::string name) {
+    while (!readers_.try_emplace(name, 1).second) name += "'";
+    return name;
+  }
+
+  std::vector<Initializer> added_;
   absl::flat_hash_map<std::string, Array*> arrays_;
   absl::flat_hash_map<std::string, int> readers_;
 };
@@ -124,7 +160,15 @@ void FoldBatchNorms(NodeGraph& graph) {
     if (node.op == "BatchNormalization" && node.inputs.size() == 5 &&
         node.outputs.size() == 1) {
       const auto conv = convolutions.find(node.inputs[0]);
-      if (conv != convolutions.end() && folder.Fold(kept[conv->second], node)) {
+      std::vector<Node> bias_nodes;
+      if (conv != convolutions.end() &&
+          folder.Fold(kept[conv->second], node, bias_nodes)) {
+        if (bias_nodes.empty()) continue;
+        // The convolution moves behind the two nodes.
+        kept.push_back(std::move(bias_nodes[1]));
+        kept.push_back(
+            std::exchange(kept[conv->second], std::move(bias_nodes[0])));
+        convolutions.erase(conv);
         continue;
       }
     }
@@ -134,6 +178,8 @@ void FoldBatchNorms(NodeGraph& graph) {
     kept.push_back(std::move(node));
   }
   graph.nodes = std::move(kept);
+  graph.initializers.insert(graph.initializers.end(), folder.added().begin(),
+                            folder.added().end());
 }
 
 }  // namespace sluice::onnx

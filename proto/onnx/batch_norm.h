@@ -8,7 +8,8 @@
 namespace sluice::onnx {
 
 // Removes each BatchNormalization that alone reads a Conv's result, where all
-// their parameters are f32 initializers. Anything unusual is left as it is.
+// their parameters are f32 initializers, but for a bias that may be computed.
+// Anything unusual is left as it is.
 void FoldBatchNorms(NodeGraph& graph);
 
 }  // namespace sluice::onnx

@@ -139,7 +139,7 @@ absl::StatusOr<Program> Scope::Finish() && {
     return array.has_value();
   });
   main.constants.insert(main.constants.end(), fixed.begin(), fixed.end());
-  for (Graph& graph : program.graphs) graph = Fold(graph);
+  program = transforms::Rewritten(program, transforms::FoldConstants).Take();
   SLUICE_RETURN_IF_ERROR(Verify(program));
   return program;
 }

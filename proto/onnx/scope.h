@@ -21,7 +21,7 @@
 #include "sluice/ops/control_flow.h"
 #include "sluice/ops/tensor.h"
 #include "sluice/proto/onnx/control_forms.h"
-#include "sluice/proto/onnx/fold.h"
+#include "sluice/transforms/fold.h"
 
 namespace sluice::onnx {
 
@@ -92,7 +92,7 @@ class Scope {
   Scope* parent_ = nullptr;
   const Graph* subgraph_ = nullptr;
   std::vector<Argument> arguments_;  // By input of the subgraph.
-  KnownValues known_;
+  transforms::KnownValues known_;
   absl::flat_hash_map<ValueId, Tensors> sequences_;
   int64_t table_entries_ = 0;
 };

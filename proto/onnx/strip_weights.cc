@@ -11,14 +11,15 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "sluice/proto/onnx/evaluate.h"
 #include "sluice/proto/onnx/onnx.pb.h"
+#include "sluice/transforms/evaluate.h"
 
 namespace sluice::onnx {
 namespace {
 
 // Import never looks at the elements of a larger tensor.
-constexpr size_t kMostInlineBytes = kMaxEvaluatedElements * sizeof(int64_t);
+constexpr size_t kMostInlineBytes =
+    transforms::kMaxEvaluatedElements * sizeof(int64_t);
 constexpr int kMostWireDepth = 100;  // As the parser's.
 
 enum class Holder : uint8_t {

@@ -44,15 +44,11 @@ Dag MakeDag(const Problem& problem, absl::Span<const int32_t> order) {
                                              ? 0
                                              : problem.output_bytes[id]});
   }
-  const Lists successors = Lists::Collect(dag.size(), [&](auto add) {
-    for (Edge edge : problem.edges) add(step[edge.before], step[edge.after]);
-  });
+  dag.successors = Lists::Collect(dag.size(), [&](auto add) {
+                     for (Edge edge : problem.edges)
+                       add(step[edge.before], step[edge.after]);
+                   }).SortedUnique();
   std::vector<int32_t> nodes;
-  for (int32_t node = 0; node < dag.size(); ++node) {
-    nodes.assign(successors[node].begin(), successors[node].end());
-    SortUnique(nodes);
-    dag.successors.Append(nodes);
-  }
   for (const Buffer& buffer : problem.buffers) {
     nodes.clear();
     for (int32_t id : buffer.nodes) nodes.push_back(step[id]);

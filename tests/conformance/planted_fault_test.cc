@@ -70,7 +70,7 @@ TEST_F(PlantedFaultTest, AMissingOrderingEdge) {
 }
 
 TEST_F(PlantedFaultTest, AnAccessPastTheEnd) {
-  difference().store.address.offset += 4;
+  difference().stores[0].address.offset += 4;
   EXPECT_THAT(Verdict(), HasSubstr("outside its buffer"));
 }
 

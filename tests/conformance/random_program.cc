@@ -144,6 +144,10 @@ class Generator {
       --count;
       if (depth > 0 && dice_.OneIn(4)) {
         AddControlFlow(v, depth - 1);
+      } else if (dice_.OneIn(16)) {
+        AddTwins(v);
+      } else if (dice_.OneIn(16)) {
+        AddLinkedUpdates(v);
       } else {
         AddRandomOp(v);
       }
@@ -151,6 +155,36 @@ class Generator {
       if (in_main && context_ == ExecutionContext::kNormal && dice_.OneIn(10)) {
         Output(*v.Pick());
       }
+    }
+  }
+
+  // Two equal ops, which may be merged unless an update comes between them.
+  void AddTwins(Values& v) {
+    Value* x = v.Pick([](const Value& each) { return !each.shape().empty(); });
+    if (x == nullptr) return;
+    const prim::Scan scan = {Combiner::kMax};
+    Value* first = v.Apply(scan, {x}, x->bound);
+    Value* changed = dice_.Among({x, first});
+    if (dice_.OneIn(3) && changed->writable) Mix(v, changed, /*in_place=*/true);
+    v.Apply(scan, {x}, x->bound);
+  }
+
+  // Updates of which each reads the one before, as an optimiser's do. One step
+  // may store them all.
+  void AddLinkedUpdates(Values& v) {
+    Value* last = v.Pick();
+    std::vector<Value*> targets(dice_.Between(2, 3));
+    for (Value*& target : targets) target = v.Like(last->type());
+    for (Value* target : targets) {
+      const int64_t bound = std::max(target->bound, last->bound);
+      Value* read = last;
+      last =
+          dice_.OneIn(4)
+              ? v.Apply(prim::Assign{}, {target, read}, bound, target->writable)
+              : v.Apply(
+                    dice_.Among({ScalarFunction::kMin, ScalarFunction::kMax}),
+                    {target, read}, bound, target->writable);
+      read->used = false;
     }
   }
 

@@ -132,11 +132,14 @@ class StepRun {
     switch (self.kind) {
       case Instruction::Kind::kLoad: {
         const lowering::Operand& load = step.loads[self.index];
-        const bool in_place =
-            load.address == step.store.address &&
-            load.strides == step.store.strides &&
-            ByteSize(load.dtype) == ByteSize(step.store.dtype) &&
-            arguments.empty() && step.store_offset == Instruction::kNone;
+        const auto is_over_load = [&](const lowering::Store& store) {
+          return load.address == store.address &&
+                 load.strides == store.strides &&
+                 ByteSize(load.dtype) == ByteSize(store.dtype);
+        };
+        const bool in_place = std::ranges::any_of(step.stores, is_over_load) &&
+                              arguments.empty() &&
+                              step.store_offset == Instruction::kNone;
         return Dense::Generate(type, [&](const Index& at) {
           const auto further =
               static_cast<int64_t>(arguments.empty() ? 0 : arguments[0][at]);
@@ -173,8 +176,12 @@ class StepRun {
     for (const Instruction& instruction : step.code) {
       values.push_back(Compute(step, instruction, values));
     }
-    View store = {step.store.address, step.store.dtype, step.extents,
-                  step.store.strides};
+    for (const lowering::Store& store : step.stores) Do(step, store, values);
+  }
+
+  void Do(const lowering::FusedStep& step, const lowering::Store& given,
+          const std::vector<Dense>& values) {
+    View store = {given.address, given.dtype, step.extents, given.strides};
     if (step.store_offset != Instruction::kNone) {
       store.address =
           Advance(store.address, store.dtype,
@@ -183,7 +190,7 @@ class StepRun {
     for (int i = 0; i < store.rank(); ++i) {
       if (store.strides[i] == 0) store.shape[i] = 1;
     }
-    const Dense& result = values[step.result];
+    const Dense& result = values[given.value];
     for (Number value : result.elements) {
       if (std::isnan(value)) continue;
       if (Convert(value, result.type.dtype, store.dtype) == value) continue;

@@ -77,14 +77,16 @@ absl::Status CheckAxes(const FusedStep& step) {
   const int kept = rank - step.reduced_rank;
   SLUICE_REQUIRE(kept >= 0 && kept <= rank);
   std::vector<Strides> all = step.index_weights;
-  all.push_back(step.store.strides);
+  SLUICE_REQUIRE(!step.stores.empty());
+  all.push_back(step.store().strides);
   for (const lowering::Operand& load : step.loads) all.push_back(load.strides);
   for (const Strides& strides : all) SLUICE_REQUIRE(strides.size() == rank);
 
   for (int axis = 0; axis < rank; ++axis) {
     SLUICE_REQUIRE(step.extents[axis] > 1);
-    const bool stores_per_row = axis >= kept && step.store.strides.back() == 0;
-    SLUICE_REQUIRE((step.store.strides[axis] == 0) == stores_per_row);
+    const bool stores_per_row =
+        axis >= kept && step.store().strides.back() == 0;
+    SLUICE_REQUIRE((step.store().strides[axis] == 0) == stores_per_row);
     const bool could_merge =
         axis > 0 && axis != kept &&
         std::ranges::all_of(all, [&](const Strides& strides) {
@@ -109,10 +111,17 @@ absl::Status CheckFused(const FusedStep& step) {
     }
   }
   SLUICE_REQUIRE(reduces == (step.reduced_rank > 0));
-  SLUICE_REQUIRE(step.result >= 0 && step.result < size);
-  SLUICE_REQUIRE(RegisterType(step.code[step.result].dtype) ==
-                 RegisterType(step.store.dtype));
-  used[step.result] = true;
+  for (const lowering::Store& store : step.stores) {
+    SLUICE_REQUIRE(store.value >= 0 && store.value < size);
+    SLUICE_REQUIRE(RegisterType(step.code[store.value].dtype) ==
+                   RegisterType(store.dtype));
+    SLUICE_REQUIRE(store.strides == step.store().strides);
+    SLUICE_REQUIRE(std::ranges::count(step.stores, store.address,
+                                      &lowering::Store::address) == 1);
+    used[store.value] = true;
+  }
+  SLUICE_REQUIRE(step.stores.size() == 1 ||
+                 (!reduces && step.store_offset == Instruction::kNone));
   if (step.store_offset != Instruction::kNone) {
     SLUICE_REQUIRE(step.store_offset >= 0 && step.store_offset < size);
     SLUICE_REQUIRE(step.code[step.store_offset].dtype == kI64);

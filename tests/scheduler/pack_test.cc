@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <map>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -27,6 +29,23 @@ std::vector<Lifetime> RandomLifetimes(Dice& dice, int count, int longest,
         {begin, begin + dice.Roll(0, longest), unit * dice.Roll(0, 9)});
   }
   return lifetimes;
+}
+
+TEST(Pack, ManyBuffersOfOneSizeTakeNoMoreThanAreLiveAtOnce) {
+  Dice dice(1);
+  std::vector<Lifetime> lifetimes = RandomLifetimes(dice, 12'000, 40, 1);
+  for (Lifetime& lifetime : lifetimes) lifetime.bytes = 64;
+  const Packing packing = Pack(lifetimes).value();
+  std::map<int64_t, std::set<int64_t>> taken;  // By time.
+  size_t most = 0;
+  for (int i = 0; i < lifetimes.size(); ++i) {
+    ASSERT_EQ(packing.offsets[i] % 64, 0);
+    for (int64_t t = lifetimes[i].begin; t < lifetimes[i].end; ++t) {
+      ASSERT_TRUE(taken[t].insert(packing.offsets[i]).second);
+      most = std::max(most, taken[t].size());
+    }
+  }
+  EXPECT_EQ(packing.arena_bytes, 64 * most);
 }
 
 TEST(Pack, MalformedLifetimesAreRefusedWithTheCause) {

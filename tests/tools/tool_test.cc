@@ -280,14 +280,14 @@ TEST_F(Tool, ScheduleDumpsEachStageTheSameWayEveryTime) {
           {"schedule", kProgram, "--device", device, "--dump", Path(folder)});
       std::vector<std::string> texts;
       for (const char* stage :
-           {"program", "graph", "select", "memory", "plan"}) {
+           {"program", "transforms", "graph", "select", "memory", "plan"}) {
         texts.push_back(Contents(Path(folder + "/" + stage + ".txt")));
       }
       return texts;
     };
     const std::vector<std::string> first = dump("new/first");
     EXPECT_THAT(first, testing::ElementsAre(
-                           HasSubstr("graph 0"), HasSubstr("= input"),
+                           HasSubstr("graph 0"), HasSubstr("graph 0"), HasSubstr("= input"),
                            HasSubstr("temporary"), HasSubstr(", at b0"),
                            HasSubstr("\nrun\n")));
     EXPECT_EQ(dump("second"), first);

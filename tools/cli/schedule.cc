@@ -280,7 +280,7 @@ absl::StatusOr<std::string> ScheduleCommand(const Flags& flags) {
     };
     SLUICE_RETURN_IF_ERROR(MakeOutputFolder(flags.dump_dir));
     // No file is left that describes another program.
-    for (const char* stage : {"graph", "select", "memory", "plan"}) {
+    for (const std::string_view stage : lowering::kStageNames) {
       how.dump(stage, "");
     }
     how.dump("program", Listing(model.program));

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/log/check.h"
 #include "sluice/backends/cpu/fused/chains.h"
 #include "sluice/backends/cpu/fused/tile_program.h"
@@ -85,6 +86,16 @@ int64_t ToSlot(const void* address) {
   return reinterpret_cast<intptr_t>(address);
 }
 
+using Operands = absl::InlinedVector<const lowering::Operand*, 8>;
+
+// In the order of their slots.
+Operands OperandsOf(const FusedStep& step) {
+  Operands operands;
+  for (const lowering::Operand& load : step.loads) operands.push_back(&load);
+  for (const lowering::Store& store : step.stores) operands.push_back(&store);
+  return operands;
+}
+
 constexpr int64_t kLineBytes = 64;
 
 // Of in[0], whose row stride is the number of bytes.
@@ -100,14 +111,12 @@ void Prefetch(const Call& call, const Frame& frame) {
 std::vector<Call> WithPrefetches(const std::vector<Call>& calls,
                                  const FusedStep& step, const Tiling& tiling,
                                  const Axis& innermost, bool streams) {
+  const Operands operands = OperandsOf(step);
   std::vector<Call> result;
   for (int64_t i = 0; i < calls.size(); ++i) {
-    for (int32_t operand = 0; operand < step.loads.size() + !streams;
-         ++operand) {
-      const DType dtype = operand < step.loads.size()
-                              ? step.loads[operand].dtype
-                              : step.store.dtype;
-      const int64_t bytes = tiling.rows * tiling.columns * ByteSize(dtype);
+    for (int32_t operand = 0; operand < operands.size() - streams; ++operand) {
+      const int64_t bytes =
+          tiling.rows * tiling.columns * ByteSize(operands[operand]->dtype);
       if (innermost.moves[operand] != bytes) continue;
       const int64_t share =
           CeilDiv(bytes, std::ssize(calls) * kLineBytes) * kLineBytes;
@@ -124,10 +133,11 @@ std::vector<Call> WithPrefetches(const std::vector<Call>& calls,
 // fetched just to be overwritten.
 bool IsWorthStreaming(const FusedStep& step) {
   constexpr int64_t kBytesBeyondAnyCache = int64_t{32} << 20;
-  return !(step.reduced_rank > 0 && step.stores_per_row()) &&
-         ElementCount(step.extents) * ByteSize(step.store.dtype) >=
+  return step.stores.size() == 1 &&
+         !(step.reduced_rank > 0 && step.stores_per_row()) &&
+         ElementCount(step.extents) * ByteSize(step.store().dtype) >=
              kBytesBeyondAnyCache &&
-         std::ranges::count(step.loads, step.store.address,
+         std::ranges::count(step.loads, step.store().address,
                             &lowering::Operand::address) == 0;
 }
 
@@ -139,10 +149,9 @@ class FusedKernel final : public Kernel {
         index_count_(static_cast<int>(step.index_weights.size())),
         workspace_(workspace) {
     CHECK_LE(step.rank(), kMostAxes);
-    for (const lowering::Operand& load : step.loads) {
-      addresses_.push_back(load.address);
+    for (const lowering::Operand* operand : OperandsOf(step)) {
+      addresses_.push_back(operand->address);
     }
-    addresses_.push_back(step.store.address);
     for (int axis = step.rank() - 1; axis >= 0; --axis) AddAxis(step, axis);
     constexpr int64_t kTilesBeyondTheCache = 2048;
     if (tiling_.reduced_tiles == 1 &&
@@ -187,10 +196,9 @@ class FusedKernel final : public Kernel {
     const auto add = [&](const lowering::Strides& strides, int64_t unit) {
       axis.moves.push_back(strides[index] * size * unit);
     };
-    for (const lowering::Operand& load : step.loads) {
-      add(load.strides, ByteSize(load.dtype));
+    for (const lowering::Operand* operand : OperandsOf(step)) {
+      add(operand->strides, ByteSize(operand->dtype));
     }
-    add(step.store.strides, ByteSize(step.store.dtype));
     for (const lowering::Strides& weights : step.index_weights) add(weights, 1);
     (index < step.kept_rank() ? kept_axes_ : reduced_axes_)
         .push_back(std::move(axis));
@@ -285,7 +293,7 @@ class FusedKernel final : public Kernel {
 
   Tiling tiling_;
   TileProgram program_;
-  std::vector<lowering::Address> addresses_;  // The loads, then the store.
+  std::vector<lowering::Address> addresses_;  // The loads, then the stores.
   int index_count_;
   lowering::Address workspace_;
   bool streams_ = false;

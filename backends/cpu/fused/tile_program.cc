@@ -61,20 +61,23 @@ class Compiler {
         depth_(step.code.size()),
         values_(step.code.size()),
         reduced_(FormOf(~uint64_t{0} << step.kept_rank())),
-        store_slot_(kFirstOperandSlot + static_cast<int>(step.loads.size())) {
+        store_slot_(kFirstOperandSlot + static_cast<int>(step.loads.size())),
+        index_slot_(store_slot_ + static_cast<int>(step.stores.size())) {
     program_.slot_count =
-        store_slot_ + 1 + static_cast<int>(step.index_weights.size());
+        index_slot_ + static_cast<int>(step.index_weights.size());
     code_.whole_columns =
         step.rank() == 0 || step.extents[tiling.column_axis] == tiling.columns;
     for (int i = 0; i < step.code.size(); ++i) {
       for (const int32_t argument : step.code[i].arguments) {
         if (argument == Instruction::kNone) continue;
         depth_[i] = std::max(depth_[i], depth_[argument]);
-        result_is_read_ |= argument == step.result;
+        result_is_read_ |= argument == result_;
       }
       depth_[i] += step.code[i].kind == Kind::kReduce;
     }
-    result_is_read_ |= step.store_offset == step.result;
+    result_is_read_ |=
+        step.store_offset == result_ ||
+        std::ranges::count(step.stores, result_, &lowering::Store::value) > 1;
   }
 
   TileProgram Compile() && {
@@ -84,7 +87,7 @@ class Compiler {
     } else {
       AddPasses();
     }
-    Store();
+    StoreResults();
     Assemble(code_, tiling_, program_);
     return std::move(program_);
   }
@@ -149,7 +152,7 @@ class Compiler {
       AddSweep(operands);
       for (const int32_t i : reductions) Accumulate(i);
     }
-    if (!step_.stores_per_row()) AddSweep({step_.result});
+    if (!step_.stores_per_row()) AddSweep({result_});
   }
 
   // Values.
@@ -246,7 +249,7 @@ class Compiler {
 
   TileValue Index(int32_t index) {
     const TileValue sum =
-        Strided(store_slot_ + 1 + index, kI64, step_.index_weights[index], 1);
+        Strided(index_slot_ + index, kI64, step_.index_weights[index], 1);
     return Emit({.strided = &scalar::Addresses,
                  .form = sum.form,
                  .out = NewRegister(kI64, sum.form),
@@ -341,14 +344,31 @@ class Compiler {
   TileValue Evaluate(int i) {
     const TileValue x = Compute(i);
     // A narrow value that is only stored need not be widened and narrowed.
-    const bool only_stored =
-        i == step_.result && !result_is_read_ && x.dtype == step_.store.dtype;
+    const bool only_stored = i == result_ && !result_is_read_ &&
+                             x.dtype == step_.stores.back().dtype;
     return only_stored ? x : Cast(x, RegisterType(x.dtype));
   }
 
-  void Store() {
-    const TileValue result = Cast(values_[step_.result], step_.store.dtype);
-    TileValue store = InMemory(store_slot_, step_.store);
+  void StoreResults() {
+    // A value that still lies in memory could be overwritten by another store.
+    const int last = static_cast<int>(step_.stores.size()) - 1;
+    Values further;
+    for (int i = 0; i < last; ++i) {
+      const TileValue x =
+          Cast(values_[step_.stores[i].value], step_.stores[i].dtype);
+      further.push_back(
+          x.in_register() ? x : Copy(NewRegister(x.dtype, x.form), x));
+    }
+    Store(last, further);
+    for (int i = 0; i < last; ++i) {
+      Copy(InMemory(store_slot_ + i, step_.stores[i]), further[i]);
+    }
+  }
+
+  // The `further` results must stay in their registers.
+  void Store(int index, const Values& further) {
+    const TileValue result = Cast(values_[result_], step_.stores[index].dtype);
+    TileValue store = InMemory(store_slot_ + index, step_.stores[index]);
     std::vector<TileOp>& ops = code_.parts.back();
     if (step_.store_offset != Instruction::kNone) {
       ops.insert(ops.begin(), RebaseOp(store, values_[step_.store_offset]));
@@ -360,6 +380,7 @@ class Compiler {
         result.in_register() && result.form == store.form && !ops.empty() &&
         is_result(ops.back().out) &&
         std::ranges::none_of(ops.back().in, is_result) &&
+        std::ranges::none_of(further, is_result) &&
         (store.adjacent() || ops.back().strided != nullptr);
     if (last_op_can_store) {
       ops.back().out = store;
@@ -377,6 +398,8 @@ class Compiler {
 
   Form reduced_;  // Which of the tile's axes are reduced ones.
   int32_t store_slot_;
+  int32_t index_slot_;
+  const int32_t result_ = step_.stores.back().value;  // The one computed last.
   bool result_is_read_ = false;
   TileCode code_;
   TileProgram program_;

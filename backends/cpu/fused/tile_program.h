@@ -23,7 +23,7 @@
 namespace sluice::cpu {
 
 // The slots of a Frame. After these comes the address of the current tile in
-// each load and then in the store, then the value there of each index, and
+// each load and then in each store, then the value there of each index, and
 // last the slots that calls set.
 inline constexpr int32_t kRegisterSlot = 0;
 inline constexpr int32_t kConstantSlot = 1;

@@ -63,7 +63,7 @@ int TransposedAxis(const FusedStep& step, int column_axis) {
   for (const Operand& load : step.loads) {
     if (const int axis = of(load); axis != Tiling::kNoAxis) return axis;
   }
-  return of(step.store);
+  return of(step.store());
 }
 
 // The innermost axis that nearly fills the tile, kept axes first, or else the
@@ -84,7 +84,7 @@ int RowAxis(const FusedStep& step, int column_axis, int64_t wanted) {
 void ChooseShape(const FusedStep& step, Tiling& tiling) {
   const int64_t most = std::max<int64_t>(
       kMostRegisterBytes / (8 * step.code.size()), 2 * kTransposeColumns);
-  const bool wide = ByteSize(step.store.dtype) == 8;
+  const bool wide = ByteSize(step.store().dtype) == 8;
   const int64_t elements = std::min(kTileElements / (wide ? 2 : 1), most);
   const int64_t longest_row = std::min(kLongestKeptRow, most);
 

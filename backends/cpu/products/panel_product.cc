@@ -260,18 +260,15 @@ class PanelKernel final : public ProductKernel {
 
 }  // namespace
 
+// Whether stable weights are packed does not depend on the input's size, so
+// that sessions of all sizes share one copy.
 bool PanelProductPacks(const MatMulStep& step) {
-  // Dot products keep up with memory, but not with the caches.
-  constexpr int64_t kMostCachedBytes = int64_t{2} << 20;
-  return step.stable_weights && PadsLittle(Panels(step)) &&
-         (step.weights.type().byte_size() <= kMostCachedBytes ||
-          ReadingOf(step.weights, RowsOf(step.output)) != Reading::kColumns);
+  return step.stable_weights && PadsLittle(Panels(step));
 }
 
 bool PanelProductPacks(const ConvStep& step) {
   // The taps make a panel slow to copy, which many blocks should not repeat.
-  return Windows(step).pixels() > kMostGatheredRows ||
-         (step.stable_weights && PadsLittle(Panels(step)));
+  return step.stable_weights || Windows(step).pixels() > kMostGatheredRows;
 }
 
 ProductKernelPtr CompilePanelProduct(const MatMulStep& step, Address workspace,

@@ -5,8 +5,10 @@
 #include <cstdint>
 #include <cstring>
 #include <memory>
+#include <string>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "sluice/backends/cpu/loops/scalar_loops.h"
 #include "sluice/backends/cpu/loops/vector_loops.h"
 #include "sluice/backends/cpu/products/product_kernel.h"
@@ -135,6 +137,17 @@ Panels::Panels(View view, int batch_rank)
     matrix_strides_[axis] = repeats ? 0 : matrices_;
     matrices_ *= stored_shape_[axis];
   }
+}
+
+std::string Panels::layout() const {
+  std::string text =
+      absl::StrCat("panels of ", width(), " in ",
+                   ShapeToString({matrices_, depth_, columns()}), " from");
+  for (int axis = 0; axis < view_.rank(); ++axis) {
+    if (axis < batch_rank_ && stored_shape_[axis] == 1) continue;
+    absl::StrAppend(&text, " ", view_.shape[axis], "x", view_.strides[axis]);
+  }
+  return text;
 }
 
 int64_t Panels::MatrixOf(int64_t batch_index) const {

@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <string>
 
 #include "sluice/backends/cpu/kernel.h"
 #include "sluice/backends/cpu/loops/loop.h"
@@ -54,6 +55,9 @@ class Panels {
   }
   int64_t row_bytes() const { return width() * size_; }
   int64_t packed_bytes() const { return PackedOffset(matrices_, 0, 0); }
+
+  // Tells apart the packed forms of one tensor. It is the same for any batch.
+  std::string layout() const;
 
   // Which of the stored matrices a position in the batch has.
   int64_t MatrixOf(int64_t batch_index) const;

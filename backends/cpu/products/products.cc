@@ -61,11 +61,10 @@ KernelPtr Convert(const View& from, const View& to, int threads) {
   if (StoredElements(from) > 1) step.extents = {StoredElements(from)};
   const lowering::Strides strides(step.rank(), 1);
   step.loads = {{from.address, from.dtype, strides}};
-  step.store = {to.address, to.dtype, strides};
+  step.stores = {{{to.address, to.dtype, strides}, /*value=*/1}};
   step.code = {{.kind = Instruction::Kind::kLoad, .dtype = from.dtype},
                {.kind = Instruction::Kind::kCast, .dtype = to.dtype}};
   step.code[1].arguments[0] = 0;
-  step.result = 1;
   return CompileFused(step, {}, threads);
 }
 
@@ -141,7 +140,7 @@ class Recipe {
     if (step.packed && step.stable_weights) {
       const Panels panels(step);
       needs_.packed_bytes = panels.packed_bytes();
-      needs_.packed_layout = ShapeToString(panels.view().shape);
+      needs_.packed_layout = panels.layout();
     } else if (step.packed) {
       const Panels panels(step);
       step.weights.address = Take(panels.packed_bytes());

@@ -21,6 +21,7 @@
 #include "sluice/backends/kernel/binding.h"
 #include "sluice/backends/lowering/plan/access.h"
 #include "sluice/backends/lowering/plan/plan.h"
+#include "sluice/backends/lowering/plan/rounding.h"
 #include "sluice/backends/lowering/plan/step_traits.h"
 #include "sluice/backends/lowering/plan/view.h"
 #include "sluice/ir/errors.h"
@@ -172,9 +173,8 @@ class Translator {
     Transfer transfer;
     int64_t end = mail::kWordCount * sizeof(uint32_t);
     for (const lowering::TransferStep& step : steps) {
-      const lowering::Address slot = {
-          mailbox.buffer,
-          (end + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment};
+      const lowering::Address slot = {mailbox.buffer,
+                                      AlignedUp(end, kBufferAlignment)};
       const int64_t bytes = step.item.type().byte_size();
       end = slot.offset + bytes;
       request.items.push_back({step.stream, slot.offset});

@@ -7,7 +7,6 @@
 #include "sluice/backends/lowering/graph/op_traits.h"
 #include "sluice/ir/analysis.h"
 #include "sluice/ir/status_macros.h"
-#include "sluice/ir/verifier.h"
 
 namespace sluice::lowering {
 namespace {
@@ -32,9 +31,10 @@ std::vector<int64_t> Priorities(const Graph& graph) {
 
 }  // namespace
 
-absl::StatusOr<AnalysedProgram> AnalysedProgram::Of(const Program& program) {
-  SLUICE_RETURN_IF_ERROR(Verify(program));
-  AnalysedProgram analysed = {.program = &program,
+absl::StatusOr<AnalysedProgram> AnalysedProgram::Of(
+    const transforms::Rewritten& rewritten) {
+  const Program& program = rewritten.program();
+  AnalysedProgram analysed = {.rewritten = &rewritten,
                               .effects = Effects(program),
                               .speculation = SpeculationCosts(program)};
   for (const Graph& graph : program.graphs) {

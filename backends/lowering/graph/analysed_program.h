@@ -9,18 +9,20 @@
 #include "sluice/backends/lowering/graph/speculation.h"
 #include "sluice/ir/program.h"
 #include "sluice/ir/streams.h"
+#include "sluice/transforms/rewriter.h"
 
 namespace sluice::lowering {
 
 struct AnalysedProgram {
-  // Verifies the program first.
-  static absl::StatusOr<AnalysedProgram> Of(const Program& program);
+  static absl::StatusOr<AnalysedProgram> Of(
+      const transforms::Rewritten& rewritten);
 
   // What a subgraph leaves in its input, if that reaches the caller; else
   // invalid.
   ValueId Written(GraphId graph, int input) const;
 
-  const Program* program;
+  const transforms::Rewritten* rewritten;
+  const Program* program = &rewritten->program();
   std::vector<std::vector<OpId>> orders;            // By graph.
   std::vector<std::vector<ValueId>> last_versions;  // By graph, then value.
   Effects effects;

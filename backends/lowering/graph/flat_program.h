@@ -16,6 +16,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "sluice/backends/lowering/graph/op_traits.h"
 #include "sluice/backends/lowering/plan/plan.h"
 #include "sluice/ir/program.h"
@@ -28,10 +29,10 @@ struct FlatBody;
 struct FlatOp {
   // Null for a barrier, which only passes ordering edges on.
   const Op* source = nullptr;
-  std::vector<ValueId> operands;
-  std::vector<ValueId> results;
+  absl::InlinedVector<ValueId, 4> operands;
+  absl::InlinedVector<ValueId, 4> results;
   std::vector<int32_t> after;  // Ordering edges, from earlier ops.
-  OpId origin;                 // The op of the region that it is part of.
+  OpId origin;  // The op of the region, as built, that it is part of.
   std::string name;
   // It talks to the host, at some depth, and is `after` the last op that did.
   bool has_effect = false;

@@ -29,10 +29,11 @@ FlatGraph FlattenRegion(const AnalysedProgram& program, const Region& region,
 
 }  // namespace
 
-absl::StatusOr<FlatProgram> Flatten(const Program& program,
+absl::StatusOr<FlatProgram> Flatten(const transforms::Rewritten& rewritten,
                                     int64_t speculation_limit) {
   SLUICE_ASSIGN_OR_RETURN(const AnalysedProgram analysed,
-                          AnalysedProgram::Of(program));
+                          AnalysedProgram::Of(rewritten));
+  const Program& program = rewritten.program();
   MainRegions main = SplitContexts(analysed);
   FlatProgram flat = {.source = &program, .globals = std::move(main.globals)};
   SLUICE_ASSIGN_OR_RETURN(flat.streams, StreamsOf(program));

@@ -1,4 +1,4 @@
-// The first stage of lowering: from a Program to a FlatProgram.
+// The graph stage of lowering: from a verified Program to a FlatProgram.
 
 #ifndef SLUICE_BACKENDS_LOWERING_GRAPH_FLATTEN_H_
 #define SLUICE_BACKENDS_LOWERING_GRAPH_FLATTEN_H_
@@ -7,12 +7,13 @@
 
 #include "absl/status/statusor.h"
 #include "sluice/backends/lowering/graph/flat_program.h"
-#include "sluice/ir/program.h"
+#include "sluice/transforms/rewriter.h"
 
 namespace sluice::lowering {
 
-// Refuses a program that does not verify. `speculation_limit` is the Target's.
-absl::StatusOr<FlatProgram> Flatten(const Program& program,
+// Refuses a program with an ordering cycle. `speculation_limit` is the
+// Target's.
+absl::StatusOr<FlatProgram> Flatten(const transforms::Rewritten& program,
                                     int64_t speculation_limit);
 
 }  // namespace sluice::lowering

@@ -26,11 +26,12 @@ class Inliner {
   FlatGraph Run(const Region& region, std::string_view prefix) && {
     const Graph& graph = program_.program->graph(region.graph);
     std::vector<ValueId> values(graph.values.size());
+    flat_.ops.reserve(region.ops.size());
     for (ValueId input : region.inputs) {
       values[input.index()] = NewValue(graph.type(input), kNoOp);
       flat_.inputs.push_back(values[input.index()]);
     }
-    Append(graph, region.ops, prefix, OpId(), values);
+    Append(region.graph, region.ops, prefix, OpId(), values);
     for (ValueId output : region.outputs) {
       flat_.outputs.push_back(values[output.index()]);
     }
@@ -49,9 +50,11 @@ class Inliner {
 
   // `values` maps the graph's values to flat ones, and has its inputs filled
   // in.
-  void Append(const Graph& graph, const std::vector<OpId>& order,
+  void Append(GraphId graph_id, const std::vector<OpId>& order,
               std::string_view prefix, OpId origin,
               std::vector<ValueId>& values) {
+    const Graph& graph = program_.program->graph(graph_id);
+    const Graph& as_built = program_.rewritten->source().graph(graph_id);
     for (const Graph::Data& constant : graph.constants) {
       const ValueId value = NewValue(constant.array.type(), kNoOp);
       flat_.constants.emplace_back(value, &constant.array);
@@ -69,9 +72,10 @@ class Inliner {
     std::vector<int32_t> ends(graph.ops.size(), kNoOp);
     for (OpId id : order) {
       const Op& op = graph.op(id);
+      const OpId built_id = program_.rewritten->Origin(graph_id, id);
       FlatOp flat = {.source = &op,
-                     .origin = origin.valid() ? origin : id,
-                     .name = absl::StrCat(prefix, graph.OpName(id)),
+                     .origin = origin.valid() ? origin : built_id,
+                     .name = absl::StrCat(prefix, as_built.OpName(built_id)),
                      .traits = TraitsOf(op.primitive)};
       for (ValueId operand : op.operands) {
         flat.operands.push_back(values[operand.index()]);
@@ -118,8 +122,8 @@ class Inliner {
     for (int i = 0; i < callee.inputs.size(); ++i) {
       values[callee.inputs[i].value.index()] = site.operands[first_slot + i];
     }
-    Append(callee, program_.orders[id.index()],
-           absl::StrCat(site.name, "/", part), site.origin, values);
+    Append(id, program_.orders[id.index()], absl::StrCat(site.name, "/", part),
+           site.origin, values);
 
     std::vector<ValueId> results;
     results.reserve(op.results.size());

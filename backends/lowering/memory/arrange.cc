@@ -5,6 +5,7 @@
 #include <variant>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "sluice/backends/lowering/memory/block_problem.h"
 #include "sluice/backends/lowering/memory/measure.h"
 #include "sluice/ir/status_macros.h"
@@ -19,64 +20,84 @@ using scheduler::SortUnique;
 
 // Removes each barrier whose neighbours can be linked without adding edges.
 // Returns where the remaining steps were.
-std::vector<int32_t> DissolveBarriers(std::vector<Draft::Entry>& steps) {
+std::vector<int32_t> DissolveBarriers(Draft& draft) {
+  std::vector<Step>& steps = draft.steps;
+  std::vector<Draft::Note>& notes = draft.notes;
   std::vector<int32_t> sources;
   std::vector<int32_t> successors(steps.size());
-  for (const Draft::Entry& entry : steps) {
-    for (int32_t before : entry.step.after) ++successors[before];
+  for (const Step& step : steps) {
+    for (int32_t before : step.after) ++successors[before];
   }
   // For each old step, the remaining ones that stand for it.
-  std::vector<std::vector<int32_t>> stand_ins(steps.size());
+  using Steps = absl::InlinedVector<int32_t, 4>;
+  std::vector<Steps> stand_ins(steps.size());
   int32_t count = 0;
   for (int32_t i = 0; i < steps.size(); ++i) {
-    std::vector<int32_t> after;
-    for (int32_t before : steps[i].step.after) {
-      std::vector<int32_t> more = successors[before] == 1
-                                      ? std::move(stand_ins[before])
-                                      : stand_ins[before];
+    Steps after;
+    for (int32_t before : steps[i].after) {
+      Steps more = successors[before] == 1 ? std::move(stand_ins[before])
+                                           : stand_ins[before];
       if (more.size() > after.size()) after.swap(more);
       after.insert(after.end(), more.begin(), more.end());
     }
-    if (std::holds_alternative<BarrierStep>(steps[i].step.work) &&
-        steps[i].accesses.empty() &&
+    if (std::holds_alternative<BarrierStep>(steps[i].work) &&
+        notes[i].accesses.empty() &&
         (std::ssize(after) - 1) * (successors[i] - 1) <= 1) {
       stand_ins[i] = std::move(after);
       continue;
     }
-    steps[i].step.after = std::move(after);
-    if (count != i) steps[count] = std::move(steps[i]);
+    steps[i].after.assign(after.begin(), after.end());
+    if (count != i) {
+      steps[count] = std::move(steps[i]);
+      notes[count] = std::move(notes[i]);
+    }
     stand_ins[i] = {count++};
     sources.push_back(i);
   }
   steps.resize(count);
+  notes.resize(count);
   return sources;
+}
+
+// Makes steps[i] what steps[order[i]] was, in place, as there may be millions.
+void Permute(std::vector<int32_t> order, std::vector<Step>& steps) {
+  for (int32_t first = 0; first < order.size(); ++first) {
+    if (order[first] == first) continue;
+    Step held = std::move(steps[first]);
+    int32_t i = first;
+    for (; order[i] != first; i = std::exchange(order[i], i))
+      steps[i] = std::move(steps[order[i]]);
+    steps[i] = std::move(held);
+    order[i] = i;
+  }
 }
 
 // Moves the steps into the result, in order and with all their edges.
 void Finish(Draft& draft, const BlockProblem& posed, const BufferTable& buffers,
             const std::vector<int32_t>& order, Arrangement& result) {
   const std::vector<int32_t> positions = scheduler::Inverse(order);
-  std::vector<scheduler::Edge> edges = Hazards(draft, buffers, order);
-  for (const auto& [before, after] : posed.problem.edges) {
-    edges.push_back({positions[before], positions[after]});
-  }
-  SortUnique(edges);
+  const std::vector<scheduler::Edge> hazards = Hazards(draft, buffers, order);
+  const scheduler::Lists predecessors =
+      scheduler::Lists::Collect(posed.problem.num_nodes, [&](auto add) {
+        for (const auto& [before, after] : hazards) add(after, before);
+        for (const auto& [before, after] : posed.problem.edges)
+          add(positions[after], positions[before]);
+      }).SortedUnique();
 
-  result.block.steps.reserve(order.size());
   for (int32_t node : order) {
-    Draft::Entry& entry = draft.steps[node];
-    entry.step.after.clear();
-    result.block.steps.push_back(std::move(entry.step));
-    for (OpId origin : entry.origins) result.origins.push_back(origin);
-    for (const Access& access : entry.accesses) {
+    const Draft::Note& note = draft.notes[node];
+    const auto before = predecessors[positions[node]];
+    draft.steps[node].after.assign(before.begin(), before.end());
+
+    for (OpId origin : note.origins) result.origins.push_back(origin);
+    for (const Access& access : note.accesses) {
       if (!posed.indices.contains(access.buffer))
         result.outer_accesses.push_back(access);
     }
   }
   SortUnique(result.outer_accesses);
-  for (const auto& [before, after] : edges) {
-    result.block.steps[after].after.push_back(before);
-  }
+  Permute(order, draft.steps);
+  result.block.steps = std::move(draft.steps);
 }
 
 }  // namespace
@@ -84,7 +105,7 @@ void Finish(Draft& draft, const BlockProblem& posed, const BufferTable& buffers,
 absl::StatusOr<Arrangement> Arrange(Draft draft, const BodyFootprints& bodies,
                                     BufferTable& buffers,
                                     const ArrangeOptions& options) {
-  const std::vector<int32_t> sources = DissolveBarriers(draft.steps);
+  const std::vector<int32_t> sources = DissolveBarriers(draft);
   const BlockProblem posed(draft, buffers, options.alignment);
   const scheduler::Problem& problem = posed.problem;
   SLUICE_ASSIGN_OR_RETURN(const scheduler::Ordering ordering,

@@ -1,11 +1,11 @@
 #include "sluice/backends/lowering/memory/block_problem.h"
 
+#include <cstddef>
 #include <cstdint>
 #include <vector>
 
 #include "sluice/backends/lowering/plan/rounding.h"
 #include "sluice/scheduler/hazards.h"
-#include "sluice/scheduler/lists.h"
 
 namespace sluice::lowering {
 
@@ -24,29 +24,34 @@ BlockProblem::BlockProblem(const Draft& draft, const BufferTable& buffers,
   std::vector<int32_t> order;
   for (int32_t i = 0; i < draft.steps.size(); ++i) {
     order.push_back(i);
-    for (int32_t before : draft.steps[i].step.after) {
+    for (int32_t before : draft.steps[i].after) {
       problem.edges.push_back({before, i});
     }
-    for (const Access& access : draft.steps[i].accesses) {
+    for (const Access& access : draft.notes[i].accesses) {
       const auto index = indices.find(access.buffer);
       if (index == indices.end()) continue;
       scheduler::Buffer& buffer = problem.buffers[index->second];
-      if (buffer.nodes.empty()) problem.output_bytes[i] += buffer.bytes;
+      if (buffer.nodes.empty()) {
+        problem.output_bytes[i] += buffer.bytes;
+        buffer.nodes.reserve(4);  // A writer and a few readers.
+      }
       buffer.nodes.push_back(i);
     }
   }
   for (const scheduler::Edge& edge : Hazards(draft, buffers, order)) {
     problem.edges.push_back(edge);
   }
-  scheduler::SortUnique(problem.edges);
 }
 
 std::vector<scheduler::Edge> Hazards(const Draft& draft,
                                      const BufferTable& buffers,
                                      const std::vector<int32_t>& order) {
+  size_t count = 0;
+  for (const Draft::Note& note : draft.notes) count += note.accesses.size();
   std::vector<scheduler::Access> accesses;
+  accesses.reserve(count);
   for (int32_t position = 0; position < order.size(); ++position) {
-    for (const Access& access : draft.steps[order[position]].accesses) {
+    for (const Access& access : draft.notes[order[position]].accesses) {
       const auto [buffer, offset] = buffers.Resolve({access.buffer});
       accesses.push_back({position, buffer.index(), offset + access.begin,
                           offset + access.end, access.writes});

@@ -7,6 +7,9 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/inlined_vector.h"
+#include "absl/types/span.h"
+#include "sluice/scheduler/lists.h"
 
 namespace sluice::lowering {
 namespace {
@@ -17,7 +20,8 @@ constexpr int32_t kAfterAll = std::numeric_limits<int32_t>::max();
 
 bool IsCopy(const Work& work) {
   const auto* step = std::get_if<FusedStep>(&work);
-  return step != nullptr && step->code.size() == 1 && step->loads.size() == 1;
+  return step != nullptr && step->code.size() == 1 && step->loads.size() == 1 &&
+         step->stores.size() == 1;
 }
 
 class Coalescer {
@@ -36,7 +40,8 @@ class Coalescer {
       roles_[buffer] = {old_contents, new_contents};
     }
     for (int32_t i = 0; i < draft.steps.size(); ++i) {
-      for (const Access& access : draft.steps[i].accesses) {
+      predecessors_.Append(draft.steps[i].after);
+      for (const Access& access : draft.notes[i].accesses) {
         const auto role = roles_.find(access.buffer);
         if (role == roles_.end()) continue;
         Chain& chain =
@@ -53,7 +58,10 @@ class Coalescer {
   void Run() {
     for (const bool copies : {true, false}) {
       for (auto i = static_cast<int32_t>(draft_.steps.size()); i-- > 0;) {
-        if (IsCopy(draft_.steps[i].step.work) == copies) JoinAt(i, copies);
+        if (IsCopy(draft_.steps[i].work) != copies) continue;
+        for (const Access& access : draft_.notes[i].accesses) {
+          if (access.writes) JoinAt(i, access.buffer, copies);
+        }
       }
     }
     for (const Draft::Temporary& temporary : draft_.temporaries) {
@@ -61,7 +69,8 @@ class Coalescer {
       const BufferId home = chain.pin.valid() ? chain.pin : chain.first;
       if (home != temporary.buffer) buffers_[temporary.buffer].place = {home};
     }
-    for (Draft::Entry& entry : draft_.steps) Rename(entry);
+    for (int32_t i = 0; i < draft_.steps.size(); ++i)
+      Rename(draft_.steps[i], draft_.notes[i]);
   }
 
  private:
@@ -78,7 +87,7 @@ class Coalescer {
   struct Role {
     int32_t read;
     int32_t written;
-    std::vector<int32_t> steps;
+    absl::InlinedVector<int32_t, 4> steps;
   };
 
   int32_t AddChain(BufferId buffer, int32_t begin, int32_t end) {
@@ -103,24 +112,22 @@ class Coalescer {
   // Whether `later` can take over the storage of `earlier`.
   bool CanFollow(const Chain& earlier, const Chain& later) const {
     if (earlier.end != later.begin) return earlier.end < later.begin;
-    return CanOverwrite(draft_.steps[later.begin].step.work, earlier.last,
+    return CanOverwrite(draft_.steps[later.begin].work, earlier.last,
                         later.first, buffers_[later.first].bytes);
   }
 
-  void JoinAt(int32_t step, bool is_copy) {
-    const Draft::Entry& entry = draft_.steps[step];
-    const auto write = std::ranges::find(entry.accesses, true, &Access::writes);
-    if (write == entry.accesses.end()) return;
-    const int32_t to = ChainOf(write->buffer, true);
+  void JoinAt(int32_t step, BufferId written, bool is_copy) {
+    const Draft::Note& note = draft_.notes[step];
+    const int32_t to = ChainOf(written, true);
     if (to == kNoChain || chains_[to].begin != step) return;
-    for (const Access& read : entry.accesses) {
+    for (const Access& read : note.accesses) {
       const int32_t from = read.writes ? kNoChain : ChainOf(read.buffer, false);
       if (from == kNoChain || from == to || chains_[from].end != step ||
           !Fit(chains_[from], chains_[to])) {
         continue;
       }
       // Unasked, this must not take away any of the scheduler's freedom.
-      const bool asked = is_copy || entry.in_place;
+      const bool asked = is_copy || note.in_place;
       if (asked || (!chains_[from].pin.valid() &&
                     FollowsAll(step, roles_[read.buffer].steps))) {
         Join(from, to);
@@ -151,17 +158,16 @@ class Coalescer {
 
   // Whether a short search finds that `step` already waits for `others`
   // (sorted).
-  bool FollowsAll(int32_t step, const std::vector<int32_t>& others) {
+  bool FollowsAll(int32_t step, absl::Span<const int32_t> others) {
     constexpr int kMostVisited = 256;
     // The first of them is the writer, which every reader waits for.
     if (others[1] == step) return true;
     const int64_t search = ++searches_;
     visited_in_[step] = search;
     int visited = 1;
-    std::vector<int32_t> pending = {step};
+    absl::InlinedVector<int32_t, 64> pending = {step};
     while (!pending.empty() && visited < kMostVisited) {
-      const std::vector<int32_t>& after =
-          draft_.steps[pending.back()].step.after;
+      const absl::Span<const int32_t> after = predecessors_[pending.back()];
       pending.pop_back();
       if (after.size() > kMostVisited) return false;
       for (int32_t before : after) {
@@ -176,17 +182,17 @@ class Coalescer {
     });
   }
 
-  void Rename(Draft::Entry& entry) const {
-    for (Access& access : entry.accesses) {
+  void Rename(Step& step, Draft::Note& note) const {
+    for (Access& access : note.accesses) {
       access.buffer = buffers_.Resolve({access.buffer}).buffer;
     }
-    if (!IsCopy(entry.step.work)) return;
-    const auto& copy = std::get<FusedStep>(entry.step.work);
+    if (!IsCopy(step.work)) return;
+    const auto& copy = std::get<FusedStep>(step.work);
     if (buffers_.Resolve(copy.loads[0].address) ==
-        buffers_.Resolve(copy.store.address)) {
-      entry.step.work = BarrierStep();
-      entry.step.workspace_bytes = 0;
-      entry.accesses.clear();
+        buffers_.Resolve(copy.store().address)) {
+      step.work = BarrierStep();
+      step.workspace_bytes = 0;
+      note.accesses.clear();
     }
   }
 
@@ -194,6 +200,7 @@ class Coalescer {
   BufferTable& buffers_;
   std::vector<Chain> chains_;
   absl::flat_hash_map<BufferId, Role> roles_;
+  scheduler::Lists predecessors_;  // By step, close together for searching.
   int64_t searches_ = 0;
   std::vector<int64_t> visited_in_;  // By step: the last search to reach it.
 };
@@ -202,20 +209,21 @@ class Coalescer {
 
 bool CanOverwrite(const Work& work, BufferId from, BufferId to, int64_t bytes) {
   if (const auto* step = std::get_if<FusedStep>(&work)) {
-    const Operand& store = step->store;
+    const auto store =
+        std::ranges::find(step->stores, Address{to}, &Store::address);
     const int64_t stored =
         step->row_count() * (step->stores_per_row() ? 1 : step->row_length());
-    if (store.address != Address{to} ||
-        stored * ByteSize(store.dtype) != bytes ||
+    if (store == step->stores.end() ||
+        stored * ByteSize(store->dtype) != bytes ||
         step->store_offset != Instruction::kNone) {
       return false;
     }
-    const Operand same_place = {{from}, store.dtype, store.strides};
     return std::ranges::all_of(step->code, [&](const Instruction& instruction) {
       if (instruction.kind != Instruction::Kind::kLoad) return true;
       const Operand& load = step->loads[instruction.index];
       return load.address.buffer != from ||
-             (load == same_place &&
+             (load.address.offset == 0 && load.dtype == store->dtype &&
+              load.strides == store->strides &&
               instruction.arguments[0] == Instruction::kNone);
     });
   }

@@ -37,14 +37,14 @@ double ArithmeticCost(const Work& work) {
 
 }  // namespace
 
-double EstimatedCost(const Draft::Entry& entry) {
-  const Work& work = entry.step.work;
+double EstimatedCost(const Step& step, const Draft::Note& note) {
+  const Work& work = step.work;
   if (std::holds_alternative<BarrierStep>(work) ||
       TraitsOf(work).holds_blocks) {
     return 0;
   }
   double bytes = 0;
-  for (const Access& access : entry.accesses) {
+  for (const Access& access : note.accesses) {
     bytes += static_cast<double>(access.end - access.begin);
   }
   return kCostOfStarting + kCostOfByte * bytes + ArithmeticCost(work);

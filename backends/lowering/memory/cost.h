@@ -10,7 +10,7 @@ namespace sluice::lowering {
 
 // In floating-point operations of a large matrix product. The blocks of a
 // control step are not counted.
-double EstimatedCost(const Draft::Entry& entry);
+double EstimatedCost(const Step& step, const Draft::Note& note);
 
 }  // namespace sluice::lowering
 

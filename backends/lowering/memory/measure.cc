@@ -28,6 +28,7 @@ class Meter {
         const BodyFootprints& bodies, const BufferTable& buffers,
         const ArrangeOptions& options)
       : steps_(draft.steps),
+        notes_(draft.notes),
         problem_(posed.problem),
         temporaries_(posed.temporaries),
         indices_(posed.indices),
@@ -105,8 +106,8 @@ class Meter {
     const std::vector<int64_t> live = scheduler::LiveBytes(problem_, order);
     const std::vector<int32_t> positions = scheduler::Inverse(order);
     for (int32_t i = 0; i < order.size(); ++i) {
-      timeline.scheduled.push_back({steps_[order[i]].step.name, live[i]});
-      for (const Access& access : steps_[order[i]].accesses) {
+      timeline.scheduled.push_back({steps_[order[i]].name, live[i]});
+      for (const Access& access : notes_[order[i]].accesses) {
         const auto index = indices_.find(access.buffer);
         if (index == indices_.end()) continue;
         Timeline::Allocation& allocation = timeline.allocations[index->second];
@@ -124,8 +125,8 @@ class Meter {
   // body. A loop with a condition counts as one pass.
   void Tally(const scheduler::Ordering& ordering, Arrangement& result) const {
     Footprint& footprint = result.footprint;
-    for (const Draft::Entry& entry : steps_) {
-      footprint.cost += EstimatedCost(entry);
+    for (int i = 0; i < steps_.size(); ++i) {
+      footprint.cost += EstimatedCost(steps_[i], notes_[i]);
     }
     const std::vector<int32_t> positions = scheduler::Inverse(ordering.order);
     const std::vector<int64_t> live =
@@ -138,7 +139,7 @@ class Meter {
       const int32_t node = arena.nodes[0];
       result.beside_bodies.emplace_back(
           temporaries_[i]->buffer, live[positions[node]] - arena.bytes + holes);
-      const auto* loop = std::get_if<LoopStep>(&steps_[node].step.work);
+      const auto* loop = std::get_if<LoopStep>(&steps_[node].work);
       const auto passes = static_cast<double>(
           loop != nullptr && !loop->condition ? loop->max_trips.value_or(1)
                                               : 1);
@@ -155,8 +156,7 @@ class Meter {
     SLUICE_ASSIGN_OR_RETURN(const scheduler::Explanation found,
                             scheduler::Explain(problem_, ordering));
     PeakExplanation result;
-    if (found.peak_node >= 0)
-      result.peak_step = steps_[found.peak_node].step.name;
+    if (found.peak_node >= 0) result.peak_step = steps_[found.peak_node].name;
     auto& largest = result.largest;
     for (const scheduler::LiveBuffer& live : found.live_at_peak) {
       const Draft::Temporary& temporary = *temporaries_[live.buffer];
@@ -168,8 +168,8 @@ class Meter {
                        inner.largest.end());
       } else {
         largest.push_back({live.bytes, temporary.What(),
-                           steps_[live.first_node].step.name,
-                           steps_[live.last_node].step.name});
+                           steps_[live.first_node].name,
+                           steps_[live.last_node].name});
       }
     }
     std::ranges::stable_sort(largest, std::greater(),
@@ -178,7 +178,8 @@ class Meter {
     return result;
   }
 
-  const std::vector<Draft::Entry>& steps_;
+  const std::vector<Step>& steps_;
+  const std::vector<Draft::Note>& notes_;
   const scheduler::Problem& problem_;
   const std::vector<const Draft::Temporary*>& temporaries_;
   const absl::flat_hash_map<BufferId, int32_t>& indices_;

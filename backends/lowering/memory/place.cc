@@ -26,10 +26,12 @@ class Placer {
   absl::StatusOr<Arrangement> PlaceBlock(Draft draft,
                                          const ArrangeOptions& options) {
     BodyFootprints bodies;
-    for (Draft::Entry& entry : draft.steps) {
-      if (entry.bodies.empty()) continue;
-      const BufferId arena = entry.bodies[0].arena;
-      SLUICE_ASSIGN_OR_RETURN(bodies[arena], PlaceBodies(entry, options));
+    for (int i = 0; i < draft.steps.size(); ++i) {
+      Draft::Note& note = draft.notes[i];
+      if (note.bodies.empty()) continue;
+      const BufferId arena = note.bodies[0].arena;
+      SLUICE_ASSIGN_OR_RETURN(bodies[arena],
+                              PlaceBodies(draft.steps[i], note, options));
     }
     const int32_t number = draft.number;
     const BufferId arena = draft.arena;
@@ -48,23 +50,23 @@ class Placer {
  private:
   // Gives a control step its blocks. From then on it accesses what they do, and
   // all of their arena.
-  absl::StatusOr<Footprint> PlaceBodies(Draft::Entry& entry,
+  absl::StatusOr<Footprint> PlaceBodies(Step& step, Draft::Note& note,
                                         ArrangeOptions options) {
     options.room.reset();
-    const BufferId arena = entry.bodies[0].arena;
-    const std::vector<Block*> blocks = BlocksOf(entry.step.work);
+    const BufferId arena = note.bodies[0].arena;
+    const std::vector<Block*> blocks = BlocksOf(step.work);
     Footprint footprint;
     for (int i = 0; i < blocks.size(); ++i) {
       SLUICE_ASSIGN_OR_RETURN(Arrangement body,
-                              PlaceBlock(std::move(entry.bodies[i]), options));
+                              PlaceBlock(std::move(note.bodies[i]), options));
       *blocks[i] = std::move(body.block);
       footprint.Share(body.footprint);
-      entry.accesses.insert(entry.accesses.end(), body.outer_accesses.begin(),
-                            body.outer_accesses.end());
+      note.accesses.insert(note.accesses.end(), body.outer_accesses.begin(),
+                           body.outer_accesses.end());
     }
-    entry.bodies.clear();
+    note.bodies.clear();
     buffers_[arena].bytes = footprint.arena_bytes;
-    entry.accesses.push_back({arena, 0, footprint.arena_bytes, true});
+    note.accesses.push_back({arena, 0, footprint.arena_bytes, true});
     return footprint;
   }
 

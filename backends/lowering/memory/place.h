@@ -1,4 +1,4 @@
-// The third stage of lowering: recomputes, coalesces, orders and packs each
+// The memory stage of lowering: recomputes, coalesces, orders and packs each
 // block, bodies first, and finds the hazards between its steps.
 
 #ifndef SLUICE_BACKENDS_LOWERING_MEMORY_PLACE_H_

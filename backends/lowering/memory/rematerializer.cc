@@ -26,7 +26,7 @@ constexpr int32_t kAtTheEnd = std::numeric_limits<int32_t>::max();
 // it sets no deadline for repeats.
 constexpr int64_t kTrivialBytes = 256;
 
-void RenameBuffers(Draft::Entry& entry,
+void RenameBuffers(Step& step, Draft::Note& note,
                    const absl::flat_hash_map<BufferId, BufferId>& names) {
   bool renamed = false;
   auto rename = [&](BufferId& buffer) {
@@ -35,15 +35,15 @@ void RenameBuffers(Draft::Entry& entry,
     buffer = name->second;
     renamed = true;
   };
-  for (Access& access : entry.accesses) rename(access.buffer);
+  for (Access& access : note.accesses) rename(access.buffer);
   if (!renamed) return;
   // As a block, so that the steps inside a control step are reached too.
   Block block;
-  block.steps.push_back(std::move(entry.step));
+  block.steps.push_back(std::move(step));
   ForEachAccess(block, [&](Address& address, ByteRange, bool) {
     rename(address.buffer);
   });
-  entry.step = std::move(block.steps[0]);
+  step = std::move(block.steps[0]);
 }
 
 }  // namespace
@@ -76,10 +76,11 @@ std::vector<int64_t> Rematerializer::Priorities(
   std::vector<int64_t> priorities(draft_.steps.size(), kAtTheEnd);
   absl::flat_hash_set<BufferId> written_later;
   for (int64_t i = std::ssize(plain.sources) - 1; i >= 0; --i) {
-    const Draft::Entry& entry = draft_.steps[plain.sources[i]];
-    bool can_wait = std::holds_alternative<FusedStep>(entry.step.work);
+    const Draft::Note& note = draft_.notes[plain.sources[i]];
+    bool can_wait =
+        std::holds_alternative<FusedStep>(draft_.steps[plain.sources[i]].work);
     bool updates = false;
-    for (const Access& access : entry.accesses) {
+    for (const Access& access : note.accesses) {
       const BufferId home = HomeOf(access.buffer);
       can_wait &= home.valid() ? !written_later.contains(home)
                                : buffers_[access.buffer].bytes <= kTrivialBytes;
@@ -95,13 +96,13 @@ std::vector<int64_t> Rematerializer::Priorities(
 void Rematerializer::ChooseOrder(const Arrangement& plain) {
   std::vector<scheduler::Access> accesses;
   for (int32_t i = 0; i < draft_.steps.size(); ++i) {
-    for (const auto& [buffer, begin, end, writes] : draft_.steps[i].accesses) {
+    for (const auto& [buffer, begin, end, writes] : draft_.notes[i].accesses) {
       accesses.push_back({i, buffer.index(), begin, end, writes});
     }
   }
   std::vector<scheduler::Edge> edges = scheduler::Hazards(accesses);
   for (int32_t i = 0; i < draft_.steps.size(); ++i) {
-    for (int32_t before : draft_.steps[i].step.after) {
+    for (int32_t before : draft_.steps[i].after) {
       edges.push_back({before, i});
     }
   }
@@ -122,7 +123,7 @@ absl::flat_hash_map<BufferId, int32_t> Rematerializer::Overwritings() const {
   absl::flat_hash_map<BufferId, int32_t> first_reads;
   absl::flat_hash_map<BufferId, BufferId> occupants;  // By home.
   for (int32_t i = 0; i < order_.size(); ++i) {
-    for (const Access& access : draft_.steps[order_[i]].accesses) {
+    for (const Access& access : draft_.notes[order_[i]].accesses) {
       if (!access.writes) {
         first_reads.emplace(access.buffer, i);
         continue;
@@ -145,13 +146,14 @@ void Rematerializer::PoseSteps() {
   const absl::flat_hash_map<BufferId, int32_t> overwritings = Overwritings();
   computation_.steps.reserve(order_.size());
   for (int32_t index : order_) {
-    const Draft::Entry& entry = draft_.steps[index];
+    const Step& drafted = draft_.steps[index];
+    const Draft::Note& note = draft_.notes[index];
     scheduler::Computation::Step& step = computation_.steps.emplace_back();
-    step.cost = EstimatedCost(entry);
-    if (TraitsOf(entry.step.work).is_pure && !entry.in_place) {
-      step.repeat_by = entry.gate >= 0 ? positions_[entry.gate] : kAtTheEnd;
+    step.cost = EstimatedCost(drafted, note);
+    if (TraitsOf(drafted.work).is_pure && !note.in_place) {
+      step.repeat_by = note.gate >= 0 ? positions_[note.gate] : kAtTheEnd;
     }
-    for (const Access& access : entry.accesses) {
+    for (const Access& access : note.accesses) {
       const auto value = values_.find(access.buffer);
       const auto overwriting = overwritings.find(access.buffer);
       if (overwriting != overwritings.end()) {
@@ -160,7 +162,7 @@ void Rematerializer::PoseSteps() {
       }
       if (value == values_.end()) {
         if (access.writes) step.repeat_by = -1;
-      } else if (access.buffer == entry.step.workspace.buffer) {
+      } else if (access.buffer == drafted.workspace.buffer) {
         step.workspace_bytes = computation_.value_bytes[value->second];
       } else {
         (access.writes ? step.writes : step.reads).push_back(value->second);
@@ -168,6 +170,8 @@ void Rematerializer::PoseSteps() {
     }
     scheduler::SortUnique(step.reads);
     scheduler::SortUnique(step.writes);
+    if (step.writes.size() > 1)
+      step.repeat_by = -1;  // A repeat renews one value.
     std::erase_if(step.reads, [&](int32_t value) {
       return std::ranges::binary_search(step.writes, value);
     });
@@ -191,7 +195,7 @@ void Rematerializer::FindOverwrites() {
     for (int32_t read : step.reads) {
       const BufferId from = temporaries_[read]->buffer;
       if (buffers_[from].bytes == bytes &&
-          CanOverwrite(draft_.steps[order_[i]].step.work, from, to, bytes) &&
+          CanOverwrite(draft_.steps[order_[i]].work, from, to, bytes) &&
           (step.overwrites < 0 ||
            last_reads[read] < last_reads[step.overwrites])) {
         step.overwrites = read;
@@ -220,11 +224,12 @@ Rematerializer::Result Rematerializer::Apply(
   for (int32_t position : sequence) {
     const auto index = static_cast<int32_t>(result.steps.size());
     const scheduler::Computation::Step& step = computation_.steps[position];
-    Draft::Entry& entry =
-        result.steps.emplace_back(draft_.steps[order_[position]]);
-    std::vector<int32_t>& after = entry.step.after;
+    Step& drafted = result.steps.emplace_back(draft_.steps[order_[position]]);
+    Draft::Note& note =
+        result.notes.emplace_back(draft_.notes[order_[position]]);
+    std::vector<int32_t>& after = drafted.after;
     // The scheduler has counted on this.
-    entry.in_place |= step.overwrites >= 0;
+    note.in_place |= step.overwrites >= 0;
     if (position == first_runs.size()) {
       first_runs.push_back(index);
       for (int32_t value : step.writes) {
@@ -237,8 +242,8 @@ Rematerializer::Result Rematerializer::Apply(
     } else {
       // Through its first run, it is after all that the op is ordered after.
       after = {first_runs[position]};
-      if (entry.gate >= 0) gated[entry.gate].push_back(index);
-      if (entry.step.workspace_bytes > 0) renew({entry.step.workspace.buffer});
+      if (note.gate >= 0) gated[note.gate].push_back(index);
+      if (drafted.workspace_bytes > 0) renew({drafted.workspace.buffer});
 
       const int32_t value = step.writes[0];
       const Draft::Temporary& made = *temporaries_[value];
@@ -246,7 +251,7 @@ Rematerializer::Result Rematerializer::Apply(
       if (is_new) {
         recomputed.push_back({.bytes = computation_.value_bytes[value],
                               .what = made.What(),
-                              .made_by = entry.step.name});
+                              .made_by = drafted.name});
       }
       RecomputedTensor& tensor = recomputed[report->second];
       tensor.cost += step.cost;
@@ -255,8 +260,8 @@ Rematerializer::Result Rematerializer::Apply(
         ++tensor.repeats;
       }
     }
-    entry.gate = -1;
-    RenameBuffers(entry, latest);
+    note.gate = -1;
+    RenameBuffers(drafted, note, latest);
   }
   return {std::move(result), std::move(recomputed)};
 }

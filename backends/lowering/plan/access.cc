@@ -41,7 +41,9 @@ struct Describer {
       Operand& load = step.loads[instruction.index];
       visit(load.address, range(load, instruction.arguments[0]), kReads);
     }
-    visit(step.store.address, range(step.store, step.store_offset), kWrites);
+    for (Store& store : step.stores) {
+      visit(store.address, range(store, step.store_offset), kWrites);
+    }
   }
 
   void operator()(LibraryStep& step) const {

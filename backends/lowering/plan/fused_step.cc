@@ -41,7 +41,7 @@ int64_t FusedStep::row_length() const {
 }
 
 bool FusedStep::stores_per_row() const {
-  return NonZeroMask(store.strides) >> kept_rank() == 0;
+  return NonZeroMask(store().strides) >> kept_rank() == 0;
 }
 
 std::vector<uint64_t> VaryingAxes(const FusedStep& step) {

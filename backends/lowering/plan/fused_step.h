@@ -14,9 +14,11 @@
 //   a whole row.
 // - Every instruction is used, and none is repeated.
 // - Offsets, run-time ones included, stay inside their tensor.
-// - The store overlaps a load only if both have the same address and strides,
-//   and the load has no run-time offset. So an element may be written as soon
-//   as its row's reductions and its own result are known.
+// - A store overlaps a load only if both have the same address and strides, and
+//   the load has no run-time offset. So an element may be written as soon as
+//   its row's reductions and all of its own results are known.
+// - A step with several stores has no reduced axes and no store offset. Its
+//   stores have the same strides, and do not overlap.
 
 #ifndef SLUICE_BACKENDS_LOWERING_PLAN_FUSED_STEP_H_
 #define SLUICE_BACKENDS_LOWERING_PLAN_FUSED_STEP_H_
@@ -25,6 +27,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "sluice/backends/lowering/plan/view.h"
 #include "sluice/ir/dtype.h"
 #include "sluice/ir/tensor_type.h"
@@ -47,6 +50,14 @@ struct Operand {
   Strides strides;
 
   bool operator==(const Operand&) const = default;
+};
+
+// Where a step puts one of its results. The strides are 0 along all reduced
+// axes (one element a row) or along no axis.
+struct Store : Operand {
+  int32_t value = 0;  // An instruction, whose value is exact in `dtype`.
+
+  bool operator==(const Store&) const = default;
 };
 
 // Its value has RegisterType(dtype). Only kLoad and kCast have other dtypes
@@ -84,19 +95,16 @@ struct Instruction {
 struct FusedStep {
   Shape extents;
   int reduced_rank = 0;
-  std::vector<Operand> loads;
+  absl::InlinedVector<Operand, 3> loads;
   std::vector<Strides> index_weights;
-  std::vector<Instruction> code;
-
-  // The instruction to store. Its value is exact in the store's dtype. The
-  // store's strides are 0 along all reduced axes (one element a row) or along
-  // no axis.
-  int32_t result = 0;
-  Operand store;
+  absl::InlinedVector<Instruction, 5> code;
+  absl::InlinedVector<Store, 1> stores;
   // If set, an i64 instruction that depends on no coordinate and no kReduce: a
   // run-time offset of the store, in elements.
   int32_t store_offset = Instruction::kNone;
 
+  // The first store, which most often is the only one.
+  const Store& store() const { return stores.front(); }
   int rank() const { return static_cast<int>(extents.size()); }
   int kept_rank() const { return rank() - reduced_rank; }
   int64_t row_count() const;

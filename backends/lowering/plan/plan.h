@@ -103,6 +103,7 @@ struct ConvStep : LibraryStep {
 struct PackStep {
   std::variant<MatMulStep, ConvStep> consumer;
   Address destination;
+  std::string layout;  // As Needs::packed_layout.
 };
 
 // prim::Scan along the middle axis of row-major [outer, length, inner].
@@ -189,6 +190,17 @@ struct Step {
   std::string name;
 };
 
+// Steps of Plan::setup that share no result with its other steps. Two
+// preparations with the same recipe and equal constants write the same bytes,
+// whichever plans they are of.
+struct Preparation {
+  // The steps as text, with the buffers numbered as they first appear.
+  std::string recipe;
+  std::vector<BufferId> constants;  // In that order too.
+  std::vector<BufferId> results;    // Likewise. They are prepared buffers.
+  std::vector<int32_t> steps;
+};
+
 struct Plan {
   std::vector<Buffer> buffers;
   // Offsets of temporaries in both are multiples of the target's alignment.
@@ -200,6 +212,7 @@ struct Plan {
   std::vector<HostStream> streams;
 
   Block setup;  // Once, for all the sessions that share the weights.
+  std::vector<Preparation> preparations;
   // Before a session's first run, and before the first after the host writes a
   // variable.
   Block load;

@@ -15,7 +15,8 @@ struct Needs {
   int64_t workspace_bytes = 0;
   // If positive, the step wants its stable weights packed into this many bytes.
   int64_t packed_bytes = 0;
-  // Steps with the same weights and the same layout share one packed copy.
+  // With the weights' address and dtype, this decides the packed bytes. Steps
+  // that agree in those share one copy, even if they are of different plans.
   std::string packed_layout;
 };
 

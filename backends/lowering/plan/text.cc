@@ -85,8 +85,10 @@ struct WorkPrinter {
     for (int i = 0; i < step.code.size(); ++i) {
       text.Line("v", i, " = ", ToText(step, step.code[i]));
     }
-    text.Line("store v", step.result, " as ",
-              ToText(step.store, step.store_offset));
+    for (const Store& store : step.stores) {
+      text.Line("store v", store.value, " as ",
+                ToText(store, step.store_offset));
+    }
   }
 
   void operator()(const LibraryStep& step) const {
@@ -113,7 +115,8 @@ struct WorkPrinter {
   void operator()(const PackStep& step) const {
     std::visit(
         [&](const LibraryStep& consumer) {
-          text.Line(ToText(consumer.weights), " to ", ToText(step.destination));
+          text.Line(ToText(consumer.weights), " to ", ToText(step.destination),
+                    " as ", step.layout);
         },
         step.consumer);
   }

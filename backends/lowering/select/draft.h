@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "sluice/backends/lowering/plan/plan.h"
 #include "sluice/backends/lowering/select/buffer_table.h"
 
@@ -26,10 +27,10 @@ struct Access {
 };
 
 struct Draft {
-  struct Entry {
-    Step step;
+  // What lowering knows of a step, and a backend need not.
+  struct Note {
     std::vector<Access> accesses;  // Without those of its bodies.
-    std::vector<OpId> origins;
+    absl::InlinedVector<OpId, 4> origins;
     // The program asked for this step to overwrite its operand.
     bool in_place = false;
     // A barrier for which all ops wait that are ordered after this step's. Set
@@ -52,7 +53,9 @@ struct Draft {
   int32_t number = -1;
   // In an order that would work. Step::after holds data and ordering edges;
   // those between writers of one buffer are left to the hazard analysis.
-  std::vector<Entry> steps;
+  std::vector<Step> steps;
+  // By step. They lie apart so that the steps become a block without a copy.
+  std::vector<Note> notes;
   std::vector<Temporary> temporaries;
   // Outer buffers, each overwritten by one copy after all of its reads.
   std::vector<BufferId> destinations;
@@ -67,6 +70,7 @@ struct Storage {
   std::vector<Port> outputs;
   std::vector<Port> variables;
   std::vector<HostStream> streams;
+  std::vector<Preparation> preparations;  // Of the draft `on_constants`.
 };
 
 struct Selection : Storage {

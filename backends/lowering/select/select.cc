@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "sluice/backends/lowering/plan/access.h"
+#include "sluice/backends/lowering/select/preparations.h"
 #include "sluice/backends/lowering/select/steps/block_writer.h"
 #include "sluice/backends/lowering/select/steps/step_writer.h"
 
@@ -13,19 +14,21 @@ namespace sluice::lowering {
 namespace {
 
 void MarkUsed(const Draft& draft, std::vector<bool>& used) {
-  for (const Draft::Entry& entry : draft.steps) {
-    ForEachAccess(entry.step, [&](Address address, ByteRange, bool) {
+  for (const Step& step : draft.steps) {
+    ForEachAccess(step, [&](Address address, ByteRange, bool) {
       used[address.buffer.index()] = true;
     });
-    for (const Draft& body : entry.bodies) MarkUsed(body, used);
+  }
+  for (const Draft::Note& note : draft.notes) {
+    for (const Draft& body : note.bodies) MarkUsed(body, used);
   }
 }
 
 // Results of moved work that only the same draft reads need not outlast it.
 void ReleaseIntermediates(Draft& moved, const std::vector<bool>& used_later,
                           BufferTable& buffers) {
-  for (const Draft::Entry& entry : moved.steps) {
-    for (const Access& access : entry.accesses) {
+  for (const Draft::Note& note : moved.notes) {
+    for (const Access& access : note.accesses) {
       Buffer::Kind& kind = buffers[access.buffer].kind;
       if (access.writes && kind != Buffer::Kind::kTemporary &&
           !used_later[access.buffer.index()]) {
@@ -96,6 +99,8 @@ Selection Select(const FlatProgram& program, Target& target,
   ReleaseIntermediates(selection.on_variables, used, selection.buffers);
   MarkUsed(selection.on_variables, used);
   ReleaseIntermediates(selection.on_constants, used, selection.buffers);
+  selection.preparations =
+      FindPreparations(selection.on_constants, selection.buffers);
   return std::move(selection);
 }
 

@@ -1,4 +1,4 @@
-// The second stage of lowering: fuses ops, and chooses their layouts and the
+// The select stage of lowering: fuses ops, and chooses their layouts and the
 // steps that compute them. Work on weights is moved out of the run.
 
 #ifndef SLUICE_BACKENDS_LOWERING_SELECT_SELECT_H_

@@ -17,8 +17,8 @@ void Print(const Draft& draft, std::string_view title, IndentedText& text) {
   text.Line(title);
   text.Indent([&] {
     for (int i = 0; i < draft.steps.size(); ++i) {
-      Print(draft.steps[i].step, i, text);
-      const std::vector<Draft>& bodies = draft.steps[i].bodies;
+      Print(draft.steps[i], i, text);
+      const std::vector<Draft>& bodies = draft.notes[i].bodies;
       text.Indent([&] {
         if (bodies.size() == 1) Print(bodies[0], "body", text);
         if (bodies.size() != 2) return;

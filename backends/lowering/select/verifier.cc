@@ -29,9 +29,10 @@ absl::Status VerifyDraft(const Draft& draft, const BufferTable& buffers,
     unwritten.insert(temporary.buffer);
   }
   for (int i = 0; i < draft.steps.size(); ++i) {
-    const Draft::Entry& entry = draft.steps[i];
-    absl::Status status = VerifyEdges(entry.step, i);
-    for (const Access& access : entry.accesses) {
+    const Step& step = draft.steps[i];
+    const Draft::Note& note = draft.notes[i];
+    absl::Status status = VerifyEdges(step, i);
+    for (const Access& access : note.accesses) {
       const BufferTable::Entry& buffer = buffers[access.buffer];
       const auto require = [&](bool holds, const char* fault) {
         if (holds) return;
@@ -45,18 +46,18 @@ absl::Status VerifyDraft(const Draft& draft, const BufferTable& buffers,
       require(access.writes || !unwritten.contains(access.buffer),
               "is read before it is written");
     }
-    for (const Access& access : entry.accesses) {
+    for (const Access& access : note.accesses) {
       if (access.writes) unwritten.erase(access.buffer);
     }
-    if (entry.bodies.size() != BlocksOf(entry.step.work).size()) {
+    if (note.bodies.size() != BlocksOf(step.work).size()) {
       status.Update(absl::InternalError("it has the wrong number of bodies"));
     }
-    for (const Draft& body : entry.bodies) {
+    for (const Draft& body : note.bodies) {
       status.Update(VerifyDraft(body, buffers, temporaries));
       for (const BufferId buffer : body.destinations) unwritten.erase(buffer);
     }
     SLUICE_RETURN_IF_ERROR(
-        Annotate(status, "step ", i, " \"", entry.step.name, "\""));
+        Annotate(status, "step ", i, " \"", step.name, "\""));
   }
   for (const Draft::Temporary& temporary : draft.temporaries)
     visible.erase(temporary.buffer);

@@ -69,9 +69,9 @@ class Sample {
         {.kind = kReduce, .arguments = {x, -1, -1}, .combiner = combiner});
   }
   void Store(int result, bool per_row, bool plain) {
-    step_.result = result;
-    step_.store =
-        NewOperand(per_row ? step_.kept_rank() : step_.rank(), plain, false);
+    step_.stores = {
+        {NewOperand(per_row ? step_.kept_rank() : step_.rank(), plain, false),
+         result}};
     if (!plain) step_.store_offset = Add({.dtype = kI64, .bits = 3});
   }
 
@@ -98,8 +98,8 @@ class Sample {
         values.push_back(Evaluate(instruction, values, row * length, length));
       }
       for (int64_t i = 0; i < length; ++i) {
-        stored[IndexIn(step_.store, row * length + i) + shift] =
-            static_cast<float>(values[step_.result][i]);
+        stored[IndexIn(step_.store(), row * length + i) + shift] =
+            static_cast<float>(values[step_.store().value][i]);
       }
     }
     return stored;

@@ -17,6 +17,7 @@
 #include "sluice/backends/lowering/plan/plan.h"
 #include "sluice/backends/session/executable.h"
 #include "sluice/backends/session/host_link.h"
+#include "sluice/backends/session/instance.h"
 #include "sluice/ops/ops.h"
 #include "sluice/tests/backends/cuda/rig.h"
 #include "sluice/tests/conformance/op_table.h"
@@ -109,11 +110,12 @@ class Guards : public CudaTest {
     for (const Array& x : run->given) inputs.push_back(BufferView::Reading(x));
     for (Array& y : results) outputs.push_back(BufferView::Writing(y));
 
-    const auto executable =
-        backend->Compile(std::move(plan), {}, arena.mutable_data()).value();
+    const auto instance =
+        Instance::Create(*backend, std::move(plan), {}, arena.mutable_data())
+            .value();
     HostLink host;
-    SLUICE_EXPECT_OK(executable->Load(host));
-    SLUICE_EXPECT_OK(executable->Run(inputs, outputs, host));
+    SLUICE_EXPECT_OK(instance->executable().Load(host));
+    SLUICE_EXPECT_OK(instance->executable().Run(inputs, outputs, host));
     const Array after = ToHost(arena);
     int64_t strays = 0;
     for (int64_t i = 0; i < written.size(); ++i) {
@@ -131,7 +133,7 @@ TEST_F(Guards, NoticeAnOverrun) {
   const auto shift = [](lowering::Plan& plan) {
     for (lowering::Step& step : plan.run.steps) {
       auto* fused = std::get_if<lowering::FusedStep>(&step.work);
-      if (fused != nullptr) fused->store.address.offset += 4;
+      if (fused != nullptr) fused->stores[0].address.offset += 4;
     }
   };
   EXPECT_EQ(StrayBytes(test, shift), 4);

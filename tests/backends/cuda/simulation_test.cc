@@ -5,7 +5,10 @@
 
 #include <cstdint>
 #include <map>
+#include <numeric>
+#include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -236,6 +239,32 @@ TEST_F(Simulation, ForksShareWeightsAndCode) {
   const Session fork = session.Fork().value();
   EXPECT_EQ(simulator().allocated_bytes(), 2 * first - 512 * 512 * 4);
   EXPECT_EQ(simulator().calls()["cuModuleLoadData"], 0);
+}
+
+TEST_F(Simulation, SessionsOfAnySizeShareWeightsThatOutliveTheFirst) {
+  constexpr int64_t kWeightBytes = int64_t{96} * 96 * 4;
+  const auto product = [](int64_t count) {
+    Rows rows;
+    Array weights = Array::Zeros({kF32, {96, 96}}).value();
+    std::iota(weights.mutable_values<float>().begin(),
+              weights.mutable_values<float>().end(), 0);
+    rows.Expect(MatMul(rows.Small({kF32, {count, 96}}, 3),
+                       rows.builder().Constant(weights)));
+    return rows.Finish("product");
+  };
+  const Case one = product(1);
+  const Case many = product(4);
+  const auto bytes_of = [&](const Case& test) {
+    const Session alone = Create(test.program).value();
+    return simulator().allocated_bytes();
+  };
+  const int64_t apart = bytes_of(one) + bytes_of(many);
+  std::optional<Session> first = Create(one.program).value();
+  Session second = Create(many.program).value();
+  EXPECT_EQ(simulator().allocated_bytes(), apart - kWeightBytes);
+  first.reset();
+  SLUICE_EXPECT_OK(Check(many, std::move(second)));
+  EXPECT_EQ(simulator().allocated_bytes(), 0);
 }
 
 TEST_F(Simulation, NoticesALostEdge) {

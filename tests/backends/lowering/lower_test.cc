@@ -10,11 +10,10 @@
 #include <variant>
 #include <vector>
 
-#include "absl/strings/str_join.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
-#include "sluice/backends/lowering/plan/step_traits.h"
 #include "sluice/ops/ops.h"
+#include "sluice/tests/backends/lowering/plans.h"
 
 namespace sluice::lowering {
 namespace {
@@ -23,66 +22,6 @@ using ::testing::AllOf;
 using ::testing::ElementsAre;
 using ::testing::Field;
 using ::testing::HasSubstr;
-
-TensorType Matrix() { return {kF32, {64, 64}}; }
-constexpr int64_t kMatrixBytes = int64_t{64} * 64 * 4;
-
-// Takes every product, and packs stable weights.
-class WillingTarget final : public Target {
- public:
-  int64_t alignment() const override { return 64; }
-  bool FusesRows(int64_t, int64_t) const override { return true; }
-  std::optional<Needs> Query(const Work& work) override {
-    const LibraryStep* step = std::get_if<MatMulStep>(&work);
-    if (step == nullptr) step = std::get_if<ConvStep>(&work);
-    if (step == nullptr || !step->stable_weights) return Needs();
-    return Needs{.packed_bytes = step->weights.type().byte_size()};
-  }
-};
-
-// Pays dearly for each step and each branch, as a GPU does.
-class FrugalTarget final : public Target {
- public:
-  int64_t alignment() const override { return 64; }
-  bool FusesRows(int64_t, int64_t) const override { return true; }
-  bool FusesVectorProducts() const override { return true; }
-  int64_t speculation_limit() const override { return 100'000; }
-  std::optional<Needs> Query(const Work&) override { return Needs(); }
-};
-
-Plan FrugalPlanOf(const Builder& b) {
-  FrugalTarget target;
-  return Lower(b.Build().value(), target).value();
-}
-
-absl::StatusOr<Plan> TryLower(const Builder& b, const LowerOptions& options) {
-  WillingTarget target;
-  return Lower(b.Build().value(), target, options);
-}
-
-Plan PlanOf(const Builder& b, const LowerOptions& options = {}) {
-  return TryLower(b, options).value();
-}
-
-// "copy loop(fused)": the kinds of a block's steps, in order.
-std::string Outline(const Block& block) {
-  std::vector<std::string> words;
-  for (const Step& step : block.steps) {
-    std::string& word = words.emplace_back(TraitsOf(step.work).name);
-    if (const auto* fused = std::get_if<FusedStep>(&step.work)) {
-      if (fused->code.size() == 1 &&
-          fused->code[0].dtype == fused->store.dtype) {
-        word = "copy";
-      }
-    } else if (const auto* loop = std::get_if<LoopStep>(&step.work)) {
-      word += "(" + Outline(loop->body) + ")";
-    } else if (const auto* branch = std::get_if<IfStep>(&step.work)) {
-      word += "(" + Outline(branch->then_block) + "|" +
-              Outline(branch->else_block) + ")";
-    }
-  }
-  return absl::StrJoin(words, " ");
-}
 
 // Whether a path of edges leads from the step named `before` to that named
 // `after`.
@@ -101,163 +40,6 @@ bool HappensBefore(const Block& block, const std::string& before,
   return false;
 }
 
-Tensor Weights(Builder& b, const TensorType& type = Matrix()) {
-  return b.Constant(Array::Zeros(type));
-}
-
-TEST(Fusion, ElementwiseOpsAndAxisMovesAreOneStepWithNoTemporary) {
-  Builder b;
-  const Tensor x = b.Input("x", Matrix());
-  b.Output("y", Tanh(Transpose(Exp(x) * 2, {1, 0}) + Slice(x, {{0, 1}})));
-  const Plan plan = PlanOf(b);
-  EXPECT_EQ(Outline(plan.run), "fused");
-  EXPECT_EQ(plan.memory.arena_bytes, 0);
-  EXPECT_EQ(plan.memory.weight_bytes, 0);
-}
-
-TEST(Fusion, SoftmaxAndLayerNormAreOneStepEach) {
-  Builder b;
-  const Tensor x = b.Input("x", {kF16, {2, 8, 64}});
-  const Tensor scale = b.Input("scale", {kF16, {64}});
-  b.Output("p", Softmax(x / 8));
-  b.Output("n", LayerNorm(x + 1, {.scale = scale, .bias = scale}));
-  const Plan plan = PlanOf(b);
-  ASSERT_EQ(Outline(plan.run), "fused fused");
-  for (const Step& step : plan.run.steps) {
-    const auto& fused = std::get<FusedStep>(step.work);
-    EXPECT_THAT(fused.extents, ElementsAre(16, 64));
-    EXPECT_EQ(fused.reduced_rank, 1);
-  }
-}
-
-TEST(Fusion, ABroadcastOperandIsComputedOnceAndNotForEachElement) {
-  Builder b;
-  b.Output("y", b.Input("x", Matrix()) * Exp(b.Input("row", {kF32, {64}})));
-  EXPECT_EQ(Outline(PlanOf(b).run), "fused fused");
-}
-
-TEST(Fusion, ALongSumDoesNotKeepAllOfItsTermsWaiting) {
-  Builder b;
-  const Tensor x = b.Input("x", Matrix());
-  Tensor sum = x;
-  for (int i = 0; i < 20; ++i) sum = sum + Tanh(MatMul(x, x));
-  b.Output("sum", sum);
-  EXPECT_LE(PlanOf(b).memory.peak_bytes, 2 * kMatrixBytes);
-}
-
-TEST(Fusion, AStepIsBoundedByWhatItReadsMoreThanByItsLength) {
-  Builder b;
-  Tensor x = b.Input("x", Matrix());
-  for (int i = 0; i < 100; ++i) x = x * x + i;
-  b.Output("x", x);
-  EXPECT_EQ(Outline(PlanOf(b).run), "fused");
-  Builder wide;
-  Tensor sum = wide.Input("x", Matrix());
-  for (int i = 0; i < 70; ++i)
-    sum = sum + wide.Input(std::to_string(i), Matrix());
-  wide.Output("sum", sum);
-  EXPECT_EQ(Outline(PlanOf(wide).run), "fused fused");
-}
-
-TEST(Fusion, PiecesAreComputedStraightIntoAConcat) {
-  Builder b;
-  const Tensor x = b.Input("x", Matrix());
-  b.Output("y", Concat({Exp(x), Sin(x)}, 1));
-  const Plan plan = PlanOf(b);
-  EXPECT_EQ(Outline(plan.run), "fused fused");
-  EXPECT_EQ(plan.memory.arena_bytes, 0);
-}
-
-TEST(Products, BiasResidualAndReluJoinTheProduct) {
-  Builder b;
-  const Tensor x = b.Input("x", {kF32, {2, 32, 64}});
-  b.Output("y", Relu(MatMul(x, Weights(b)) + Weights(b, {kF32, {64}}) + x));
-  const Plan plan = PlanOf(b);
-  ASSERT_EQ(Outline(plan.run), "matmul");
-  const auto& step = std::get<MatMulStep>(plan.run.steps[0].work);
-  EXPECT_TRUE(step.epilogue.bias && step.epilogue.residual &&
-              step.epilogue.relu);
-  EXPECT_THAT(step.output.shape, ElementsAre(64, 64));
-}
-
-TEST(Products, ConstantBoundsJoinTheProduct) {
-  Builder b;
-  const Tensor x = b.Input("x", {kF32, {32, 64}});
-  b.Output("y", Clamp(MatMul(x, Weights(b)), 0, 6));
-  const Plan plan = PlanOf(b);
-  ASSERT_EQ(Outline(plan.run), "matmul");
-  EXPECT_EQ(std::get<MatMulStep>(plan.run.steps[0].work).epilogue.clamp,
-            Epilogue::Clamp(0, 6));
-}
-
-TEST(Products, ConvolutionsKeepTheirLayoutBetweenThem) {
-  Builder b;
-  const Tensor w = Weights(b, {kF32, {8, 8, 3, 3}});
-  Tensor x = b.Input("x", {kF32, {1, 8, 16, 16}});
-  x = Conv(Tanh(MaxPool(Conv(x, w), {2, 2})), w);
-  b.Output("y", Mean(x, {2, 3}));
-  EXPECT_EQ(Outline(PlanOf(b).run), "copy conv fused fused conv fused");
-}
-
-TEST(Products, WeightsAreComputedAndPackedOnceAheadOfTheRun) {
-  Builder b;
-  const Tensor w = Cast(Weights(b, {kF16, {64, 64}}), kF32);
-  b.Output("y", MatMul(MatMul(b.Input("x", Matrix()), w), w));
-  const Plan plan = PlanOf(b);
-  EXPECT_EQ(Outline(plan.setup), "fused pack");
-  EXPECT_EQ(Outline(plan.run), "matmul matmul");
-  EXPECT_EQ(plan.memory.weight_bytes, kMatrixBytes);
-  EXPECT_EQ(plan.memory.setup_bytes, kMatrixBytes + kMatrixBytes / 2);
-}
-
-TEST(Products, WeightsThatAreJoinedForALoopAreJoinedAndPackedOnce) {
-  for (const int pieces : {2, 32}) {
-    Builder b;
-    const Tensor x = b.Input("x", Matrix());
-    const Tensor w =
-        Concat(std::vector(pieces, -Weights(b, {kF32, {64 / pieces, 64}})), 0);
-    const Subgraph pass = b.Subgraph(
-        "pass", [](const Tensor& x, const Tensor& w) { return MatMul(x, w); },
-        x, w);
-    b.Output("y", Repeat(3, {pass, {x, w}}).output(0));
-    const Plan plan = PlanOf(b);
-    EXPECT_EQ(Outline(plan.run), "copy loop(matmul copy)");
-    EXPECT_THAT(Outline(plan.setup), ::testing::EndsWith("pack"));
-    EXPECT_EQ(plan.memory.weight_bytes, kMatrixBytes);
-  }
-}
-
-TEST(Products, PaddedAndReshapedWeightsArePreparedOnce) {
-  Builder b;
-  const Tensor w = Pad(Weights(b, {kF32, {127, 32}}), {1, 0}, {0, 0}, 0);
-  b.Output("y", MatMul(b.Input("x", Matrix()),
-                       Reshape(Transpose(w, {1, 0}), {64, 64})));
-  EXPECT_EQ(Outline(PlanOf(b).run), "matmul");
-}
-
-TEST(Products, AReshapeThatMustCopyKeepsTheChannelsInnermost) {
-  Builder b;
-  const Tensor w = Weights(b, {kF32, {32, 8, 1, 1}});
-  Tensor x =
-      Reshape(Conv(b.Input("x", {kF32, {1, 8, 5, 6}}), w), {1, 2, 2, 8, 5, 6});
-  x = Reshape(Transpose(x, {0, 3, 4, 1, 5, 2}), {1, 8, 10, 12});
-  b.Output("y", Sum(x, {2, 3}));
-  const Plan plan = PlanOf(b);
-  ASSERT_EQ(Outline(plan.run), "copy conv copy fused");
-  const auto& copy = std::get<FusedStep>(plan.run.steps[2].work);
-  EXPECT_EQ(copy.loads[0].strides.back(), 1);
-  EXPECT_EQ(copy.extents.back(), 16);
-}
-
-TEST(Fusion, ALargePaddedPoolCopiesNothing) {
-  Builder b;
-  b.Output("y", MaxPool(b.Input("x", {kF32, {1, 16, 32, 32}}), {3, 3},
-                        {.strides = {2, 2}, .padding = {1, 1}}));
-  const Plan plan = PlanOf(b);
-  EXPECT_EQ(Outline(plan.run), "fused fused fused fused");
-  EXPECT_EQ(plan.memory.arena_bytes, 0);
-}
-
 TEST(InPlace, ABranchWritesACarriedValueWhereItLies) {
   Builder b;
   const Tensor start = b.Input("x", Matrix());
@@ -273,15 +55,6 @@ TEST(InPlace, ABranchWritesACarriedValueWhereItLies) {
       start);
   b.Output("y", Repeat(3, {pass, {start}}).output(0));
   EXPECT_EQ(Outline(PlanOf(b).run), "copy loop(fused if(fused|))");
-}
-
-TEST(Products, AVariableIsPackedOnLoadUnlessTheRunChangesIt) {
-  Builder b;
-  const Tensor w = b.Variable("w", Array::Zeros(Matrix()));
-  b.Output("y", MatMul(b.Input("x", Matrix()), w));
-  EXPECT_THAT(Outline(PlanOf(b).load), HasSubstr("pack"));
-  w += 1;
-  EXPECT_EQ(Outline(PlanOf(b).load), "");
 }
 
 TEST(InPlace, AVariableIsUpdatedWhereItLiesAfterItsReaders) {
@@ -407,26 +180,6 @@ TEST(ControlFlow, NothingComputesWhatNobodyReads) {
   b.Output("y",
            If(b.Input("c", {kBool, {}}), {both, {x}}, {both, {x}}).output(1));
   EXPECT_EQ(Outline(PlanOf(b).run), "if(fused|fused)");
-}
-
-TEST(Products, AVectorProductFusesWithWhatFollowsAndReadsWholeColumns) {
-  Builder b;
-  const Tensor x = b.Input("x", {kF32, {1, 64}});
-  b.Output("y", Gelu(MatMul(x, Weights(b)) + x));
-  const Plan plan = FrugalPlanOf(b);
-  ASSERT_EQ(Outline(plan.run), "fused");
-  EXPECT_EQ(Outline(plan.setup), "copy");
-  EXPECT_EQ(plan.memory.weight_bytes, kMatrixBytes);
-  EXPECT_THAT(std::get<FusedStep>(plan.run.steps[0].work).loads,
-              testing::Contains(Field(&Operand::strides, ElementsAre(64, 1))));
-}
-
-TEST(Products, OnlySoManyWeightsAreTransposedForVectors) {
-  Builder b;
-  Tensor x = b.Input("x", {kF32, {1, 2048}});
-  for (int i = 0; i < 20; ++i) x = MatMul(x, Weights(b, {kF32, {2048, 2048}}));
-  b.Output("y", MatMul(x, Weights(b, {kF32, {2048, 2049}})));
-  EXPECT_EQ(FrugalPlanOf(b).memory.setup_bytes, 256 << 20);
 }
 
 TEST(Ordering, AnEdgeSurvivesViewsDeadOpsAndCalls) {

@@ -136,7 +136,7 @@ TEST(Recomputing, AnOverwrittenWeightIsNotRead) {
     for (const Step& step : plan->run.steps) {
       const auto* fused = std::get_if<FusedStep>(&step.work);
       if (fused == nullptr) continue;
-      if (fused->store.address.buffer == weight) {
+      if (fused->store().address.buffer == weight) {
         users.emplace_back(fused->code.size() > 1 ? "update" : "copy");
       } else if (fused->loads[0].address.buffer == weight) {
         users.emplace_back("read");

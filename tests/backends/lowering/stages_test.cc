@@ -328,7 +328,7 @@ TEST(Verifiers, EachNoticesAFaultInItsStage) {
   EXPECT_THAT(Fault(flat), HasSubstr("read before it is defined"));
 
   Selection selection = Selected(program);
-  selection.contexts[kNormalContext]->steps[0].accesses.clear();
+  selection.contexts[kNormalContext]->notes[0].accesses.clear();
   EXPECT_THAT(Fault(selection), HasSubstr("read before it is written"));
 
   Placement placement = Placed(program);
@@ -351,7 +351,7 @@ TEST(Verifiers, SeeWhatABodyAccesses) {
   const Program program = CountingLoop();
 
   Selection selection = Selected(program);
-  selection.contexts[kNormalContext]->steps[0].accesses.clear();
+  selection.contexts[kNormalContext]->notes[0].accesses.clear();
   EXPECT_THAT(Fault(selection), HasSubstr("Neg#0\": b6 is read before it"));
 
   Placement placement = Placed(program);

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "sluice/proto/onnx/op_table.h"
@@ -97,6 +98,12 @@ TEST_F(OnnxImport, BatchNormFoldsIntoAConvolutionThatOnlyItReads) {
   EXPECT_THAT(Run(folded, inputs), ElementsAre(expected));
   EXPECT_THAT(Run(Import(graph + Out("c")), inputs),
               ElementsAre(expected, F32({1, 2, 2}, {3, 7, 3, 9})));
+
+  const absl::StatusOr<Program> computed = Import(absl::StrReplaceAll(
+      graph, {{Floats("b", "2", "1, 0"),
+               Floats("minus_b", "2", "-1, 0") + Op("b", "Neg", "minus_b")}}));
+  EXPECT_THAT(Labels(computed.value().main()), ElementsAre("Conv", "Add"));
+  EXPECT_THAT(Run(computed, inputs), ElementsAre(expected));
 }
 
 // The node suite is older than these.

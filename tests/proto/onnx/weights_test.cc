@@ -116,13 +116,15 @@ TEST_F(OnnxWeights, OverwritingAFileSparesSessionsAndStopsNewOnes) {
 }
 
 // Zeros that note each reading of them.
-Array Watched(Shape shape, std::vector<int64_t>& reads) {
-  return Deferred::Make({kF32, std::move(shape)},
-                        [&reads](absl::Span<std::byte> target) {
-                          std::ranges::fill(target, std::byte{0});
-                          reads.push_back(std::ssize(target) / 4);
-                          return absl::OkStatus();
-                        });
+Array Watched(const Shape& shape, std::vector<int64_t>& reads) {
+  return Deferred::Make(
+      {kF32, shape},
+      [&reads](absl::Span<std::byte> target) {
+        std::ranges::fill(target, std::byte{0});
+        reads.push_back(std::ssize(target) / 4);
+        return absl::OkStatus();
+      },
+      nullptr, absl::StrCat("zeros ", ShapeToString(shape)));
 }
 
 TEST(DeferredWeights, EachSessionReadsEachOnceAndTheLargestFirst) {
@@ -139,6 +141,21 @@ TEST(DeferredWeights, EachSessionReadsEachOnceAndTheLargestFirst) {
     EXPECT_THAT(std::exchange(reads, {}),
                 ElementsAre(64 * 256, 64 * 64, 999 * 64));
   }
+}
+
+TEST(DeferredWeights, ASecondSessionReadsNothingThatTheFirstHolds) {
+  std::vector<int64_t> reads;
+  const auto build = [&](int64_t rows) {
+    Builder b;
+    const Tensor x = Take(b.Constant(Watched({999, 128}, reads)),
+                          b.Input("ids", {kI64, {rows}}), 0);
+    b.Output("y", MatMul(x, b.Constant(Watched({128, 256}, reads))));
+    return std::move(b).Build().value();
+  };
+  const Session first = Session::Create(build(16)).value();
+  EXPECT_EQ(std::exchange(reads, {}).size(), 2);
+  EXPECT_TRUE(Session::Create(build(1)).ok());
+  EXPECT_THAT(reads, testing::IsEmpty());
 }
 
 TEST(DeferredWeights, NeitherATiedTableNorALoneGiantIsInMemoryTwice) {

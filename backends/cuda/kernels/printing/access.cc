@@ -87,12 +87,17 @@ bool Accesses::LoadsPacks(int32_t load, int axis, int width) const {
 }
 
 bool Accesses::StoresPacks(int axis, int width) const {
-  return HasPacks(step_.store, step_.store_offset, axis, width);
+  return std::ranges::all_of(step_.stores, [&](const Operand& store) {
+    return HasPacks(store, step_.store_offset, axis, width);
+  });
 }
 
 int64_t Accesses::WidestElement() const {
   const bool reduces_store = step_.reduced_rank > 0 && step_.stores_per_row();
-  int64_t widest = reduces_store ? 1 : ByteSize(step_.store.dtype);
+  int64_t widest = 1;
+  for (const Operand& store : step_.stores) {
+    if (!reduces_store) widest = std::max(widest, ByteSize(store.dtype));
+  }
   for (int32_t load : main_loads_) {
     widest = std::max(widest, ByteSize(step_.code[load].dtype));
   }
@@ -130,16 +135,18 @@ int Accesses::Slots(int width, int bytes_in_flight) const {
 
 std::vector<Parameter> Accesses::Parameters() const {
   std::vector<Parameter> parameters;
-  parameters.reserve(step_.loads.size() + 1);
+  parameters.reserve(step_.loads.size() + step_.stores.size());
   for (const Operand& load : step_.loads) {
     parameters.push_back({.name = absl::StrCat("in", parameters.size()),
                           .dtype = load.dtype,
                           .address = load.address});
   }
-  parameters.push_back({.name = "out",
-                        .dtype = step_.store.dtype,
-                        .address = step_.store.address,
-                        .written = true});
+  for (int i = 0; i < step_.stores.size(); ++i) {
+    parameters.push_back({.name = absl::StrCat("out", i),
+                          .dtype = step_.stores[i].dtype,
+                          .address = step_.stores[i].address,
+                          .written = true});
+  }
   return parameters;
 }
 

@@ -40,7 +40,7 @@ class Accesses {
   // How many packs a thread should have in flight to hide memory's latency.
   int Slots(int width, int bytes_in_flight) const;
 
-  // `in0`, `in1` and so on for the loads, then `out`.
+  // `in0`, `in1` and so on for the loads, then `out0` and so on.
   std::vector<Parameter> Parameters() const;
 
  private:

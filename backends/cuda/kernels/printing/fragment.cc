@@ -174,44 +174,50 @@ std::string Fragment::Compute(const std::vector<int32_t>& values,
 }
 
 std::vector<int32_t> Fragment::Results() const {
-  // The store converts, so a last cast to its dtype need not be printed.
-  const Instruction& last = step_.code[step_.result];
-  std::vector<int32_t> results = {
-      last.kind == kCast && last.dtype == step_.store.dtype ? last.arguments[0]
-                                                            : step_.result};
+  std::vector<int32_t> results;
+  for (const lowering::Store& store : step_.stores) {
+    // The store converts, so a last cast to its dtype need not be printed.
+    const Instruction& last = step_.code[store.value];
+    results.push_back(last.kind == kCast && last.dtype == store.dtype
+                          ? last.arguments[0]
+                          : store.value);
+  }
   if (step_.store_offset != kNone) results.push_back(step_.store_offset);
   return results;
 }
 
 std::string Fragment::Store(std::string_view guard,
-                            std::string_view base) const {
+                            std::string_view shift) const {
   const bool per_row = step_.reduced_rank > 0 && step_.stores_per_row();
   const bool has_lanes = layout_.lane_axis != kNoAxis &&
                          !(per_row && layout_.lane_axis >= step_.kept_rank());
   const bool packed = accesses_.StoresPacks(layout_.lane_axis, layout_.width);
-  const std::string location = absl::StrCat(
-      base, " + (",
-      Offset(step_.extents, step_.store.strides,
+  const std::string offset = absl::StrCat(
+      Offset(step_.extents, step_.store().strides,
              has_lanes && !packed ? layout_.lane_axis : kNoAxis),
-      step_.store_offset == kNone ? "" : " + " + Name(step_.store_offset), ")");
-  const int32_t result = Results().front();
-
+      step_.store_offset == kNone ? "" : " + " + Name(step_.store_offset));
+  const std::vector<int32_t> results = Results();
   std::string text;
-  if (packed) {
-    text = Fill(R"(
-        $type result[$width];
-        EACH(k, $width) result[k] = $value;
-        StorePack($location, result);
-        )",
-                {{"$type", RegisterName(step_.code[result].dtype)},
-                 {"$width", layout_.width},
-                 {"$value", Name(result)},
-                 {"$location", location}});
-  } else {
-    text =
-        absl::StrCat("StoreConverted(", location, ", ", Name(result), ");\n");
-    if (has_lanes) text = EachLane(text);
+  for (int i = 0; i < step_.stores.size(); ++i) {
+    const std::string location =
+        absl::StrCat("out", i, shift, " + (", offset, ")");
+    if (packed) {
+      text += Fill(R"(
+          $type result$i[$width];
+          EACH(k, $width) result$i[k] = $value;
+          StorePack($location, result$i);
+          )",
+                   {{"$type", RegisterName(step_.code[results[i]].dtype)},
+                    {"$i", i},
+                    {"$width", layout_.width},
+                    {"$value", Name(results[i])},
+                    {"$location", location}});
+    } else {
+      absl::StrAppend(&text, "StoreConverted(", location, ", ",
+                      Name(results[i]), ");\n");
+    }
   }
+  if (has_lanes && !packed) text = EachLane(text);
   text = absl::StrCat("if (", guard, ") {\n", text, "}\n");
   return per_row ? text : EachSlot(text);
 }

@@ -4,7 +4,7 @@
 // value is a register array with a subscript for each of the two along which it
 // varies. Values are printed on demand, once each. The main loads come first
 // and the stores last, so that many accesses are in flight at a time even
-// though the store may alias a load.
+// though a store may alias a load.
 
 #ifndef SLUICE_BACKENDS_CUDA_KERNELS_PRINTING_FRAGMENT_H_
 #define SLUICE_BACKENDS_CUDA_KERNELS_PRINTING_FRAGMENT_H_
@@ -45,9 +45,9 @@ class Fragment {
 
   // The values that Store needs.
   std::vector<int32_t> Results() const;
-  // Writes the result where `guard` holds, counting from the pointer `base`.
-  std::string Store(std::string_view guard,
-                    std::string_view base = "out") const;
+  // Writes the results where `guard` holds. `shift` is appended to the
+  // pointers.
+  std::string Store(std::string_view guard, std::string_view shift = "") const;
 
   // Declares a value that the kernel will compute itself.
   std::string Declare(int32_t value);

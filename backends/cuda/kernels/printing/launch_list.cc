@@ -17,8 +17,7 @@
 namespace sluice::cuda {
 
 lowering::Address LaunchList::Reserve(int64_t count, DType dtype) {
-  const int64_t start =
-      CeilDiv(workspace_bytes_, kBufferAlignment) * kBufferAlignment;
+  const int64_t start = AlignedUp(workspace_bytes_, kBufferAlignment);
   workspace_bytes_ = start + count * ByteSize(dtype);
   return {.buffer = workspace_.buffer, .offset = workspace_.offset + start};
 }

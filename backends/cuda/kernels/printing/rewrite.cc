@@ -22,7 +22,7 @@ using lowering::Strides;
 void ForEachStrides(FusedStep& step, absl::FunctionRef<void(Strides&)> edit) {
   for (Operand& load : step.loads) edit(load.strides);
   for (Strides& weights : step.index_weights) edit(weights);
-  edit(step.store.strides);
+  for (Operand& store : step.stores) edit(store.strides);
 }
 
 // Without the instructions and loads that the store does not need. With
@@ -30,7 +30,7 @@ void ForEachStrides(FusedStep& step, absl::FunctionRef<void(Strides&)> edit) {
 FusedStep Pruned(const FusedStep& step, int32_t reduce = Instruction::kNone,
                  const Operand& input = {}) {
   std::vector<bool> needed(step.code.size());
-  needed[step.result] = true;
+  needed[step.store().value] = true;
   if (step.store_offset != Instruction::kNone) needed[step.store_offset] = true;
   for (int32_t i = static_cast<int32_t>(needed.size()) - 1; i >= 0; --i) {
     if (!needed[i] || i == reduce) continue;
@@ -65,7 +65,7 @@ FusedStep Pruned(const FusedStep& step, int32_t reduce = Instruction::kNone,
                                        ? &step.loads[instruction.index]
                                        : nullptr);
   }
-  pruned.result = moved[step.result];
+  pruned.stores[0].value = moved[step.store().value];
   if (step.store_offset != Instruction::kNone)
     pruned.store_offset = moved[step.store_offset];
   return pruned;
@@ -86,7 +86,7 @@ Operand PerRow(const FusedStep& step, int32_t value,
 
 FusedStep NormalizedMap(FusedStep step) {
   if (step.rank() > 1) {
-    const Strides& strides = step.store.strides;
+    const Strides& strides = step.store().strides;
     const auto axis =
         std::ranges::min_element(
             strides, {}, [](int64_t stride) { return std::abs(stride); }) -
@@ -98,10 +98,10 @@ FusedStep NormalizedMap(FusedStep step) {
     ForEachStrides(step, move_last);
   }
   if (step.code.size() == 1 && step.loads.size() == 1 &&
-      step.loads[0].dtype == step.store.dtype) {
+      step.stores.size() == 1 && step.loads[0].dtype == step.store().dtype) {
     for (DType bits : {kU8, kU16, kU32, kU64}) {
-      if (ByteSize(bits) != ByteSize(step.store.dtype)) continue;
-      step.code[0].dtype = step.loads[0].dtype = step.store.dtype = bits;
+      if (ByteSize(bits) != ByteSize(step.store().dtype)) continue;
+      step.code[0].dtype = step.loads[0].dtype = step.stores[0].dtype = bits;
     }
   }
   return step;
@@ -109,8 +109,7 @@ FusedStep NormalizedMap(FusedStep step) {
 
 FusedStep UpToReduction(FusedStep step, int32_t reduce,
                         lowering::Address partials) {
-  step.result = reduce;
-  step.store = PerRow(step, reduce, partials);
+  step.stores = {{PerRow(step, reduce, partials), reduce}};
   step.store_offset = Instruction::kNone;
   return Pruned(step);
 }

@@ -76,8 +76,7 @@ class ReductionPrinter {
       text_ += fragment_.Compute(results);
       text_ += fragment_.Store(
           "active && Crew::Member() == 0",
-          splits_ == 1 ? "out"
-                       : absl::StrCat("out + split * ", step_.row_count()));
+          splits_ == 1 ? "" : absl::StrCat(" + split * ", step_.row_count()));
     } else {
       PrintSweep(results, fragment_.Store("active && live"));
     }

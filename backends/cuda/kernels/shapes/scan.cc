@@ -69,13 +69,12 @@ FusedStep SegmentTotals(const ScanStep& step, int64_t count, int64_t length,
                 .dtype = wide,
                 .arguments = {0, Instruction::kNone, Instruction::kNone},
                 .combiner = step.combiner}},
-      .result = 1,
-      .store = {.address = totals, .dtype = wide}};
+      .stores = {{{.address = totals, .dtype = wide}, /*value=*/1}}};
   const auto add_axis = [&](int64_t extent, int64_t load, int64_t store) {
     if (extent == 1) return;
     fused.extents.push_back(extent);
     fused.loads[0].strides.push_back(load);
-    fused.store.strides.push_back(store);
+    fused.stores[0].strides.push_back(store);
   };
   if (step.reverse) {
     fused.loads[0].address.offset +=

@@ -86,12 +86,20 @@ class Fuser {
       demands_[value.index()].is_literal = array->element_count() == 1;
     }
     for (ValueId output : graph_.outputs) {
-      NeedInMemory(output, kNever, Layout::kRowMajor);
+      demands_[output.index()].is_output = true;
+      demands_[output.index()].last_read = kNever;
+      fusion_.hints[output.index()].layout = Layout::kRowMajor;
     }
     for (auto i = static_cast<int32_t>(graph_.ops.size()); i-- > 0;) {
       const int32_t group = Decide(i);
       for (int32_t before : graph_.ops[i].after) {
         waiting_[before] = Merge(waiting_[before], group);
+      }
+      if (DoesWork(i) && group != open_group_) {
+        const bool makes_output =
+            fusion_.choices[i].role == Role::kRoot &&
+            demands_[graph_.ops[i].results[0].index()].is_output;
+        open_group_ = makes_output ? group : kNobody;
       }
     }
     return std::move(fusion_);
@@ -103,7 +111,26 @@ class Fuser {
     AxisMap axes;
     Time last_read = 0;
     bool is_literal = false;
+    bool is_output = false;
   };
+
+  // Whether it is more than a view or arithmetic on one element.
+  bool DoesWork(int32_t i) const {
+    const OpClass kind = fusion_.facts[i].kind;
+    return kind == OpClass::kMap
+               ? graph_.type(graph_.ops[i].results[0]).element_count() > 1
+               : kind == OpClass::kReduce || kind == OpClass::kOther;
+  }
+
+  // Whether the group of an output's consumers can also store it. Nothing else
+  // lies between them, so no temporary waits longer for that.
+  bool CanStore(int32_t i, const Demand& demand) const {
+    const Group& group = fusion_.groups[demand.group];
+    const Shape& shape = graph_.type(graph_.ops[i].results[0]).shape;
+    return demand.group == open_group_ &&
+           fusion_.facts[i].kind == OpClass::kMap && group.reduced == 0 &&
+           shape == group.extents && demand.axes == OwnAxes(shape);
+  }
 
   void NeedInMemory(ValueId value, Time time, Layout layout = Layout::kAny) {
     NeedInGroup(value, time, kOutside, {});
@@ -111,11 +138,13 @@ class Fuser {
     hint = std::max(hint, layout);
   }
 
-  void NeedInGroup(ValueId value, Time time, int32_t group, AxisMap axes) {
+  void NeedInGroup(ValueId value, Time time, int32_t group,
+                   const AxisMap& axes) {
     Demand& demand = demands_[value.index()];
     const bool agrees = demand.group == kNobody || demand.axes == axes;
-    demand = {agrees ? Merge(demand.group, group) : kOutside, std::move(axes),
-              std::max(demand.last_read, time), demand.is_literal};
+    demand.group = agrees ? Merge(demand.group, group) : kOutside;
+    demand.axes = axes;
+    demand.last_read = std::max(demand.last_read, time);
   }
 
   int32_t NewGroup(ValueId result, Time time) {
@@ -144,9 +173,11 @@ class Fuser {
     }
     if (facts.kind != OpClass::kView && demand.group >= 0 &&
         Merge(waiting_[i], demand.group) == demand.group &&
-        !facts.frees_memory &&
+        !facts.frees_memory && (!demand.is_output || CanStore(i, demand)) &&
         TryJoin(demand.group, {i, demand.axes}, demand.last_read)) {
       choice.role = Role::kInside;
+      if (demand.is_output)
+        fusion_.groups[demand.group].further_results.push_back(i);
       return demand.group;
     }
 
@@ -176,8 +207,12 @@ class Fuser {
     if (!is_map && group.time != TimeOf(member.op) && read > facts.deadline) {
       return false;
     }
+    // An update that the group stores itself comes after all of its reads.
+    const bool is_late =
+        group.time > facts.deadline &&
+        std::ranges::count(group.further_results, facts.deadline, TimeOf) == 0;
     if (group.members.size() >= kMostMembers || group.loads > kMostLoads ||
-        group.time > facts.deadline || (is_map && !Fit(group, member))) {
+        is_late || (is_map && !Fit(group, member))) {
       return false;
     }
     group.members.push_back(member);
@@ -205,9 +240,10 @@ class Fuser {
     const FlatOp& op = graph_.ops[member.op];
     const AxisSet own = ToSet(member.axes);
     const AxisSet others = ToSet(OwnAxes(group.extents)) & ~own;
+    const bool may_reduce = group.further_results.empty();
     auto take_rows = [&] {
       const bool fits =
-          (group.reduced == 0 || group.reduced == others) &&
+          may_reduce && (group.reduced == 0 || group.reduced == others) &&
           target_.FusesRows(ElementCount(Extents(group.extents, own)),
                             ElementCount(Extents(group.extents, others)));
       if (fits) group.reduced = others;
@@ -224,7 +260,7 @@ class Fuser {
     }
     if (others != 0)
       return row == Extents(group.extents, others) && take_rows();
-    if (group.reduced != 0) return false;
+    if (group.reduced != 0 || !may_reduce) return false;
     for (int64_t extent : row) {
       group.reduced |= Axis(std::ssize(group.extents));
       group.extents.push_back(extent);
@@ -274,6 +310,8 @@ class Fuser {
   Fusion fusion_;
   std::vector<Demand> demands_;   // By value.
   std::vector<int32_t> waiting_;  // By op: who is ordered after it.
+  // The group that makes an output and has all the work decided since it began.
+  int32_t open_group_ = kNobody;
 };
 
 }  // namespace

@@ -1,11 +1,13 @@
 // Decides which ops are computed together.
 //
-// A group is a set of ops that becomes one FusedStep with one result. Walking
-// backwards, an op joins a group if all of its consumers are in that group and
-// see it through the same axes; otherwise its result goes to memory, and it
-// starts a group of its own. So nothing is computed twice, and since only the
-// group's result leaves it, fusing can close no cycle and break no ordering
-// edge.
+// A group is a set of ops that becomes one FusedStep. Walking backwards, an op
+// joins a group if all of its consumers are in that group and see it through
+// the same axes; otherwise its result goes to memory, and it starts a group of
+// its own. So nothing is computed twice, and since other ops read only the
+// group's last result, fusing can close no cycle and break no ordering edge.
+//
+// A group whose result is an output of the graph may store further outputs. So
+// an optimiser updates a weight and its moments in one pass.
 
 #ifndef SLUICE_BACKENDS_LOWERING_SELECT_FUSION_FUSION_H_
 #define SLUICE_BACKENDS_LOWERING_SELECT_FUSION_FUSION_H_
@@ -13,6 +15,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "sluice/backends/lowering/graph/flat_program.h"
 #include "sluice/backends/lowering/plan/target.h"
 #include "sluice/backends/lowering/select/fusion/dataflow.h"
@@ -23,7 +26,7 @@ namespace sluice::lowering {
 
 // For each axis of a value, the group's axis that it runs along. kNoAxis where
 // the extent is 1.
-using AxisMap = std::vector<int8_t>;
+using AxisMap = absl::InlinedVector<int8_t, 16>;
 inline constexpr int8_t kNoAxis = -1;
 
 struct Group {
@@ -38,6 +41,8 @@ struct Group {
   AxisSet reduced = 0;
   // Consumers first. With none, the group is a copy.
   std::vector<Member> members;
+  // The members whose results are stored too. They have the shape of `result`.
+  std::vector<int32_t> further_results;
   Time time = 0;
   int loads = 1;  // About how many tensors it reads.
 };

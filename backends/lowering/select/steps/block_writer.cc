@@ -45,6 +45,11 @@ class BlockWriter {
 
   void Run(const Binding& binding, const std::string& prefix) {
     replaced_ = ReplacedInputs(graph_, binding);
+    // Steps are large to move, and few ops take more than two.
+    const auto inside = std::ranges::count(fusion_.choices, Role::kInside,
+                                           &Fusion::Choice::role);
+    draft_.steps.reserve(2 * (graph_.ops.size() - inside) +
+                         graph_.outputs.size());
     for (int i = 0; i < views_.size(); ++i) {
       const TensorType& type = *graph_.types[i];
       if (type.element_count() == 0) views_[i] = writer_.Allocate(type);
@@ -75,7 +80,7 @@ class BlockWriter {
  private:
   View& view(ValueId value) { return views_[value.index()]; }
 
-  std::vector<View> ViewsOf(const std::vector<ValueId>& values) {
+  std::vector<View> ViewsOf(absl::Span<const ValueId> values) {
     std::vector<View> views;
     views.reserve(values.size());
     for (ValueId value : values) views.push_back(view(value));
@@ -198,16 +203,24 @@ class BlockWriter {
       return;
     }
 
-    auto [expression, result] = ExpressionOf(group);
+    auto [expression, result, further_results] = ExpressionOf(group);
     StepWriter& writer = WriterAt(
         expression.loads().empty() ? Phase::kRun
                                    : PhaseFor(group.result, task, expression));
     const View& output = view(group.result) =
         Allocate(writer, group.result, expression);
+    for (int k = 0; k < further_results.size(); ++k) {
+      const ValueId value = graph_.ops[group.further_results[k]].results[0];
+      view(value) = writer.Allocate(graph_.type(value));
+      expression.AddStore(further_results[k], view(value));
+    }
     writer.Write(std::move(expression).Finish(result, output));
     // A barrier holds its task's place in the order in which repeats are
     // sought.
     if (!state_.adds_gates) writer_.Absorb(first);
+    for (const int32_t i : group.further_results) {
+      made_[graph_.ops[i].results[0].index()] = writer_.End();
+    }
   }
 
   void WriteView(const FlatOp& op, const Task& task) {
@@ -247,6 +260,10 @@ class BlockWriter {
     if (product.ceiling.valid()) operands.ceiling = view(product.ceiling);
     const TensorType& type = graph_.type(op.results[0]);
     const auto* conv = op.As<prim::Conv>();
+    // As for a product with a vector, so that one copy serves every size.
+    if (conv == nullptr && state_.target.FusesVectorProducts()) {
+      operands.weights = AsColumns(writer_, operands.weights);
+    }
     view(graph_.ops[product.ops.back()].results[0]) =
         conv != nullptr ? WriteConv(writer_, *conv, operands, type)
                         : WriteMatMul(writer_, operands, type);
@@ -262,10 +279,11 @@ class BlockWriter {
 
   void WriteAlone(const prim::Concat& concat, int32_t i) {
     const FlatOp& op = graph_.ops[i];
+    const auto count = static_cast<int>(op.operands.size());
+    // Pieces are large, so only those that decide the phase are made ahead.
     std::vector<Piece> pieces;
-    pieces.reserve(op.operands.size());
     Phase phase = Phase::kSetup;
-    for (int slot = 0; slot < op.operands.size(); ++slot) {
+    for (int slot = 0; slot < count && phase != Phase::kRun; ++slot) {
       const Piece& piece = pieces.emplace_back(PieceOf(i, slot));
       phase = std::max(phase,
                        PhaseFor(op.results[0], piece.task, piece.expression));
@@ -274,8 +292,11 @@ class BlockWriter {
     StepWriter& writer = WriterAt(phase);
     const View& output = view(op.results[0]) =
         Allocate(writer, op.results[0], pieces[0].expression);
-    WriteConcat(writer, static_cast<int>(concat.axis), std::move(pieces),
-                output, op.name);
+    const auto piece_at = [&](int slot) {
+      return slot < pieces.size() ? std::move(pieces[slot]) : PieceOf(i, slot);
+    };
+    WriteConcat(writer, static_cast<int>(concat.axis), count, piece_at, output,
+                op.name);
   }
 
   void WriteAlone(const prim::Pad& pad, int32_t i) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <utility>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/inlined_vector.h"
@@ -28,7 +29,12 @@ class ExpressionBuilder {
     }
     const Term result =
         Read(group_.result, OwnAxes(graph_.type(group_.result).shape));
-    return {std::move(expression_), result};
+    std::vector<Term> further;
+    further.reserve(group_.further_results.size());
+    for (const int32_t op : group_.further_results) {
+      further.push_back(terms_[graph_.ops[op].results[0]]);
+    }
+    return {std::move(expression_), result, std::move(further)};
   }
 
  private:

@@ -3,6 +3,8 @@
 #ifndef SLUICE_BACKENDS_LOWERING_SELECT_STEPS_BUILD_EXPRESSION_H_
 #define SLUICE_BACKENDS_LOWERING_SELECT_STEPS_BUILD_EXPRESSION_H_
 
+#include <vector>
+
 #include "absl/functional/function_ref.h"
 #include "sluice/backends/lowering/graph/flat_program.h"
 #include "sluice/backends/lowering/select/buffer_table.h"
@@ -14,6 +16,7 @@ namespace sluice::lowering {
 struct BuiltExpression {
   Expression expression;
   Term result;
+  std::vector<Term> further_results;  // As in the group.
 };
 
 // Where a value lies that the group reads from memory.

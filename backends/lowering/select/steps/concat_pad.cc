@@ -19,16 +19,18 @@ void WritePiece(StepWriter& writer, Piece piece, const View& target,
 
 }  // namespace
 
-void WriteConcat(StepWriter& writer, int axis, std::vector<Piece> pieces,
-                 const View& output, const std::string& name) {
+void WriteConcat(StepWriter& writer, int axis, int count,
+                 absl::FunctionRef<Piece(int)> piece_at, const View& output,
+                 const std::string& name) {
   constexpr int kMostUnfencedPieces = 16;
-  const bool is_wide = pieces.size() > kMostUnfencedPieces;
+  const bool is_wide = count > kMostUnfencedPieces;
   writer.Begin({});
   if (is_wide) writer.Fence(output, name);
   std::vector<Event> written;
-  written.reserve(pieces.size());
+  written.reserve(count);
   int64_t start = 0;
-  for (Piece& piece : pieces) {
+  for (int i = 0; i < count; ++i) {
+    Piece piece = piece_at(i);
     const int64_t size = piece.shape[axis];
     writer.Begin(piece.task);
     WritePiece(writer, std::move(piece), Sliced(output, axis, start, size));

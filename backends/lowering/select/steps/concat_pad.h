@@ -5,8 +5,8 @@
 #define SLUICE_BACKENDS_LOWERING_SELECT_STEPS_CONCAT_PAD_H_
 
 #include <string>
-#include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/types/span.h"
 #include "sluice/backends/lowering/select/steps/build_expression.h"
 #include "sluice/backends/lowering/select/steps/step_writer.h"
@@ -23,8 +23,10 @@ struct Piece : BuiltExpression {
 // Each of these begins the tasks that it needs, and writer.End() is when the
 // result is complete.
 
-void WriteConcat(StepWriter& writer, int axis, std::vector<Piece> pieces,
-                 const View& output, const std::string& name);
+// `piece_at` is called once for each piece, in order.
+void WriteConcat(StepWriter& writer, int axis, int count,
+                 absl::FunctionRef<Piece(int)> piece_at, const View& output,
+                 const std::string& name);
 
 void WritePad(StepWriter& writer, const prim::Pad& pad, Piece piece,
               const View& filling, const View& output);

@@ -10,11 +10,15 @@
 #include <utility>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
+
 namespace sluice::lowering {
 namespace {
 
 using Kind = Instruction::Kind;
 using enum ScalarFunction;
+using AxisList = absl::InlinedVector<int, 8>;
+
 constexpr int32_t kNone = Instruction::kNone;
 
 uint64_t RegisterBits(DType dtype, const std::byte* element) {
@@ -175,13 +179,17 @@ std::optional<std::vector<int64_t>> Expression::LoadOrder(int rank) const {
        .strides = {load->strides.begin(), load->strides.begin() + rank}});
 }
 
+void Expression::AddStore(Term result, const View& store) {
+  Strides strides = BroadcastTo(store, store.shape).strides;
+  strides.resize(step_.rank());
+  step_.stores.push_back(
+      {{store.address, store.dtype, std::move(strides)}, result.instruction});
+}
+
 FusedStep Expression::Finish(Term result, const View& store,
                              Term store_offset) && {
-  step_.result = result.instruction;
+  AddStore(result, store);
   step_.store_offset = store_offset.instruction;
-  step_.store = {store.address, store.dtype,
-                 BroadcastTo(store, store.shape).strides};
-  step_.store.strides.resize(step_.rank());
   RemoveUnusedCode();
   NormaliseAxes();
   return std::move(step_);
@@ -193,7 +201,7 @@ void Expression::RemoveUnusedCode() {
   auto use = [&](int32_t instruction) {
     if (instruction != kNone) used[instruction] = true;
   };
-  use(step_.result);
+  for (const Store& store : step_.stores) use(store.value);
   use(step_.store_offset);
   for (int64_t i = std::ssize(used) - 1; i >= 0; --i) {
     if (used[i]) std::ranges::for_each(step_.code[i].arguments, use);
@@ -202,7 +210,7 @@ void Expression::RemoveUnusedCode() {
   const auto code = std::exchange(step_.code, {});
   const auto loads = std::exchange(step_.loads, {});
   const auto weights = std::exchange(step_.index_weights, {});
-  std::vector<int32_t> positions(code.size());
+  absl::InlinedVector<int32_t, 16> positions(code.size());
   auto renumber = [&](int32_t& instruction) {
     if (instruction != kNone) instruction = positions[instruction];
   };
@@ -219,7 +227,7 @@ void Expression::RemoveUnusedCode() {
       step_.index_weights.push_back(weights[code[i].index]);
     }
   }
-  renumber(step_.result);
+  for (Store& store : step_.stores) renumber(store.value);
   renumber(step_.store_offset);
 }
 
@@ -229,10 +237,10 @@ void Expression::NormaliseAxes() {
   auto is_reduced = [&](int axis) {
     return reduces && (reduced_ & Axis(axis));
   };
-  std::vector<int> axes;
+  AxisList axes;
   bool per_row = false;
   for (int axis = 0; axis < step_.rank(); ++axis) {
-    const bool stored = step_.store.strides[axis] != 0;
+    const bool stored = step_.store().strides[axis] != 0;
     if (stored || (is_reduced(axis) && step_.extents[axis] > 1)) {
       axes.push_back(axis);
       per_row |= !stored;
@@ -241,19 +249,21 @@ void Expression::NormaliseAxes() {
 
   // Walk memory in the order of whichever side has more elements.
   const Operand* load = per_row ? LargestLoad() : nullptr;
-  const Strides guide = (load != nullptr ? *load : step_.store).strides;
+  const Strides& guide =
+      load != nullptr ? load->strides : step_.store().strides;
   std::ranges::stable_sort(axes, {}, [&](int axis) {
     return std::pair(is_reduced(axis), guide[axis] == 0
                                            ? std::numeric_limits<int64_t>::min()
                                            : -std::abs(guide[axis]));
   });
 
-  std::vector<Strides*> all = {&step_.store.strides};
+  absl::InlinedVector<Strides*, 8> all;
+  for (Store& store : step_.stores) all.push_back(&store.strides);
   for (Operand& operand : step_.loads) all.push_back(&operand.strides);
   for (Strides& weights : step_.index_weights) all.push_back(&weights);
 
   // Each run of axes that merge is represented by its innermost.
-  std::vector<int> runs;
+  AxisList runs;
   Shape extents;
   for (int axis : axes) {
     const int64_t extent = step_.extents[axis];
@@ -271,7 +281,8 @@ void Expression::NormaliseAxes() {
     }
   }
   for (Strides* strides : all) {
-    const Strides old = std::exchange(*strides, {});
+    const absl::InlinedVector<int64_t, 8> old(strides->begin(), strides->end());
+    strides->clear();
     for (int axis : runs) strides->push_back(old[axis]);
   }
   step_.extents = std::move(extents);

@@ -32,7 +32,7 @@ class Expression {
   Expression(const BufferTable& buffers, Shape extents, AxisSet reduced = 0);
 
   const Shape& extents() const { return step_.extents; }
-  const std::vector<Operand>& loads() const { return step_.loads; }
+  absl::Span<const Operand> loads() const { return step_.loads; }
 
   // `view` must broadcast to the extents. A constant of one element becomes a
   // literal. `offset` is an i64, in elements.
@@ -54,6 +54,10 @@ class Expression {
   // The first `rank` axes from outermost to innermost in a load that spans them
   // all.
   std::optional<std::vector<int64_t>> LoadOrder(int rank) const;
+
+  // Stores a further result, where nothing is reduced. `store` has the strides
+  // of the one that Finish will get.
+  void AddStore(Term result, const View& store);
 
   // `store` has the first axes of the expression; the others must be reduced.
   FusedStep Finish(Term result, const View& store, Term store_offset = {}) &&;

@@ -116,7 +116,7 @@ void Pack(StepWriter& writer, Step& step, const Needs& needs) {
       absl::StrCat(needs.packed_bytes, " ", needs.packed_layout),
       [&](StepWriter& ahead) {
         const Address packed = {ahead.AllocateBytes(needs.packed_bytes)};
-        ahead.Write(PackStep{step, packed});
+        ahead.Write(PackStep{step, packed, needs.packed_layout});
         return packed;
       });
   step.packed = true;

@@ -17,7 +17,7 @@ namespace sluice::lowering {
 
 SelectionState::SelectionState(const FlatProgram& program, Target& target,
                                bool adds_gates)
-    : target(target), adds_gates(adds_gates), unpacked(*program.source) {
+    : target(target), adds_gates(adds_gates), unpacked(program) {
   selection.arena = buffers.Add({Buffer::Kind::kArena});
   selection.streams = program.streams;
   for (int i = 0; i < program.streams.size(); ++i) {
@@ -41,35 +41,41 @@ void StepWriter::Begin(Task task) {
 }
 
 Event StepWriter::End() {
-  return written_.empty() ? task_.start : Join(std::move(written_));
+  if (written_.size() > 1) written_ = {Join(std::move(written_))};
+  return written_.empty() ? task_.start : written_[0];
+}
+
+Event StepWriter::AddBarrier(std::vector<Event> after) {
+  draft_.steps.push_back(
+      {.work = BarrierStep(), .after = std::move(after), .name = "barrier"});
+  draft_.notes.emplace_back();
+  return static_cast<Event>(draft_.steps.size()) - 1;
 }
 
 Event StepWriter::Join(std::vector<Event> events) {
   std::erase(events, kReady);
   scheduler::SortUnique(events);
   if (events.size() <= 1) return events.empty() ? kReady : events[0];
-  draft_.steps.push_back(
-      {{.work = BarrierStep(), .after = std::move(events), .name = "barrier"}});
-  return static_cast<Event>(draft_.steps.size()) - 1;
+  return AddBarrier(std::move(events));
 }
 
 void StepWriter::Absorb(Event barrier) {
-  std::vector<Draft::Entry>& steps = draft_.steps;
+  std::vector<Step>& steps = draft_.steps;
   if (task_.start != barrier || steps.size() != barrier + 2) return;
-  steps.back().step.after = std::move(steps[barrier].step.after);
+  steps.back().after = std::move(steps[barrier].after);
   steps[barrier] = std::move(steps.back());
   steps.pop_back();
+  draft_.notes[barrier] = std::move(draft_.notes.back());
+  draft_.notes.pop_back();
   written_ = {barrier};
 }
 
 Event StepWriter::Gate(Event first, Event done) {
   const auto gate = static_cast<Event>(draft_.steps.size());
   for (Event i = first; i < gate; ++i) {
-    if (draft_.steps[i].gate < 0) draft_.steps[i].gate = gate;
+    if (draft_.notes[i].gate < 0) draft_.notes[i].gate = gate;
   }
-  draft_.steps.push_back({{.work = BarrierStep(), .name = "barrier"}});
-  if (done != kReady) draft_.steps.back().step.after = {done};
-  return gate;
+  return AddBarrier(done != kReady ? std::vector{done} : std::vector<Event>());
 }
 
 BufferId StepWriter::AddBuffer(int64_t bytes, std::optional<TensorType> type,
@@ -105,41 +111,42 @@ void StepWriter::WriteControl(Work work, int64_t workspace_bytes,
   draft_.temporaries.push_back({arena});
 }
 
-Draft::Entry& StepWriter::Write(Work work) {
+Draft::Note& StepWriter::Write(Work work) {
   const std::optional<Needs> needs = state_.target.Query(work);
   CHECK(needs.has_value()) << "the target refused " << task_.name;
   return Write(std::move(work), needs->workspace_bytes);
 }
 
-Draft::Entry& StepWriter::Write(Work work, int64_t workspace_bytes) {
+Draft::Note& StepWriter::Write(Work work, int64_t workspace_bytes) {
   written_.push_back(static_cast<Event>(draft_.steps.size()));
-  Draft::Entry& entry = draft_.steps.emplace_back(
-      Draft::Entry{.step = {.work = std::move(work),
-                            .workspace_bytes = workspace_bytes,
-                            .name = task_.name},
-                   .origins = task_.origins,
-                   .in_place = task_.in_place});
-  if (task_.start != kReady) entry.step.after = {task_.start};
+  Step& step =
+      draft_.steps.emplace_back(Step{.work = std::move(work),
+                                     .workspace_bytes = workspace_bytes,
+                                     .name = task_.name});
+  if (task_.start != kReady) step.after = {task_.start};
   if (workspace_bytes > 0) {
-    entry.step.workspace = {AddBuffer(workspace_bytes, std::nullopt, false)};
+    step.workspace = {AddBuffer(workspace_bytes, std::nullopt, false)};
   }
-  ForEachAccess(
-      entry.step, [&](Address& address, ByteRange range, bool writes) {
-        if (range.begin == range.end) return;
-        entry.accesses.push_back(
-            {address.buffer, std::max<int64_t>(address.offset + range.begin, 0),
-             std::min(address.offset + range.end,
-                      state_.buffers[address.buffer].bytes),
-             writes});
-      });
-  return entry;
+  absl::InlinedVector<Access, 8> accesses;
+  ForEachAccess(step, [&](Address& address, ByteRange range, bool writes) {
+    if (range.begin == range.end) return;
+    accesses.push_back({address.buffer,
+                        std::max<int64_t>(address.offset + range.begin, 0),
+                        std::min(address.offset + range.end,
+                                 state_.buffers[address.buffer].bytes),
+                        writes});
+  });
+  return draft_.notes.emplace_back(
+      Draft::Note{.accesses = {accesses.begin(), accesses.end()},
+                  .origins = task_.origins,
+                  .in_place = task_.in_place});
 }
 
 void StepWriter::Fence(const View& view, std::string name) {
   const BufferId buffer = view.address.buffer;
-  Draft::Entry& entry = Write(BarrierStep(), 0);
-  entry.step.name = std::move(name);
-  entry.accesses = {{buffer, 0, state_.buffers[buffer].bytes, true}};
+  Write(BarrierStep(), 0).accesses = {
+      {buffer, 0, state_.buffers[buffer].bytes, true}};
+  draft_.steps.back().name = std::move(name);
 }
 
 void StepWriter::Copy(const View& from, const View& to) {

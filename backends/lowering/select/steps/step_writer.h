@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/inlined_vector.h"
 #include "sluice/backends/lowering/graph/flat_program.h"
 #include "sluice/backends/lowering/plan/target.h"
 #include "sluice/backends/lowering/select/buffer_table.h"
@@ -22,7 +23,7 @@ struct SelectionState {
   SelectionState(const FlatProgram& program, Target& target, bool adds_gates);
 
   Target& target;
-  const bool adds_gates;  // See Draft::Entry::gate.
+  const bool adds_gates;  // See Draft::Note::gate.
   const UnpackedConstants unpacked;
   absl::flat_hash_map<std::string, int> stream_positions;  // By name.
 
@@ -41,7 +42,7 @@ inline constexpr Event kReady = -1;
 // What the steps being written are for.
 struct Task {
   std::string name;
-  std::vector<OpId> origins;
+  absl::InlinedVector<OpId, 4> origins;
   Event start = kReady;  // All of them wait for this.
   bool in_place = false;
 };
@@ -74,7 +75,7 @@ class StepWriter {
   // for, the step takes that barrier's place and edges. Most tasks are such.
   void Absorb(Event barrier);
   // An event like `done`, which also waits for any repeats of the steps from
-  // `first` on. See Draft::Entry::gate.
+  // `first` on. See Draft::Note::gate.
   Event Gate(Event first, Event done);
 
   // Dense, with the axes of `order` from outermost to innermost; else
@@ -87,8 +88,8 @@ class StepWriter {
                     std::vector<Draft> bodies);
 
   // The result is valid until the next step is written.
-  Draft::Entry& Write(Work work);
-  Draft::Entry& Write(Work work, int64_t workspace_bytes);
+  Draft::Note& Write(Work work);
+  Draft::Note& Write(Work work, int64_t workspace_bytes);
 
   // A barrier that counts as writing all of `view`'s buffer. Many writers of
   // its parts and many users of the whole then have edges to this, not to each
@@ -102,6 +103,7 @@ class StepWriter {
   View Arranged(const View& view, const std::vector<int64_t>& order = {});
 
  private:
+  Event AddBarrier(std::vector<Event> after);
   BufferId AddBuffer(int64_t bytes, std::optional<TensorType> type,
                      bool outlasts);
 

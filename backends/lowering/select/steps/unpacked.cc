@@ -1,13 +1,13 @@
 #include "sluice/backends/lowering/select/steps/unpacked.h"
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <utility>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "sluice/ir/deferred.h"
-#include "sluice/ops/primitives/primitives.h"
 
 namespace sluice::lowering {
 namespace {
@@ -20,9 +20,11 @@ constexpr int64_t kMostStagedBytes = int64_t{32} << 20;
 
 }  // namespace
 
-UnpackedConstants::UnpackedConstants(const Program& program) {
-  for (const Graph& graph : program.graphs) AddTables(graph);
-  AddOversized(program);
+UnpackedConstants::UnpackedConstants(const FlatProgram& program) {
+  for (const std::optional<FlatContext>& context : program.contexts) {
+    if (context) AddTables(context->graph, {});
+  }
+  AddOversized(*program.source);
 }
 
 bool UnpackedConstants::Contains(const Array* constant) const {
@@ -30,18 +32,34 @@ bool UnpackedConstants::Contains(const Array* constant) const {
          identities_.contains(Deferred::Identity(*constant));
 }
 
-// A gather needs its table as it is: an embedding that is tied to a head.
-void UnpackedConstants::AddTables(const Graph& graph) {
-  absl::flat_hash_map<ValueId, const void*> large;
-  for (const Graph::Data& constant : graph.constants) {
-    if (constant.array.type().byte_size() <= kMostDoubledBytes) continue;
-    large[constant.value] = Deferred::Identity(constant.array);
+// A lookup needs its table as it is: an embedding that is tied to a head.
+void UnpackedConstants::AddTables(const FlatGraph& graph,
+                                  const std::vector<const Array*>& held) {
+  std::vector<const Array*> large(
+      graph.types.size());  // By value, views included.
+  for (int i = 0; i < held.size(); ++i)
+    large[graph.inputs[i].index()] = held[i];
+  for (const auto& [value, array] : graph.constants) {
+    if (array->type().byte_size() > kMostDoubledBytes)
+      large[value.index()] = array;
   }
-  for (const Op& op : graph.ops) {
-    if (op.operands.empty() || !large.contains(op.operands[0])) continue;
-    const void* source = large[op.operands[0]];
-    if (op.primitive.As<prim::Gather>()) identities_.insert(source);
-    if (op.primitive.As<prim::Reshape>()) large[op.results[0]] = source;
+  for (const FlatOp& op : graph.ops) {
+    for (const FlatBody& body : op.bodies) {
+      std::vector<const Array*> inputs(body.graph.inputs.size());
+      for (size_t i = body.feeds.size(), slot = body.first_slot;
+           i < inputs.size(); ++i, ++slot) {
+        inputs[i] = large[op.operands[slot].index()];
+      }
+      AddTables(body.graph, inputs);
+    }
+    const Array* table =
+        op.operands.empty() ? nullptr : large[op.operands[0].index()];
+    if (table == nullptr) continue;
+    if (op.traits.first == FirstOperand::kIndexed)
+      identities_.insert(Deferred::Identity(*table));
+    if (op.traits.kind == OpClass::kView ||
+        op.traits.kind == OpClass::kAxisMove)
+      large[op.results[0].index()] = table;
   }
 }
 

@@ -95,10 +95,12 @@ void Evaluate(const lowering::FusedStep& step, const Memory& memory) {
         values[v][i] = compute(op, first + i, i);
     }
     for (int64_t i = 0; i < (step.stores_per_row() ? 1 : length); ++i) {
-      memory.Store(step.store.address, step.store.dtype,
-                   OffsetOf(first + i, step.extents, step.store.strides) +
-                       static_cast<int64_t>(at(step.store_offset, i)),
-                   at(step.result, i));
+      for (const lowering::Store& store : step.stores) {
+        memory.Store(store.address, store.dtype,
+                     OffsetOf(first + i, step.extents, store.strides) +
+                         static_cast<int64_t>(at(step.store_offset, i)),
+                     at(store.value, i));
+      }
     }
   }
 }

@@ -178,11 +178,11 @@ class WideIndices : public testing::Test {
     return {.extents = std::move(extents),
             .loads = {{In(0), kU8, std::move(from)}},
             .code = {{.kind = Instruction::Kind::kLoad, .dtype = kU8}},
-            .store = {In(1), kU8, std::move(to)}};
+            .stores = {{{In(1), kU8, std::move(to)}}}};
   }
 
   static lowering::FusedStep Reduced(lowering::FusedStep step) {
-    step.reduced_rank = step.result = 1;
+    step.reduced_rank = step.stores[0].value = 1;
     step.code.push_back({.kind = Instruction::Kind::kReduce,
                          .dtype = kU32,
                          .arguments = {0, -1, -1},

@@ -186,8 +186,7 @@ int32_t FusedTrial::Reduce(Combiner combiner, int32_t a) {
 }
 
 Trial FusedTrial::Finish(int32_t value, const lowering::Operand& store) {
-  step_.result = Cast(store.dtype, value);
-  step_.store = store;
+  step_.stores.push_back({store, Cast(store.dtype, value)});
   trial_.work = step_;
   return trial_;
 }

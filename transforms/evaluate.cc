@@ -1,7 +1,7 @@
 // Arithmetic is done in i64 or f64 and then cast. For these functions that is
 // the same as computing in the narrower type.
 
-#include "sluice/proto/onnx/evaluate.h"
+#include "sluice/transforms/evaluate.h"
 
 #include <algorithm>
 #include <cmath>
@@ -14,9 +14,10 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "sluice/ir/deferred.h"
 #include "sluice/ops/primitives/catalog.h"
 
-namespace sluice::onnx {
+namespace sluice::transforms {
 namespace {
 
 using enum ScalarFunction;
@@ -126,10 +127,6 @@ class Evaluator {
 
   Result operator()(const prim::Cast* op) const {
     return in_[0].Cast(op->dtype).value();
-  }
-
-  Result operator()(const prim::Reshape* op) const {
-    return in_[0].Reshape(op->shape).value();
   }
 
   Result operator()(const prim::Iota* op) const {
@@ -326,18 +323,25 @@ std::optional<Array> Evaluate(const Primitive& primitive,
                               absl::Span<const Array> operands,
                               const TensorType& result) {
   // A reshape shares its bytes, so it is free at any size.
-  if (primitive.As<prim::Reshape>() == nullptr) {
-    // Elements are widened, which an empty tensor's other extents may forbid.
-    const auto is_small = [](const TensorType& type) {
-      return type.element_count() <= kMaxEvaluatedElements &&
-             TensorType{kF64, type.shape}.Validate().ok();
-    };
-    if (!is_small(result)) return std::nullopt;
-    for (const Array& operand : operands) {
-      if (!is_small(operand.type())) return std::nullopt;
-    }
+  if (const auto* reshape = primitive.As<prim::Reshape>()) {
+    return operands[0].Reshape(reshape->shape).value();
   }
-  return std::visit(Evaluator(operands, result), prim::Unwrap(primitive));
+  // Elements are widened, which an empty tensor's other extents may forbid.
+  const auto is_small = [](const TensorType& type) {
+    return type.element_count() <= kMaxEvaluatedElements &&
+           TensorType{kF64, type.shape}.Validate().ok();
+  };
+  if (!is_small(result) ||
+      !std::ranges::all_of(operands, is_small, &Array::type)) {
+    return std::nullopt;
+  }
+  std::vector<Array> in_memory;
+  for (const Array& operand : operands) {
+    absl::StatusOr<Array> array = internal::Deferred::InMemory(operand);
+    if (!array.ok()) return std::nullopt;
+    in_memory.push_back(*std::move(array));
+  }
+  return std::visit(Evaluator(in_memory, result), prim::Unwrap(primitive));
 }
 
-}  // namespace sluice::onnx
+}  // namespace sluice::transforms

@@ -1,7 +1,7 @@
 // Constant folding: what is known of a graph's values before it runs.
 
-#ifndef SLUICE_PROTO_ONNX_FOLD_H_
-#define SLUICE_PROTO_ONNX_FOLD_H_
+#ifndef SLUICE_TRANSFORMS_FOLD_H_
+#define SLUICE_TRANSFORMS_FOLD_H_
 
 #include <cstddef>
 #include <cstdint>
@@ -9,11 +9,13 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "sluice/ir/array.h"
 #include "sluice/ir/id.h"
 #include "sluice/ir/program.h"
+#include "sluice/transforms/rewriter.h"
 
-namespace sluice::onnx {
+namespace sluice::transforms {
 
 // Follows one graph as it grows, evaluating each op once.
 class KnownValues {
@@ -25,20 +27,22 @@ class KnownValues {
 
   // From now on, the input counts as a constant.
   void Assume(ValueId input, Array array);
+  // The value, which no Find has seen yet, stays unknown.
+  void Hide(ValueId value) { hidden_.insert(value); }
 
  private:
   void CatchUp(const Graph& graph);
 
   absl::flat_hash_map<ValueId, Array> arrays_;
+  absl::flat_hash_set<ValueId> hidden_;
   size_t constants_seen_ = 0;
   size_t ops_seen_ = 0;
   int64_t folded_elements_ = 0;
 };
 
-// The graph with constants for its known values, and without the ops and
-// constants that nothing needs. It must have no variables or ordering edges.
-Graph Fold(const Graph& graph);
+// A pass that replaces small known values by constants.
+void FoldConstants(Rewriter& rewriter);
 
-}  // namespace sluice::onnx
+}  // namespace sluice::transforms
 
-#endif  // SLUICE_PROTO_ONNX_FOLD_H_
+#endif  // SLUICE_TRANSFORMS_FOLD_H_

@@ -1,0 +1,35 @@
+#include "sluice/backends/session/allocator.h"
+
+#include <cstdint>
+#include <string_view>
+
+#include "absl/algorithm/container.h"
+#include "sluice/backends/lowering/plan/rounding.h"
+#include "sluice/ir/status_macros.h"
+
+namespace sluice {
+
+Pool::Pool(const Allocator& allocator,
+           absl::Span<const lowering::Buffer> buffers,
+           absl::Span<const lowering::Buffer::Kind> kinds)
+    : allocator_(allocator) {
+  for (int i = 0; i < buffers.size(); ++i) {
+    if (absl::c_linear_search(kinds, buffers[i].kind)) Add(i, buffers[i].bytes);
+  }
+}
+
+void Pool::Add(int buffer, int64_t bytes) {
+  members_.push_back({buffer, AlignedUp(bytes_, allocator_.alignment())});
+  bytes_ = members_.back().offset + bytes;
+}
+
+absl::StatusOr<Allocation> Pool::Allocate(std::string_view purpose,
+                                          Addresses& addresses) const {
+  SLUICE_ASSIGN_OR_RETURN(Allocation memory,
+                          allocator_.Allocate(bytes_, purpose));
+  for (const auto [buffer, offset] : members_)
+    addresses[buffer] = memory.get() + offset;
+  return memory;
+}
+
+}  // namespace sluice

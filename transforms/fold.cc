@@ -1,0 +1,100 @@
+#include "sluice/transforms/fold.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <ranges>
+#include <utility>
+#include <vector>
+
+#include "sluice/ir/limits.h"
+#include "sluice/ops/primitives/primitives.h"
+#include "sluice/transforms/evaluate.h"
+
+namespace sluice::transforms {
+namespace {
+
+// Past this many evaluated elements in one graph, only results as small as a
+// shape are worked out, and the rest is left to the device.
+constexpr int64_t kMostFoldedElements = int64_t{1} << 22;
+
+}  // namespace
+
+void KnownValues::CatchUp(const Graph& graph) {
+  for (; constants_seen_ < graph.constants.size(); ++constants_seen_) {
+    const Graph::Data& constant = graph.constants[constants_seen_];
+    arrays_[constant.value] = constant.array;
+  }
+  for (; ops_seen_ < graph.ops.size(); ++ops_seen_) {
+    const Op& op = graph.ops[ops_seen_];
+    if (op.results.size() != 1 || !op.updates.empty() ||
+        arrays_.contains(op.results[0]) || hidden_.contains(op.results[0])) {
+      continue;
+    }
+    const TensorType& type = graph.type(op.results[0]);
+    const bool is_free = type.element_count() <= 2 * kMaxRank ||
+                         op.primitive.As<prim::Reshape>() != nullptr;
+    if (!is_free && folded_elements_ > kMostFoldedElements) continue;
+    std::vector<Array> operands;
+    for (ValueId operand : op.operands) {
+      const auto found = arrays_.find(operand);
+      if (found == arrays_.end()) break;
+      operands.push_back(found->second);
+    }
+    if (operands.size() < op.operands.size()) continue;
+    if (std::optional<Array> array = Evaluate(op.primitive, operands, type)) {
+      if (!is_free) folded_elements_ += type.element_count();
+      arrays_[op.results[0]] = *std::move(array);
+    }
+  }
+}
+
+std::optional<Array> KnownValues::Find(const Graph& graph, ValueId value) {
+  CatchUp(graph);
+  const auto found = arrays_.find(value);
+  if (found == arrays_.end()) return std::nullopt;
+  return found->second;
+}
+
+std::vector<int> KnownValues::InputsBehind(const Graph& graph, ValueId value) {
+  std::vector<bool> behind(graph.values.size());
+  behind[value.index()] = true;
+  const auto is_behind = [&](ValueId id) -> bool { return behind[id.index()]; };
+  for (const Op& op : std::views::reverse(graph.ops)) {
+    if (std::ranges::none_of(op.results, is_behind)) continue;
+    for (ValueId operand : op.operands) behind[operand.index()] = true;
+  }
+  std::vector<int> places;
+  for (int i = 0; i < graph.inputs.size(); ++i) {
+    const ValueId input = graph.inputs[i].value;
+    if (behind[input.index()] && !arrays_.contains(input)) places.push_back(i);
+  }
+  return places;
+}
+
+void KnownValues::Assume(ValueId input, Array array) {
+  arrays_[input] = std::move(array);
+  ops_seen_ = 0;
+}
+
+void FoldConstants(Rewriter& rewriter) {
+  const Graph& graph = rewriter.graph();
+  KnownValues known;
+  // What reads an ordered op's result must go on waiting for that op.
+  for (int i = 0; i < graph.ops.size(); ++i) {
+    if (!rewriter.IsPinned(OpId(i))) continue;
+    for (const ValueId result : graph.ops[i].results) known.Hide(result);
+  }
+  for (const Op& op : graph.ops) {
+    // Broadcasts and iotas take no memory as ops.
+    if (op.results.size() != 1 || !rewriter.IsReplaceable(op.results[0]) ||
+        op.primitive.As<prim::Broadcast>() || op.primitive.As<prim::Iota>()) {
+      continue;
+    }
+    if (std::optional<Array> array = known.Find(graph, op.results[0])) {
+      rewriter.Replace(op.results[0], *std::move(array));
+    }
+  }
+}
+
+}  // namespace sluice::transforms
