@@ -38,8 +38,8 @@ struct RecomputedTensor {
 
 struct MemoryReport {
   // What a session allocates.
-  int64_t arena_bytes = 0;   // Every temporary and library workspace.
-  int64_t weight_bytes = 0;  // Constants and packed weights; forks share them.
+  int64_t arena_bytes = 0;     // Every temporary and library workspace.
+  int64_t weight_bytes = 0;    // Constants and packed weights, shared.
   int64_t variable_bytes = 0;  // Variables, and results kept between contexts.
   // On a GPU, a copy of each input and output. On the CPU, an item of each
   // stream.

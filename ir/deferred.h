@@ -43,8 +43,9 @@ class Deferred {
   // Is the same for arrays that share their bytes, and reads none of them.
   static const void* Identity(const Array& array);
 
-  // Says where the bytes come from, so that arrays of one size and origin are
-  // equal even if their file was loaded twice. Empty if that is unknown.
+  // Says where the bytes come from, even if their file was loaded twice. Arrays
+  // of one size and origin are equal unless that was written unnoticed. Empty
+  // if it is unknown.
   static std::string_view Origin(const Array& array);
 
   // The array itself, or a copy if it is deferred. Nothing is kept.

@@ -28,8 +28,6 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "absl/time/clock.h"
-#include "absl/time/time.h"
 #include "absl/types/span.h"
 #include "sluice/ir/deferred.h"
 #include "sluice/ir/errors.h"
@@ -167,12 +165,6 @@ struct MappedFile::Mapping {
 
   // Names the bytes from `offset` on, in this version of the file.
   std::string Origin(int64_t offset) const {
-    // A file's times come from a clock that ticks every few milliseconds. Once
-    // it has ticked, any further write gives the file another time.
-    constexpr absl::Duration kLongestTick = absl::Milliseconds(10);
-    const absl::Duration age =
-        absl::Now() - absl::TimeFromTimespec(info.st_ctim);
-    if (age >= absl::ZeroDuration()) absl::SleepFor(kLongestTick - age);
     return absl::StrJoin(
         std::tuple(info.st_dev, info.st_ino, info.st_size, info.st_ctim.tv_sec,
                    info.st_ctim.tv_nsec, offset),
@@ -223,16 +215,12 @@ absl::StatusOr<Array> MappedFile::ArrayAt(TensorType type,
     return Array::Share(std::move(type), Share(offset));
   }
   const bool is_aligned = offset % ByteSize(type.dtype) == 0;
-  // A smaller array is as quickly known by its contents.
-  constexpr int64_t kLeastNamedBytes = 64 << 10;
-  std::string origin =
-      type.byte_size() >= kLeastNamedBytes ? mapping_->Origin(offset) : "";
   return internal::Deferred::Make(
       std::move(type),
       [mapping = mapping_, offset](absl::Span<std::byte> target) {
         return Annotate(mapping->Read(offset, target), Quoted(mapping->path));
       },
-      is_aligned ? Share(offset) : nullptr, std::move(origin));
+      is_aligned ? Share(offset) : nullptr, mapping_->Origin(offset));
 }
 
 void MappedFile::Evict() const { mapping_->Evict(); }

@@ -60,14 +60,21 @@ std::vector<int32_t> Ancestry::NearestPredecessors(int32_t node) {
   std::vector<int32_t> nearest(all.begin(), all.end());
   found_.assign(all.rbegin(), all.rend());
   Explore(all.front());
-  // Sorted labels tell at once whether a subtree holds anything found.
+  // Sorted labels tell at once whether a subtree holds anything found. For a
+  // few subtrees, looking at every label is quicker than sorting them.
+  constexpr size_t kFew = 8;
   for (int32_t& found : found_) found = label_[found];
-  std::ranges::sort(found_);
+  if (all.size() > kFew) std::ranges::sort(found_);
   std::erase_if(nearest, [&](int32_t before) {
-    const auto next = std::ranges::upper_bound(found_, label_[before]);
-    return reached_[before] == search_ ||
-           (next != found_.end() &&
-            *next < label_[before] + subtree_size_[before]);
+    if (reached_[before] == search_) return true;
+    const int32_t root = label_[before];
+    const auto is_below = [&,
+                           end = root + subtree_size_[before]](int32_t label) {
+      return root < label && label < end;
+    };
+    if (all.size() <= kFew) return std::ranges::any_of(found_, is_below);
+    const auto next = std::ranges::upper_bound(found_, root);
+    return next != found_.end() && is_below(*next);
   });
   return nearest;
 }

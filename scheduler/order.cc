@@ -107,8 +107,11 @@ class Orderer {
     stretches_.push_back({begin, end, Identity(end - begin)});
   }
 
-  Dag DagOf(const Stretch& stretch) const {
-    return Window(dag_, created_, stretch.begin, stretch.end);
+  // Valid until it is asked for another.
+  const Dag& DagOf(const Stretch& stretch) {
+    if (std::exchange(windowed_, &stretch) != &stretch)
+      window_ = Window(dag_, created_, stretch.begin, stretch.end);
+    return window_;
   }
 
   // Returns the peak reached.
@@ -119,7 +122,7 @@ class Orderer {
       Stretch& stretch = stretches_[index];
       // Every part that matters gets its first round, which is near-linear.
       if (budget.spent() && stretch.rounds > 0) return peak;
-      const Dag dag = DagOf(stretch);
+      const Dag& dag = DagOf(stretch);
       Part part(dag, std::move(stretch.order), bound_);
       budget.Spend(20 * dag.extent());
       const int64_t before = budget.left();
@@ -139,16 +142,19 @@ class Orderer {
         factor_ *
         std::min(kPolishWorkPerExtent, kPolishWork / (dag_.extent() + 1));
     for (Stretch& stretch : stretches_) {
-      const Dag dag = DagOf(stretch);
+      const Dag& dag = DagOf(stretch);
       Budget share(exact, factor_ * kExactWorkPerPart);
       if (std::optional<Sequence> best = ExactTieBreak(dag, peak, share)) {
         stretch.order = *std::move(best);
         continue;
       }
-      Part part(dag, std::move(stretch.order), peak);
       // Annealing leaves disorder away from the peak, which takes work to undo.
       Budget budget(
           std::max(polish_per_extent * dag.extent(), stretch.search_work / 4));
+      // A huge part has been tidied, and cannot afford even one look at each
+      // node.
+      if (stretch.rounds > 0 && budget.left() < 4 * dag.extent()) continue;
+      Part part(dag, std::move(stretch.order), peak);
       if (stretch.rounds == 0) part.TryGreedyOrders(budget);
       part.Polish(budget);
       stretch.order = part.order();
@@ -161,6 +167,8 @@ class Orderer {
   std::vector<Stretch> stretches_;
   std::priority_queue<std::pair<int64_t, size_t>> by_peak_;
   int64_t bound_ = 0;
+  const Stretch* windowed_ = nullptr;
+  Dag window_;
 };
 
 }  // namespace

@@ -303,6 +303,8 @@ class Evaluator {
       for (int64_t i = 0; i < x.element_count(); ++i) {
         std::optional<T>& total = totals[target(IndexAt(x.shape(), i))];
         const T value = x.values<T>()[i];
+        // As on the devices, where a sum of negative zeros is positive.
+        if (combiner == Combiner::kSum && !total) total = identity;
         total = total ? Apply(FunctionOf(combiner), *total, value) : value;
       }
       return Compute<T>([&](const Index& at) {

@@ -18,6 +18,28 @@ namespace {
 // shape are worked out, and the rest is left to the device.
 constexpr int64_t kMostFoldedElements = int64_t{1} << 22;
 
+// Broadcasts and iotas take no memory as ops.
+bool StaysAnOp(const Op& op) {
+  return op.primitive.As<prim::Broadcast>() || op.primitive.As<prim::Iota>();
+}
+
+// By value: whether an op that may be folded needs it.
+std::vector<bool> OperandsOfFolds(const Graph& graph) {
+  std::vector<bool> is_constant(graph.values.size());
+  for (const Graph::Data& constant : graph.constants)
+    is_constant[constant.value.index()] = true;
+  std::vector<bool> is_read(graph.values.size());
+  for (const Op& op : graph.ops) {
+    if (!std::ranges::all_of(op.operands, [&](ValueId operand) -> bool {
+          return is_constant[operand.index()];
+        }))
+      continue;
+    for (const ValueId operand : op.operands) is_read[operand.index()] = true;
+    for (const ValueId result : op.results) is_constant[result.index()] = true;
+  }
+  return is_read;
+}
+
 }  // namespace
 
 void KnownValues::CatchUp(const Graph& graph) {
@@ -80,15 +102,19 @@ void KnownValues::Assume(ValueId input, Array array) {
 void FoldConstants(Rewriter& rewriter) {
   const Graph& graph = rewriter.graph();
   KnownValues known;
-  // What reads an ordered op's result must go on waiting for that op.
+  const std::vector<bool> is_needed = OperandsOfFolds(graph);
   for (int i = 0; i < graph.ops.size(); ++i) {
-    if (!rewriter.IsPinned(OpId(i))) continue;
-    for (const ValueId result : graph.ops[i].results) known.Hide(result);
+    const Op& op = graph.ops[i];
+    for (const ValueId result : op.results) {
+      // What reads an ordered op's result must go on waiting for that op.
+      if (rewriter.IsPinned(OpId(i)) ||
+          (!is_needed[result.index()] && StaysAnOp(op)))
+        known.Hide(result);
+    }
   }
   for (const Op& op : graph.ops) {
-    // Broadcasts and iotas take no memory as ops.
     if (op.results.size() != 1 || !rewriter.IsReplaceable(op.results[0]) ||
-        op.primitive.As<prim::Broadcast>() || op.primitive.As<prim::Iota>()) {
+        StaysAnOp(op)) {
       continue;
     }
     if (std::optional<Array> array = known.Find(graph, op.results[0])) {

@@ -9,8 +9,8 @@
 
 namespace sluice::transforms {
 
-// A pass that replaces an op by an earlier equal one, unless that could cost
-// memory. The earlier result must still be needed at that point, so a tensor
+// A pass that replaces an op by an earlier equal one. In creation order, the
+// earlier result must still be needed at that point, so a tensor
 // that is computed again to be dropped in between stays so. And merging must
 // save an op that `is_costly`: a cheap op fuses into its reader and takes no
 // memory, but with two readers it would.

@@ -1,5 +1,5 @@
-// The memory of a session's variables. They are known by name, so it belongs to
-// no one plan.
+// The memory of a session's variables. They are known by name, so any plan
+// with the same variables can be placed on it.
 
 #ifndef SLUICE_BACKENDS_SESSION_VARIABLE_STORE_H_
 #define SLUICE_BACKENDS_SESSION_VARIABLE_STORE_H_

@@ -1,6 +1,7 @@
 #include "sluice/backends/session/weight_store.h"
 
 #include <algorithm>
+#include <atomic>
 #include <condition_variable>
 #include <cstddef>
 #include <cstdint>
@@ -14,7 +15,6 @@
 #include "absl/base/no_destructor.h"
 #include "absl/cleanup/cleanup.h"
 #include "absl/container/flat_hash_map.h"
-#include "absl/container/flat_hash_set.h"
 #include "absl/crc/crc32c.h"
 #include "absl/hash/hash.h"
 #include "absl/strings/str_cat.h"
@@ -34,77 +34,76 @@ std::string Digest(std::string_view bytes) {
                       static_cast<uint32_t>(absl::ComputeCrc32c(bytes)));
 }
 
-absl::StatusOr<std::string> KeyOf(const Array& constant) {
-  if (const std::string_view origin = Deferred::Origin(constant);
-      !origin.empty()) {
-    return absl::StrCat(constant.type().byte_size(), " from ", Digest(origin));
-  }
-  SLUICE_ASSIGN_OR_RETURN(const Array array, Deferred::InMemory(constant));
-  return Digest({reinterpret_cast<const char*>(array.bytes().data()),
-                 array.bytes().size()});
+std::string_view TextOf(absl::Span<const std::byte> bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
-// By buffer. Empty for those that are no weights.
-absl::StatusOr<std::vector<std::string>> KeysOf(const Plan& plan) {
-  std::vector<std::string> keys(plan.buffers.size());
-  for (int i = 0; i < keys.size(); ++i) {
-    const Buffer& buffer = plan.buffers[i];
-    if (buffer.kind != Buffer::Kind::kConstant &&
-        buffer.kind != Buffer::Kind::kSetupSource)
-      continue;
-    SLUICE_ASSIGN_OR_RETURN(keys[i], KeyOf(buffer.data));
-  }
-  for (const lowering::Preparation& preparation : plan.preparations) {
-    std::string text = preparation.recipe;
-    for (const lowering::BufferId constant : preparation.constants) {
-      absl::StrAppend(&text, keys[constant.index()], "\n");
-    }
-    const std::string digest = Digest(text);
-    for (int i = 0; i < preparation.results.size(); ++i) {
-      keys[preparation.results[i].index()] =
-          absl::StrCat("result ", i, " of ", digest);
-    }
-  }
-  for (int i = 0; i < keys.size(); ++i) {
-    if (plan.buffers[i].kind == Buffer::Kind::kSetupSource) keys[i].clear();
-  }
-  return keys;
+// A hash of the bytes that a constant had when it was read, or 0 until then.
+using Fingerprint = std::atomic<uint64_t>;
+
+uint64_t FingerprintOf(absl::Span<const std::byte> bytes) {
+  return absl::HashOf(TextOf(bytes)) | 1;
+}
+
+// The same array, but reading it sets `fingerprint`.
+Array Fingerprinting(const Array& constant,
+                     std::shared_ptr<Fingerprint> fingerprint) {
+  return Deferred::Make(
+      constant.type(), [constant, fingerprint = std::move(fingerprint)](
+                           absl::Span<std::byte> target) {
+        SLUICE_RETURN_IF_ERROR(Deferred::Read(constant, target));
+        *fingerprint = FingerprintOf(target);
+        return absl::OkStatus();
+      });
 }
 
 struct Slab {
   enum class State : uint8_t { kFilling, kFull, kFailed };
 
   struct Entry {
-    int64_t bytes = 0;
+    int64_t bytes = 0;  // Of all the buffers with its key.
     std::byte* address = nullptr;
   };
 
   const void* space = nullptr;
   State state = State::kFilling;  // Guarded by the store's mutex.
   absl::flat_hash_map<std::string, Entry> entries;
+  // Of the constants from files that went into it, by key.
+  absl::flat_hash_map<std::string, std::shared_ptr<Fingerprint>> sources;
   Allocation memory;
-  std::vector<Array> borrowed;  // Constants that the CPU reads where they lie.
 };
 
 class WeightStore {
  public:
+  // The fingerprint with which a slab has this key, or 0.
+  uint64_t Recall(const void* space, std::string_view key) {
+    const std::scoped_lock lock(mutex_);
+    for (const std::shared_ptr<const Slab>& slab : SlabsIn(space)) {
+      const auto found = slab->sources.find(key);
+      if (found != slab->sources.end() && *found->second != 0)
+        return *found->second;
+    }
+    return 0;
+  }
+
   // Returns full slabs to use. `own` gets entries for the weights that are in
   // none of them, and must then be finished.
   std::vector<std::shared_ptr<const Slab>> Claim(
       const Plan& plan, const std::vector<std::string>& keys,
       const std::shared_ptr<Slab>& own) {
+    Sizes wanted;
+    for (int i = 0; i < keys.size(); ++i) {
+      if (!keys[i].empty()) wanted[keys[i]] += plan.buffers[i].bytes;
+    }
     std::unique_lock lock(mutex_);
     std::vector<std::shared_ptr<const Slab>> used;
-    absl::flat_hash_set<std::string_view> missing;
+    Sizes missing;
     finished_.wait(lock, [&] {
-      missing = {keys.begin(), keys.end()};
+      missing = wanted;
       used = Choose(own->space, missing);
       return std::ranges::count(used, Slab::State::kFilling, &Slab::state) == 0;
     });
-    for (int i = 0; i < keys.size(); ++i) {
-      if (!keys[i].empty() && missing.contains(keys[i]))
-        own->entries[keys[i]] = {plan.buffers[i].bytes};
-    }
+    for (const auto& [key, bytes] : missing) own->entries[key] = {bytes};
     std::erase_if(slabs_, [](const auto& slab) { return slab.expired(); });
     if (!own->entries.empty()) slabs_.push_back(own);
     return used;
@@ -117,20 +116,32 @@ class WeightStore {
   }
 
  private:
-  // Takes the keys that the chosen slabs have out of `missing`.
-  std::vector<std::shared_ptr<const Slab>> Choose(
-      const void* space, absl::flat_hash_set<std::string_view>& missing) const {
-    std::vector<std::shared_ptr<const Slab>> chosen;
+  using Sizes = absl::flat_hash_map<std::string_view, int64_t>;  // By key.
+
+  std::vector<std::shared_ptr<const Slab>> SlabsIn(const void* space) const {
+    std::vector<std::shared_ptr<const Slab>> slabs;
     for (const std::weak_ptr<const Slab>& known : slabs_) {
       std::shared_ptr<const Slab> slab = known.lock();
-      if (slab == nullptr || slab->space != space ||
-          slab->state == Slab::State::kFailed)
-        continue;
-      int64_t surplus = 0;  // Of needed bytes over the others.
+      if (slab != nullptr && slab->space == space &&
+          slab->state != Slab::State::kFailed)
+        slabs.push_back(std::move(slab));
+    }
+    return slabs;
+  }
+
+  // Takes the keys that the chosen slabs have out of `missing`.
+  std::vector<std::shared_ptr<const Slab>> Choose(const void* space,
+                                                  Sizes& missing) const {
+    std::vector<std::shared_ptr<const Slab>> chosen;
+    for (std::shared_ptr<const Slab>& slab : SlabsIn(space)) {
+      int64_t held = 0;
+      int64_t needed = 0;
       for (const auto& [key, entry] : slab->entries) {
-        surplus += missing.contains(key) ? entry.bytes : -entry.bytes;
+        held += entry.bytes;
+        if (const auto found = missing.find(key); found != missing.end())
+          needed += std::min(found->second, entry.bytes);
       }
-      if (surplus < 0) continue;
+      if (2 * needed < held) continue;
       for (const auto& [key, entry] : slab->entries) missing.erase(key);
       chosen.push_back(std::move(slab));
     }
@@ -141,6 +152,66 @@ class WeightStore {
   std::condition_variable finished_;
   std::vector<std::weak_ptr<const Slab>> slabs_;
 };
+
+// A first session knows a constant by its origin, and so reads it only once. A
+// file can change with no sign of it, as through a shared mapping, so a later
+// session compares the contents too.
+absl::StatusOr<std::string> KeyOf(Array& constant, WeightStore& store,
+                                  Slab& own) {
+  const std::string_view origin = Deferred::Origin(constant);
+  std::string key =
+      absl::StrCat(constant.type().byte_size(), " from ", Digest(origin));
+  const uint64_t known = origin.empty() ? 0 : store.Recall(own.space, key);
+  if (origin.empty() || known != 0) {
+    SLUICE_ASSIGN_OR_RETURN(const Array now, Deferred::InMemory(constant));
+    if (origin.empty() || FingerprintOf(now.bytes()) != known)
+      return Digest(TextOf(now.bytes()));
+  }
+  std::shared_ptr<Fingerprint>& fingerprint = own.sources[key];
+  if (fingerprint == nullptr)
+    fingerprint = std::make_shared<Fingerprint>(known);
+  constant = Fingerprinting(constant, fingerprint);
+  return key;
+}
+
+// Whether the CPU reads it where it lies. A file is never borrowed, since
+// someone could overwrite it.
+bool IsBorrowed(const Buffer& buffer, const Slab& own) {
+  return own.space == nullptr && buffer.kind == Buffer::Kind::kConstant &&
+         !Deferred::Is(buffer.data);
+}
+
+// By buffer. Empty for those that the store does not hold.
+absl::StatusOr<std::vector<std::string>> KeysOf(Plan& plan, WeightStore& store,
+                                                Slab& own) {
+  std::vector<std::string> keys(plan.buffers.size());
+  const auto name_constant = [&](int i) -> absl::Status {
+    if (!keys[i].empty()) return absl::OkStatus();
+    SLUICE_ASSIGN_OR_RETURN(keys[i], KeyOf(plan.buffers[i].data, store, own));
+    return absl::OkStatus();
+  };
+  for (const lowering::Preparation& preparation : plan.preparations) {
+    std::string text = preparation.recipe;
+    for (const lowering::BufferId constant : preparation.constants) {
+      SLUICE_RETURN_IF_ERROR(name_constant(constant.index()));
+      absl::StrAppend(&text, keys[constant.index()], "\n");
+    }
+    const std::string digest = Digest(text);
+    for (int i = 0; i < preparation.results.size(); ++i) {
+      keys[preparation.results[i].index()] =
+          absl::StrCat("result ", i, " of ", digest);
+    }
+  }
+  for (int i = 0; i < keys.size(); ++i) {
+    const Buffer& buffer = plan.buffers[i];
+    if (buffer.kind == Buffer::Kind::kSetupSource || IsBorrowed(buffer, own)) {
+      keys[i].clear();
+    } else if (buffer.kind == Buffer::Kind::kConstant) {
+      SLUICE_RETURN_IF_ERROR(name_constant(i));
+    }
+  }
+  return keys;
+}
 
 // Takes out of the plan all that only serves the buffers with an address.
 void DropFound(const Addresses& found, Plan& plan) {
@@ -180,8 +251,9 @@ absl::StatusOr<Weights> AcquireWeights(
     Plan& plan, const Allocator& allocator, int64_t later_bytes,
     absl::FunctionRef<absl::Status(const Addresses&)> fill) {
   static absl::NoDestructor<WeightStore> store;
-  SLUICE_ASSIGN_OR_RETURN(const std::vector<std::string> keys, KeysOf(plan));
   const auto own = std::make_shared<Slab>(Slab{allocator.space()});
+  SLUICE_ASSIGN_OR_RETURN(const std::vector<std::string> keys,
+                          KeysOf(plan, *store, *own));
   const auto used = store->Claim(plan, keys, own);
   bool is_full = false;
   const absl::Cleanup finisher = [&] { store->Finish(*own, is_full); };
@@ -200,14 +272,12 @@ absl::StatusOr<Weights> AcquireWeights(
   Pool pool(allocator);
   for (int i = 0; i < keys.size(); ++i) {
     const Buffer& buffer = plan.buffers[i];
-    if (keys[i].empty() || addresses[i] != nullptr) continue;
-    // A file is never borrowed, since someone could overwrite it.
-    if (allocator.is_host() && buffer.kind == Buffer::Kind::kConstant &&
-        !Deferred::Is(buffer.data)) {
-      addresses[i] = const_cast<std::byte*>(
-          own->borrowed.emplace_back(buffer.data).bytes().data());
-    } else {
+    if (addresses[i] != nullptr) continue;
+    if (!keys[i].empty()) {
       pool.Add(i, buffer.bytes);
+    } else if (IsBorrowed(buffer, *own)) {
+      addresses[i] = const_cast<std::byte*>(
+          weights.borrowed.emplace_back(buffer.data).bytes().data());
     }
   }
   // What setting up needs is freed before the rest is allocated.

@@ -27,6 +27,7 @@ namespace sluice {
 struct Weights {
   Addresses addresses;  // Null for the plan's other buffers.
   std::vector<std::shared_ptr<const void>> slabs;
+  std::vector<Array> borrowed;  // Constants that the CPU reads where they lie.
 };
 
 // Finds the plan's weights in the store, and takes the data and the setup steps

@@ -163,7 +163,7 @@ Dag Window(const Dag& dag, const Timeline& timeline, int32_t begin,
     window.successors.Append(nodes);
     for (int32_t b : dag.touched[node]) touches.emplace_back(b, i - begin);
   }
-  std::ranges::sort(touches);
+  std::ranges::stable_sort(touches, {}, &std::pair<int32_t, int32_t>::first);
   // What is live at the first step, less what the window touches, passes by.
   window.resident_bytes = timeline.live[begin] - window.nodes[0].private_bytes;
   for (auto touch = touches.begin(); touch != touches.end();) {

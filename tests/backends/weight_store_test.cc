@@ -1,11 +1,15 @@
 // Sessions of one model hold its weights once, and those of two never mix
 // theirs.
 
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
-#include <fstream>
 #include <memory>
 #include <optional>
 #include <string>
@@ -18,6 +22,7 @@
 #include "gtest/gtest.h"
 #include "sluice/backends/cpu/backend.h"
 #include "sluice/backends/session/session_factory.h"
+#include "sluice/ir/deferred.h"
 #include "sluice/ops/ops.h"
 #include "sluice/proto/tensor_files.h"
 #include "sluice/tests/backends/testing.h"
@@ -157,9 +162,12 @@ TEST_F(WeightStoreTest, SharesMostWeightsButKeepsNoneAliveForAFew) {
   Session tuned = Open(sum({1, 2, 3, 5}));
   EXPECT_EQ(held_, 5 * each);
   EXPECT_THAT(CheckResults(sum({1, 2, 3, 5}), std::move(tuned)), Succeeds());
-  const Session other = Open(sum({1, 6}));
+  std::optional<Session> other = Open(sum({1, 6}));
+  base = Open(sum({7, 7, 7}));
+  EXPECT_EQ(held_, 5 * each);
+  other = Open(sum({7}));
   base.reset();
-  EXPECT_EQ(held_, 2 * each);
+  EXPECT_EQ(held_, each);
 }
 
 TEST_F(WeightStoreTest, SessionsThatAreCreatedAtOnceShareToo) {
@@ -190,17 +198,62 @@ TEST_F(WeightStoreTest, KnowsAFileThatIsLoadedTwiceUntilItIsRewritten) {
   const Session second = Open(product(LoadNpy(path).value()));
   EXPECT_EQ(held_, type.byte_size());
 
-  // In place, and with its old time, as some copying tools leave it.
-  const auto time = std::filesystem::last_write_time(path);
-  const Array changed = SmallIntegers(type, 2);
-  std::fstream(path, std::ios::in | std::ios::out | std::ios::binary)
-      .seekp(-type.byte_size(), std::ios::end)
-      .write(reinterpret_cast<const char*>(changed.bytes().data()),
-             type.byte_size());
-  std::filesystem::last_write_time(path, time);
-  EXPECT_THAT(
-      CheckResults(product(changed), Open(product(LoadNpy(path).value()))),
-      Succeeds());
+  // Only the first write through a mapping changes the file's times.
+  const int file = open(path.c_str(), O_RDWR);
+  const size_t size = std::filesystem::file_size(path);
+  auto* mapped = static_cast<std::byte*>(
+      mmap(nullptr, size, PROT_WRITE | PROT_READ, MAP_SHARED, file, 0));
+  std::vector<Session> alive;
+  for (const int seed : {2, 3}) {
+    const Array changed = SmallIntegers(type, seed);
+    std::ranges::copy(changed.bytes(), mapped + size - type.byte_size());
+    EXPECT_THAT(
+        CheckResults(product(changed), Open(product(LoadNpy(path).value()))),
+        Succeeds());
+    alive.push_back(Open(product(LoadNpy(path).value())));
+  }
+  munmap(mapped, size);
+  close(file);
+}
+
+TEST_F(WeightStoreTest, NeverLendsOneProgramsArraysToAnother) {
+  const TensorType type = {kF32, {kWidth}};
+  const auto sum = [&](const Array& bias) {
+    Builder b;
+    b.Output("y", b.Input("x", type) + b.Constant(bias));
+    return b.Build().value();
+  };
+  const Array values = SmallIntegers(type);
+  std::vector<std::byte> lent(values.bytes().begin(), values.bytes().end());
+  std::optional<Session> first = Open(
+      sum(Array::Share(type, {lent.data(), [](const std::byte*) {}}).value()));
+  Session second = Open(sum(values));
+  first.reset();
+  std::ranges::fill(lent, std::byte{0});
+  EXPECT_THAT(CheckResults(sum(values), std::move(second)), Succeeds());
+}
+
+TEST_F(WeightStoreTest, WeightsThatCouldNotBeReadAreNotShared) {
+  const Array values = SmallIntegers({kF32, {kWidth, kWidth}});
+  const auto product = [&](const absl::Status& outcome) {
+    const auto read = [&values, outcome](absl::Span<std::byte> target) {
+      if (outcome.ok()) std::ranges::copy(values.bytes(), target.begin());
+      return outcome;
+    };
+    Builder b;
+    b.Output("y", MatMul(b.Input("x", values.type()),
+                         b.Constant(internal::Deferred::Make(
+                             values.type(), read, nullptr, "one place"))));
+    return b.Build().value();
+  };
+  for (int round = 0; round < 20; ++round) {
+    const std::jthread failing([&] {
+      Session::Create(product(absl::DataLossError("bad disk"))).IgnoreError();
+    });
+    const Program program = product(absl::OkStatus());
+    EXPECT_THAT(CheckResults(program, Open(program)), Succeeds());
+  }
+  EXPECT_FALSE(Session::Create(product(absl::DataLossError("bad disk"))).ok());
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 // Each pass alone, and all of them against the reference interpreter.
 
+#include <cmath>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -67,7 +68,7 @@ graph 0 "main" {
   %0: f32[2,2] = input "x"
   %1: f32[2,2] = variable "total"
   %2: f32[2,2] = Add#0(&%1, %0)
-  Send#1(%0, stream="log")
+  Send#1(%0, stream=log)
   %3: f32[2,2] = Exp#2(%0)
   %4: f32[2,2] = Neg#3(%0) after #2
   output "y" = %4
@@ -95,6 +96,14 @@ graph 0 "main" {
   output "y" = %2
 }
 )");
+}
+
+TEST(Folding, ASumStartsFromAPositiveZero) {
+  Builder b;
+  b.Output("y", Sum(b.Constant(Array::FromValues<float>({2}, {-0.F, -0.F}))));
+  const Program program = After(b, FoldConstants);
+  EXPECT_FALSE(
+      std::signbit(program.main().constants[0].array.values<float>()[0]));
 }
 
 TEST(Folding, LeavesWhatIsLargeUpdatedOrOrdered) {
@@ -139,7 +148,7 @@ graph 0 "main" {
 )");
 }
 
-TEST(Merging, NeverKeepsATensorLongerOrMakesACheapOneShared) {
+TEST(Merging, NeitherRevivesADeadTensorNorSharesACheapOne) {
   Builder b;
   const Tensor x = b.Input("x", Square());
   const Tensor first = MatMul(x, x);
@@ -187,6 +196,7 @@ TEST(Passes, KeepTheResultsOfRandomPrograms) {
 }
 
 TEST(Folding, AgreesWithTheInterpreterOnEveryOp) {
+  int64_t folded = 0;
   for (const std::string& name : conformance::OpCaseNames()) {
     // With its first run alone, whose inputs become constants.
     conformance::Case test = conformance::OpCase(name);
@@ -200,7 +210,11 @@ TEST(Folding, AgreesWithTheInterpreterOnEveryOp) {
     test.actions[0].given.clear();
     if (!Verify(test.program).ok()) continue;  // It updates an input.
     EXPECT_EQ(CheckAfterPasses(test), absl::OkStatus());
+    folded +=
+        std::ssize(main.ops) -
+        std::ssize(Rewritten(test.program, FoldConstants).program().main().ops);
   }
+  EXPECT_GT(folded, 500);
 }
 
 }  // namespace

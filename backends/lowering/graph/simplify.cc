@@ -29,6 +29,7 @@ absl::StatusOr<transforms::Rewritten> Simplify(const Program& program) {
   // An ordering cycle is to be told in the ops that the user built.
   const Effects effects(program);
   for (const Graph& graph : program.graphs) {
+    if (graph.edges.empty()) continue;
     SLUICE_RETURN_IF_ERROR(TopologicalOrder(graph, {}, effects).status());
   }
   return simple;

@@ -91,7 +91,7 @@ void Finish(Draft& draft, const BlockProblem& posed, const BufferTable& buffers,
 
     for (OpId origin : note.origins) result.origins.push_back(origin);
     for (const Access& access : note.accesses) {
-      if (!posed.indices.contains(access.buffer))
+      if (posed.indices[access.buffer] == BufferNumbers::kNone)
         result.outer_accesses.push_back(access);
     }
   }

@@ -10,13 +10,13 @@
 namespace sluice::lowering {
 
 BlockProblem::BlockProblem(const Draft& draft, const BufferTable& buffers,
-                           int64_t alignment) {
+                           int64_t alignment)
+    : indices(draft.temporaries) {
   problem.num_nodes = static_cast<int32_t>(draft.steps.size());
-  indices.reserve(draft.temporaries.size());
   for (const Draft::Temporary& temporary : draft.temporaries) {
     const BufferTable::Entry& buffer = buffers[temporary.buffer];
     if (buffer.place.buffer.valid()) continue;
-    indices[temporary.buffer] = static_cast<int32_t>(temporaries.size());
+    indices.Set(temporary.buffer, static_cast<int32_t>(temporaries.size()));
     temporaries.push_back(&temporary);
     problem.buffers.push_back({AlignedUp(buffer.bytes, alignment)});
   }
@@ -28,9 +28,9 @@ BlockProblem::BlockProblem(const Draft& draft, const BufferTable& buffers,
       problem.edges.push_back({before, i});
     }
     for (const Access& access : draft.notes[i].accesses) {
-      const auto index = indices.find(access.buffer);
-      if (index == indices.end()) continue;
-      scheduler::Buffer& buffer = problem.buffers[index->second];
+      const int32_t index = indices[access.buffer];
+      if (index == BufferNumbers::kNone) continue;
+      scheduler::Buffer& buffer = problem.buffers[index];
       if (buffer.nodes.empty()) {
         problem.output_bytes[i] += buffer.bytes;
         buffer.nodes.reserve(4);  // A writer and a few readers.

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
+#include "sluice/backends/lowering/memory/buffer_numbers.h"
 #include "sluice/backends/lowering/select/buffer_table.h"
 #include "sluice/backends/lowering/select/draft.h"
 #include "sluice/scheduler/problem.h"
@@ -21,7 +21,7 @@ struct BlockProblem {
   scheduler::Problem problem;
   // The temporary behind each of the problem's buffers, and the reverse.
   std::vector<const Draft::Temporary*> temporaries;
-  absl::flat_hash_map<BufferId, int32_t> indices;
+  BufferNumbers indices;
 };
 
 // Between positions in `order`, wherever the buffers are placed by now.

@@ -3,12 +3,15 @@
 #include <algorithm>
 #include <cstdint>
 #include <limits>
+#include <utility>
 #include <variant>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/inlined_vector.h"
 #include "absl/types/span.h"
+#include "sluice/backends/lowering/memory/buffer_numbers.h"
+#include "sluice/scheduler/ancestry.h"
 #include "sluice/scheduler/lists.h"
 
 namespace sluice::lowering {
@@ -24,31 +27,39 @@ bool IsCopy(const Work& work) {
          step->stores.size() == 1;
 }
 
+scheduler::Lists PredecessorsOf(const Draft& draft) {
+  scheduler::Lists lists;
+  for (const Step& step : draft.steps) lists.Append(step.after);
+  return std::move(lists).SortedUnique();
+}
+
 class Coalescer {
  public:
   Coalescer(Draft& draft, BufferTable& buffers)
-      : draft_(draft), buffers_(buffers), visited_in_(draft.steps.size()) {
+      : draft_(draft),
+        buffers_(buffers),
+        numbers_(draft.temporaries),
+        predecessors_(PredecessorsOf(draft)) {
     roles_.reserve(draft.temporaries.size());
     for (const Draft::Temporary& temporary : draft.temporaries) {
       const int32_t chain = AddChain(temporary.buffer, kAfterAll, kBeforeAll);
-      roles_[temporary.buffer] = {chain, chain};
+      numbers_.Set(temporary.buffer, chain);
+      roles_.push_back({chain, chain});
     }
     for (BufferId buffer : draft.destinations) {
       const int32_t old_contents = AddChain(buffer, kBeforeAll, kBeforeAll);
       const int32_t new_contents = AddChain(buffer, kAfterAll, kAfterAll);
       chains_[old_contents].pin = chains_[new_contents].pin = buffer;
-      roles_[buffer] = {old_contents, new_contents};
+      destinations_[buffer] = {old_contents, new_contents};
     }
     for (int32_t i = 0; i < draft.steps.size(); ++i) {
-      predecessors_.Append(draft.steps[i].after);
       for (const Access& access : draft.notes[i].accesses) {
-        const auto role = roles_.find(access.buffer);
-        if (role == roles_.end()) continue;
-        Chain& chain =
-            chains_[access.writes ? role->second.written : role->second.read];
+        Role* role = RoleOf(access.buffer);
+        if (role == nullptr) continue;
+        Chain& chain = chains_[access.writes ? role->written : role->read];
         chain.begin = std::min(chain.begin, i);
         chain.end = std::max(chain.end, i);
-        role->second.steps.push_back(i);
+        role->steps.push_back(i);
       }
     }
   }
@@ -65,7 +76,7 @@ class Coalescer {
       }
     }
     for (const Draft::Temporary& temporary : draft_.temporaries) {
-      const Chain& chain = chains_[Find(roles_[temporary.buffer].read)];
+      const Chain& chain = chains_[Find(RoleOf(temporary.buffer)->read)];
       const BufferId home = chain.pin.valid() ? chain.pin : chain.first;
       if (home != temporary.buffer) buffers_[temporary.buffer].place = {home};
     }
@@ -90,6 +101,14 @@ class Coalescer {
     absl::InlinedVector<int32_t, 4> steps;
   };
 
+  // Null for an outer buffer that is only read.
+  Role* RoleOf(BufferId buffer) {
+    if (const int32_t number = numbers_[buffer]; number != BufferNumbers::kNone)
+      return &roles_[number];
+    const auto found = destinations_.find(buffer);
+    return found != destinations_.end() ? &found->second : nullptr;
+  }
+
   int32_t AddChain(BufferId buffer, int32_t begin, int32_t end) {
     const auto chain = static_cast<int32_t>(chains_.size());
     chains_.push_back({chain, buffer, buffer, begin, end});
@@ -104,9 +123,9 @@ class Coalescer {
   }
 
   int32_t ChainOf(BufferId buffer, bool written) {
-    const auto role = roles_.find(buffer);
-    if (role == roles_.end()) return kNoChain;
-    return Find(written ? role->second.written : role->second.read);
+    const Role* role = RoleOf(buffer);
+    if (role == nullptr) return kNoChain;
+    return Find(written ? role->written : role->read);
   }
 
   // Whether `later` can take over the storage of `earlier`.
@@ -129,7 +148,7 @@ class Coalescer {
       // Unasked, this must not take away any of the scheduler's freedom.
       const bool asked = is_copy || note.in_place;
       if (asked || (!chains_[from].pin.valid() &&
-                    FollowsAll(step, roles_[read.buffer].steps))) {
+                    FollowsAll(step, RoleOf(read.buffer)->steps))) {
         Join(from, to);
         return;
       }
@@ -156,29 +175,11 @@ class Coalescer {
     chains_[from].parent = to;
   }
 
-  // Whether a short search finds that `step` already waits for `others`
-  // (sorted).
+  // Whether `step` is found to wait already for `others` (sorted).
   bool FollowsAll(int32_t step, absl::Span<const int32_t> others) {
-    constexpr int kMostVisited = 256;
     // The first of them is the writer, which every reader waits for.
-    if (others[1] == step) return true;
-    const int64_t search = ++searches_;
-    visited_in_[step] = search;
-    int visited = 1;
-    absl::InlinedVector<int32_t, 64> pending = {step};
-    while (!pending.empty() && visited < kMostVisited) {
-      const absl::Span<const int32_t> after = predecessors_[pending.back()];
-      pending.pop_back();
-      if (after.size() > kMostVisited) return false;
-      for (int32_t before : after) {
-        if (before < others[1] || visited_in_[before] == search) continue;
-        visited_in_[before] = search;
-        ++visited;
-        pending.push_back(before);
-      }
-    }
     return std::all_of(others.begin() + 1, others.end(), [&](int32_t other) {
-      return visited_in_[other] == search;
+      return other == step || ancestry_.Precedes(other, step);
     });
   }
 
@@ -199,10 +200,11 @@ class Coalescer {
   Draft& draft_;
   BufferTable& buffers_;
   std::vector<Chain> chains_;
-  absl::flat_hash_map<BufferId, Role> roles_;
-  scheduler::Lists predecessors_;  // By step, close together for searching.
-  int64_t searches_ = 0;
-  std::vector<int64_t> visited_in_;  // By step: the last search to reach it.
+  BufferNumbers numbers_;
+  std::vector<Role> roles_;  // Of the temporaries, by number.
+  absl::flat_hash_map<BufferId, Role> destinations_;
+  scheduler::Lists predecessors_;  // By step.
+  scheduler::Ancestry ancestry_{predecessors_};
 };
 
 }  // namespace

@@ -108,9 +108,9 @@ class Meter {
     for (int32_t i = 0; i < order.size(); ++i) {
       timeline.scheduled.push_back({steps_[order[i]].name, live[i]});
       for (const Access& access : notes_[order[i]].accesses) {
-        const auto index = indices_.find(access.buffer);
-        if (index == indices_.end()) continue;
-        Timeline::Allocation& allocation = timeline.allocations[index->second];
+        const int32_t index = indices_[access.buffer];
+        if (index == BufferNumbers::kNone) continue;
+        Timeline::Allocation& allocation = timeline.allocations[index];
         auto& users = access.writes ? allocation.writers : allocation.readers;
         if (users.empty() || users.back() != i) users.push_back(i);
       }
@@ -182,7 +182,7 @@ class Meter {
   const std::vector<Draft::Note>& notes_;
   const scheduler::Problem& problem_;
   const std::vector<const Draft::Temporary*>& temporaries_;
-  const absl::flat_hash_map<BufferId, int32_t>& indices_;
+  const BufferNumbers& indices_;
   const BodyFootprints& bodies_;
   const BufferTable& buffers_;
   const ArrangeOptions& options_;

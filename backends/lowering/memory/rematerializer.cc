@@ -170,8 +170,8 @@ void Rematerializer::PoseSteps() {
     }
     scheduler::SortUnique(step.reads);
     scheduler::SortUnique(step.writes);
-    if (step.writes.size() > 1)
-      step.repeat_by = -1;  // A repeat renews one value.
+    // A step with several results is never repeated.
+    if (step.writes.size() > 1) step.repeat_by = -1;
     std::erase_if(step.reads, [&](int32_t value) {
       return std::ranges::binary_search(step.writes, value);
     });

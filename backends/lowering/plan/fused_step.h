@@ -98,13 +98,13 @@ struct FusedStep {
   absl::InlinedVector<Operand, 3> loads;
   std::vector<Strides> index_weights;
   absl::InlinedVector<Instruction, 5> code;
-  absl::InlinedVector<Store, 1> stores;
+  absl::InlinedVector<Store, 1> stores;  // The result computed last is last.
   // If set, an i64 instruction that depends on no coordinate and no kReduce: a
   // run-time offset of the store, in elements.
   int32_t store_offset = Instruction::kNone;
 
-  // The first store, which most often is the only one.
-  const Store& store() const { return stores.front(); }
+  // The last store, which most often is the only one.
+  const Store& store() const { return stores.back(); }
   int rank() const { return static_cast<int>(extents.size()); }
   int kept_rank() const { return rank() - reduced_rank; }
   int64_t row_count() const;

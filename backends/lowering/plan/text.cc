@@ -1,6 +1,7 @@
 #include "sluice/backends/lowering/plan/text.h"
 
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <string>
@@ -42,6 +43,7 @@ std::string LiteralText(DType dtype, uint64_t bits) {
     if constexpr (std::is_integral_v<T>) {
       return absl::StrCat(+value);
     } else {
+      if (std::isnan(+value)) return absl::StrFormat("nan(%#x)", bits);
       return absl::StrFormat("%.*g", dtype == kF64 ? 17 : 9, +value);
     }
   });

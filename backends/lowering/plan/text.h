@@ -1,4 +1,7 @@
 // Steps and plans as text, for people and tests. Equal plans give equal text.
+//
+// A step's text must show all that decides its result, since sessions share the
+// weights whose preparation has the same text.
 
 #ifndef SLUICE_BACKENDS_LOWERING_PLAN_TEXT_H_
 #define SLUICE_BACKENDS_LOWERING_PLAN_TEXT_H_

@@ -1,6 +1,8 @@
 #include "sluice/backends/lowering/plan/verifier.h"
 
+#include <algorithm>
 #include <cstdint>
+#include <variant>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
@@ -35,6 +37,17 @@ const char* FaultOf(const Plan& plan, Address address, ByteRange range,
   return is_inside ? nullptr : "reaches outside its buffer";
 }
 
+absl::Status VerifyStores(const FusedStep& step) {
+  const bool are_alike =
+      std::ranges::all_of(step.stores, [&](const Store& store) {
+        return store.strides == step.store().strides;
+      });
+  if (step.stores.size() == 1 || (are_alike && step.reduced_rank == 0 &&
+                                  step.store_offset == Instruction::kNone))
+    return absl::OkStatus();
+  return absl::InternalError("its results cannot be stored in one pass");
+}
+
 absl::Status VerifyBlock(const Plan& plan, const Block& block, bool in_setup) {
   for (int i = 0; i < block.steps.size(); ++i) {
     const Step& step = block.steps[i];
@@ -45,6 +58,8 @@ absl::Status VerifyBlock(const Plan& plan, const Block& block, bool in_setup) {
       status.Update(
           absl::InternalError(absl::StrCat(ToText(address), " ", fault)));
     });
+    if (const auto* fused = std::get_if<FusedStep>(&step.work))
+      status.Update(VerifyStores(*fused));
     for (const Block* inner : BlocksOf(step.work)) {
       status.Update(VerifyBlock(plan, *inner, in_setup));
     }

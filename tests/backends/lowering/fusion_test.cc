@@ -13,6 +13,10 @@
 namespace sluice::lowering {
 namespace {
 
+using testing::ElementsAre;
+using testing::Field;
+using testing::HasSubstr;
+
 TEST(Fusion, ElementwiseOpsAndAxisMovesAreOneStepWithNoTemporary) {
   Builder b;
   const Tensor x = b.Input("x", Matrix());
@@ -109,13 +113,13 @@ TEST(Products, ConvolutionsKeepTheirLayoutBetweenThem) {
 
 TEST(Products, WeightsAreComputedAndPackedOnceAheadOfTheRun) {
   Builder b;
-  const Tensor w = Cast(Weights(b, {kF16, {64, 64}}), kF32);
-  b.Output("y", MatMul(MatMul(b.Input("x", Matrix()), w), w));
+  const Tensor w = Cast(Weights(b, {kF16, {128, 128}}), kF32);
+  b.Output("y", MatMul(MatMul(b.Input("x", w.type()), w), w));
   const Plan plan = PlanOf(b);
   EXPECT_EQ(Outline(plan.setup), "fused pack");
   EXPECT_EQ(Outline(plan.run), "matmul matmul");
-  EXPECT_EQ(plan.memory.weight_bytes, kMatrixBytes);
-  EXPECT_EQ(plan.memory.setup_bytes, kMatrixBytes + kMatrixBytes / 2);
+  EXPECT_EQ(plan.memory.weight_bytes, w.type().byte_size());
+  EXPECT_EQ(plan.memory.setup_bytes, w.type().byte_size() * 3 / 2);
 }
 
 TEST(Products, WeightsThatAreJoinedForALoopAreJoinedAndPackedOnce) {
@@ -231,7 +235,7 @@ TEST(SeveralResults, AdamWIsOnePassOverEachWeightInPlace) {
   }
   AdamWUpdate(weights, gradients, AdamWState(weights));
   const Plan plan = PlanOf(b, {.verify = true});
-  EXPECT_THAT(StoresOfMatrices(plan.run), testing::ElementsAre(3, 3));
+  EXPECT_THAT(StoresOfMatrices(plan.run), ElementsAre(3, 3));
   EXPECT_LT(plan.memory.arena_bytes, kMatrixBytes);
 }
 
@@ -244,7 +248,17 @@ TEST(SeveralResults, ALoopUpdatesBothOfItsStatesInOneStep) {
   };
   b.Output("y", Repeat(3, {b.Subgraph("pass", pass, x, x), {x, x}}).output(1));
   const Plan plan = PlanOf(b, {.verify = true});
-  EXPECT_THAT(Outline(plan.run), testing::HasSubstr("loop(fused)"));
+  EXPECT_THAT(Outline(plan.run), HasSubstr("loop(fused)"));
+}
+
+TEST(SeveralResults, ASoftmaxThatIsAnOutputStaysOneStep) {
+  Builder b;
+  const Tensor shares = Softmax(b.Input("x", Matrix()));
+  b.Output("shares", shares);
+  b.Output("logs", Log(shares));
+  const Plan plan = PlanOf(b, {.verify = true});
+  EXPECT_EQ(Outline(plan.run), "fused fused");
+  EXPECT_EQ(plan.memory.arena_bytes, 0);
 }
 
 TEST(SeveralResults, AnOutputDoesNotWaitForOtherWork) {
@@ -254,7 +268,7 @@ TEST(SeveralResults, AnOutputDoesNotWaitForOtherWork) {
   b.Output("early", early);
   b.Output("late", early * CumSum(x, 1));
   const Plan plan = PlanOf(b, {.verify = true});
-  EXPECT_THAT(StoresOfMatrices(plan.run), testing::ElementsAre(1, 1));
+  EXPECT_THAT(StoresOfMatrices(plan.run), ElementsAre(1, 1));
   EXPECT_EQ(plan.memory.arena_bytes, 0);
 }
 

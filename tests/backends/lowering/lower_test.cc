@@ -62,9 +62,10 @@ TEST(InPlace, AVariableIsUpdatedWhereItLiesAfterItsReaders) {
   const Tensor v = b.Variable("v", Array::Zeros(Matrix()));
   const Tensor before = Exp(v);
   v += 1;
-  b.Output("y", before * v);
+  b.Output("before", before);
+  b.Output("y", CumSum(v, 0));
   const Plan plan = PlanOf(b);
-  EXPECT_EQ(Outline(plan.run), "fused fused fused");
+  EXPECT_EQ(Outline(plan.run), "fused fused scan");
   EXPECT_EQ(plan.memory.arena_bytes, 0);
   EXPECT_TRUE(HappensBefore(plan.run, "Exp#0", "Add#1"));
 }
@@ -221,11 +222,13 @@ TEST(Ordering, WideConcatsWithManyReadersNeedALinearNumberOfEdges) {
 // Four products, and then the sum of each.
 Builder ProductsThenSums(SequenceMode mode) {
   Builder b;
-  const Tensor x = b.Input("x", Matrix());
   const InSequence scope(mode);
   std::vector<Tensor> products;
   products.reserve(4);
-  for (int i = 0; i < 4; ++i) products.push_back(MatMul(x, x));
+  for (int i = 0; i < 4; ++i) {
+    const Tensor x = b.Input("x" + std::to_string(i), Matrix());
+    products.push_back(MatMul(x, x));
+  }
   for (int i = 0; i < 4; ++i) b.Output(std::to_string(i), Sum(products[i]));
   return b;
 }

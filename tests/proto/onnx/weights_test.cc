@@ -130,32 +130,17 @@ Array Watched(const Shape& shape, std::vector<int64_t>& reads) {
 TEST(DeferredWeights, EachSessionReadsEachOnceAndTheLargestFirst) {
   std::vector<int64_t> reads;
   Builder b;
-  const Tensor table = b.Constant(Watched({999, 64}, reads));
+  const Tensor table = b.Constant(Watched({999, 128}, reads));
   Tensor x = Take(table, b.Input("ids", {kI64, {16}}), 0);
-  const Tensor twice = b.Constant(Watched({64, 64}, reads));
+  const Tensor twice = b.Constant(Watched({128, 128}, reads));
   x = MatMul(MatMul(x, twice), Transpose(twice, {1, 0}));
-  b.Output("y", MatMul(x, b.Constant(Watched({64, 256}, reads))));
+  b.Output("y", MatMul(x, b.Constant(Watched({128, 256}, reads))));
   const Program program = std::move(b).Build().value();
   for (int session = 0; session < 2; ++session) {
     ASSERT_TRUE(Session::Create(program).ok());
     EXPECT_THAT(std::exchange(reads, {}),
-                ElementsAre(64 * 256, 64 * 64, 999 * 64));
+                ElementsAre(128 * 256, 128 * 128, 999 * 128));
   }
-}
-
-TEST(DeferredWeights, ASecondSessionReadsNothingThatTheFirstHolds) {
-  std::vector<int64_t> reads;
-  const auto build = [&](int64_t rows) {
-    Builder b;
-    const Tensor x = Take(b.Constant(Watched({999, 128}, reads)),
-                          b.Input("ids", {kI64, {rows}}), 0);
-    b.Output("y", MatMul(x, b.Constant(Watched({128, 256}, reads))));
-    return std::move(b).Build().value();
-  };
-  const Session first = Session::Create(build(16)).value();
-  EXPECT_EQ(std::exchange(reads, {}).size(), 2);
-  EXPECT_TRUE(Session::Create(build(1)).ok());
-  EXPECT_THAT(reads, testing::IsEmpty());
 }
 
 TEST(DeferredWeights, NeitherATiedTableNorALoneGiantIsInMemoryTwice) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "absl/log/check.h"
 #include "sluice/backends/lowering/plan/fused_step.h"
 #include "sluice/backends/lowering/plan/view.h"
 #include "sluice/ir/dtype.h"
@@ -29,6 +30,7 @@ void ForEachStrides(FusedStep& step, absl::FunctionRef<void(Strides&)> edit) {
 // `reduce`, that instruction reduces the load `input` instead of its argument.
 FusedStep Pruned(const FusedStep& step, int32_t reduce = Instruction::kNone,
                  const Operand& input = {}) {
+  CHECK_EQ(step.stores.size(), 1);
   std::vector<bool> needed(step.code.size());
   needed[step.store().value] = true;
   if (step.store_offset != Instruction::kNone) needed[step.store_offset] = true;

@@ -131,15 +131,21 @@ std::vector<OpFacts> AnalyseDataflow(const FlatGraph& graph,
     const FlatOp& op = graph.ops[i];
     for (ValueId result : op.results) producers[result.index()] = i;
     const OpClass kind = facts[i].kind = Classify(graph, op, target);
-    facts[i].follows_reduction =
-        kind == OpClass::kReduce ||
-        (kind <= OpClass::kAxisMove &&
-         std::ranges::any_of(op.operands, [&](ValueId operand) {
-           const int32_t producer = producers[operand.index()];
-           return producer >= 0 && facts[producer].follows_reduction &&
-                  graph.type(operand).element_count() ==
-                      graph.type(op.results[0]).element_count();
-         }));
+    facts[i].follows_reduction = kind == OpClass::kReduce;
+    if (kind > OpClass::kAxisMove || kind == OpClass::kReduce) continue;
+    const int64_t count = graph.type(op.results[0]).element_count();
+    for (const ValueId operand : op.operands) {
+      const int32_t producer = producers[operand.index()];
+      if (producer < 0) continue;
+      const OpFacts& source = facts[producer];
+      if (const int64_t given = graph.type(operand).element_count();
+          given == count) {
+        facts[i].follows_reduction |= source.follows_reduction;
+        facts[i].spreads_rows |= source.spreads_rows;
+      } else {
+        facts[i].spreads_rows |= source.follows_reduction && given > 1;
+      }
+    }
   }
   FindDeadlines(graph, facts);
   FindCuts(graph, producers, facts);

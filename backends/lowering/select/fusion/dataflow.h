@@ -28,6 +28,9 @@ struct OpFacts {
   Time deadline = kNever;
   // Its result is a reduction's, or a map over one of the same size.
   bool follows_reduction = false;
+  // It is a map that spreads each row's reduction over that row again, as the
+  // end of a softmax does, or a map over such a result.
+  bool spreads_rows = false;
   // It combines temporaries that should not wait for yet more of them.
   bool frees_memory = false;
 };

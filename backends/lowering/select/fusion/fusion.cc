@@ -123,12 +123,14 @@ class Fuser {
   }
 
   // Whether the group of an output's consumers can also store it. Nothing else
-  // lies between them, so no temporary waits longer for that.
+  // lies between them, so no temporary waits longer for that. A step with
+  // several results cannot reduce, so this must not take a softmax apart.
   bool CanStore(int32_t i, const Demand& demand) const {
     const Group& group = fusion_.groups[demand.group];
     const Shape& shape = graph_.type(graph_.ops[i].results[0]).shape;
     return demand.group == open_group_ &&
-           fusion_.facts[i].kind == OpClass::kMap && group.reduced == 0 &&
+           fusion_.facts[i].kind == OpClass::kMap &&
+           !fusion_.facts[i].spreads_rows && group.reduced == 0 &&
            shape == group.extents && demand.axes == OwnAxes(shape);
   }
 

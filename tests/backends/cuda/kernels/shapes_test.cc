@@ -115,7 +115,7 @@ TEST(KernelShapes, Maps) {
       Add("scalar", {}, kF32),
       Expect(Add("slots", {9000}, kF32), "map", {"LoadPack(v0[u]", "[2][4]"}),
       Expect(Add("remainder", {1003}, kBF16), "map", {"threadIdx.x < 3"}),
-      Expect(Add("bytes", {40, 48}, kI8, {}, {0, 1}), "map", {"result[16]"}),
+      Expect(Add("bytes", {40, 48}, kI8, {}, {0, 1}), "map", {"result0[16]"}),
       Expect(Add("odd rows", {70, 37}, kF64, {}, {1, 0}), "map"),
       Expect(Add("misaligned", {800}, kF32, {}, {}, 1), "map",
              {"Widen(Load(in0", "LoadPack(v1"}),
