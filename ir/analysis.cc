@@ -120,6 +120,15 @@ absl::StatusOr<std::vector<OpId>> TopologicalOrder(
     const Graph& graph, const std::vector<int64_t>& priority,
     const Effects& effects) {
   std::vector<OrderingEdge> edges = Dependencies(graph, effects);
+  // Most often the ops were created in that very order.
+  if (priority.empty() && std::ranges::is_sorted(graph.ops, {}, &Op::context) &&
+      std::ranges::all_of(edges, [](const OrderingEdge& edge) {
+        return edge.before < edge.after;
+      })) {
+    std::vector<OpId> order(graph.ops.size());
+    for (int i = 0; i < order.size(); ++i) order[i] = OpId(i);
+    return order;
+  }
   std::ranges::sort(edges);
   // By op: where the edges from it begin.
   std::vector<size_t> starts(graph.ops.size() + 1);

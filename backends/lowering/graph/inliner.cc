@@ -10,6 +10,7 @@
 #include "absl/base/no_destructor.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
+#include "absl/types/span.h"
 #include "sluice/ops/primitives/catalog.h"
 
 namespace sluice::lowering {
@@ -43,7 +44,9 @@ class Inliner {
   int32_t op_count() const { return static_cast<int32_t>(flat_.ops.size()); }
 
   ValueId NewValue(const TensorType& type, int32_t producer) {
-    flat_.types.push_back(&type);
+    // A program has few distinct types. Shared, they stay in the cache.
+    const std::pair key(type.dtype, absl::MakeConstSpan(type.shape));
+    flat_.types.push_back(types_.try_emplace(key, &type).first->second);
     producers_.push_back(producer);
     return ValueId(std::ssize(producers_) - 1);
   }
@@ -277,6 +280,9 @@ class Inliner {
   int32_t last_effect_ = kNoOp;
   FlatGraph flat_;
   std::vector<int32_t> producers_;  // By flat value.
+  absl::flat_hash_map<std::pair<DType, absl::Span<const int64_t>>,
+                      const TensorType*>
+      types_;
 };
 
 }  // namespace
