@@ -12,6 +12,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -52,11 +53,12 @@ std::string TypeCode(DType dtype) {
 }
 
 std::string_view DescribeUnsupported(std::string_view code) {
+  if (code == "f16" || code == "g") return " (long double)";
   switch (code.empty() ? '\0' : code.front()) {
     case 'c':
+    case 'F':
+    case 'D':
       return " (complex numbers)";
-    case 'f':
-      return " (long double)";
     case 'O':
       return " (Python objects)";
     case 'S':
@@ -72,11 +74,29 @@ std::string_view DescribeUnsupported(std::string_view code) {
   }
 }
 
+// The other ways in which numpy.dtype names a type, on 64-bit Linux.
+constexpr std::pair<DType, std::string_view> kAliases[] = {
+    {kBool, "? bool bool_"},
+    {kI8, "b byte int8"},
+    {kI16, "h short int16"},
+    {kI32, "i intc int32"},
+    {kI64, "l q n p int int_ intp long longlong int64"},
+    {kU8, "B ubyte uint8"},
+    {kU16, "H ushort uint16"},
+    {kU32, "I uintc uint32"},
+    {kU64, "L Q N P uint uintp ulong ulonglong uint64"},
+    {kF16, "e half float16"},
+    {kF32, "f single float32"},
+    {kF64, "d double float float64"}};
+
 absl::StatusOr<DType> ParseDescr(std::string_view descr) {
   std::string_view code = descr;
   if (code.find_first_of("<>|=") == 0) code.remove_prefix(1);
-  for (DType dtype : kAllDTypes) {
-    if (dtype != kBF16 && TypeCode(dtype) == code) return dtype;
+  for (const auto& [dtype, aliases] : kAliases) {
+    if (TypeCode(dtype) == code) return dtype;
+    for (std::string_view alias : absl::StrSplit(aliases, ' ')) {
+      if (alias == code) return dtype;
+    }
   }
   return InvalidArgument("the dtype ", Quoted(descr), DescribeUnsupported(code),
                          " is not supported");
@@ -93,6 +113,7 @@ class Literals {
   }
 
   std::optional<std::string_view> String() {
+    Take("u");  // Python 2 marks Unicode.
     if (Take("'")) return Until('\'');
     return Take("\"") ? Until('"') : std::nullopt;
   }

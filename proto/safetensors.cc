@@ -12,6 +12,7 @@
 #include <filesystem>
 #include <limits>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -41,7 +42,8 @@ constexpr int64_t kMostBrackets = 1 << 20;
 
 struct Entry {
   std::string name;
-  TensorType type;
+  // An error if the format allows it but Sluice has no such type.
+  absl::StatusOr<TensorType> type;
   int64_t begin = 0;
   int64_t end = 0;
 };
@@ -69,26 +71,35 @@ absl::StatusOr<std::vector<int64_t>> ParseCounts(const Json& entry,
   return counts;
 }
 
+absl::StatusOr<TensorType> TypeOf(std::string_view dtype_name, Shape shape) {
+  const auto dtype = ParseDType(absl::AsciiStrToLower(dtype_name));
+  if (!dtype) {
+    return InvalidArgument("the dtype ", Quoted(dtype_name),
+                           " is not supported");
+  }
+  const TensorType type = {*dtype, std::move(shape)};
+  SLUICE_RETURN_IF_ERROR(type.Validate());
+  return type;
+}
+
 absl::StatusOr<Entry> ParseEntry(const std::string& name, const Json& json) {
   const auto field = json.find("dtype");
   if (field == json.end() || !field->is_string()) {
     return InvalidArgument("it has no dtype");
   }
   const auto& dtype_name = field->get_ref<const std::string&>();
-  const auto dtype = ParseDType(absl::AsciiStrToLower(dtype_name));
-  if (!dtype) {
-    return InvalidArgument("the dtype ", Quoted(dtype_name),
-                           " is not supported");
-  }
   SLUICE_ASSIGN_OR_RETURN(Shape shape, ParseCounts(json, "shape"));
-  const TensorType type = {*dtype, std::move(shape)};
-  SLUICE_RETURN_IF_ERROR(type.Validate());
   SLUICE_ASSIGN_OR_RETURN(const std::vector<int64_t> offsets,
                           ParseCounts(json, "data_offsets"));
-  if (offsets.size() != 2 || offsets[1] - offsets[0] != type.byte_size()) {
+  const absl::StatusOr<TensorType> type = TypeOf(dtype_name, std::move(shape));
+  if (offsets.size() != 2 || offsets[1] < offsets[0]) {
     return InvalidArgument("its data_offsets, ", ShapeToString(offsets),
-                           ", do not span the ", type.byte_size(), " bytes of ",
-                           type);
+                           ", are no start and end");
+  }
+  if (type.ok() && offsets[1] - offsets[0] != type->byte_size()) {
+    return InvalidArgument("its data_offsets, ", ShapeToString(offsets),
+                           ", do not span the ", type->byte_size(),
+                           " bytes of ", *type);
   }
   return Entry{name, type, offsets[0], offsets[1]};
 }
@@ -132,7 +143,9 @@ absl::Status CheckCoverage(const std::vector<Entry>& entries, int64_t size) {
                          " bytes of tensors, but ", size, " follow");
 }
 
-absl::StatusOr<std::map<std::string, Array>> Parse(const MappedFile& file) {
+// The tensor that `wanted` picks, or all of them.
+absl::StatusOr<std::map<std::string, Array>> Parse(
+    const MappedFile& file, std::optional<std::string_view> wanted) {
   std::string_view rest = file.contents();
   uint64_t length = 0;
   if (rest.size() < sizeof(length)) return InvalidArgument("is cut short");
@@ -152,8 +165,15 @@ absl::StatusOr<std::map<std::string, Array>> Parse(const MappedFile& file) {
   const int64_t start = file.size() - std::ssize(rest);
   std::map<std::string, Array> arrays;
   for (const Entry& entry : entries) {
+    if (wanted && entry.name != *wanted && entries.size() > 1) continue;
+    SLUICE_RETURN_IF_ERROR(
+        Annotate(entry.type.status(), "tensor ", Quoted(entry.name)));
     SLUICE_ASSIGN_OR_RETURN(arrays[entry.name],
-                            file.ArrayAt(entry.type, start + entry.begin));
+                            file.ArrayAt(*entry.type, start + entry.begin));
+  }
+  if (wanted && arrays.empty()) {
+    return InvalidArgument("it holds ", entries.size(),
+                           " tensors, and none is named ", Quoted(*wanted));
   }
   return arrays;
 }
@@ -242,9 +262,19 @@ absl::StatusOr<std::map<std::string, Array>> LoadSafetensors(
     const std::filesystem::path& path) {
   SLUICE_ASSIGN_OR_RETURN(const MappedFile file,
                           MappedFile::Open(path.native()));
-  absl::StatusOr<std::map<std::string, Array>> arrays = Parse(file);
+  absl::StatusOr<std::map<std::string, Array>> arrays =
+      Parse(file, std::nullopt);
   if (!arrays.ok()) return Annotate(arrays.status(), Quoted(path.native()));
   return arrays;
+}
+
+absl::StatusOr<Array> LoadOneSafetensor(const std::filesystem::path& path,
+                                        std::string_view name) {
+  SLUICE_ASSIGN_OR_RETURN(const MappedFile file,
+                          MappedFile::Open(path.native()));
+  const absl::StatusOr<std::map<std::string, Array>> arrays = Parse(file, name);
+  if (!arrays.ok()) return Annotate(arrays.status(), Quoted(path.native()));
+  return arrays->begin()->second;
 }
 
 absl::Status SaveSafetensors(const std::map<std::string, Array>& arrays,

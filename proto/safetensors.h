@@ -1,4 +1,4 @@
-// The bytes of a safetensors file, for a writer that must see them first.
+// What Sluice itself needs of safetensors files, beyond tensor_files.h.
 
 #ifndef SLUICE_PROTO_SAFETENSORS_H_
 #define SLUICE_PROTO_SAFETENSORS_H_
@@ -19,6 +19,11 @@ namespace sluice {
 // The one name that a tensor cannot have.
 inline constexpr std::string_view kSafetensorsMetadata = "__metadata__";
 
+// The tensor of this name, or the only one. The others may have any dtype.
+absl::StatusOr<Array> LoadOneSafetensor(const std::filesystem::path& path,
+                                        std::string_view name);
+
+// A file's bytes, for a writer that must see them first.
 struct SafetensorsImage {
   std::string header;         // With its length in front.
   std::vector<Array> arrays;  // In file order.

@@ -12,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "sluice/proto/safetensors.h"
 #include "sluice/tests/proto/samples.h"
 #include "sluice/tests/proto/scratch.h"
 
@@ -97,6 +98,36 @@ TEST_F(TensorFiles, NpyMayHaveAnyVersionByteOrderAndLayout) {
   const Array cube = LoadNpy(Path("a.npy")).value();
   EXPECT_THAT(cube.values<uint8_t>(),
               testing::ElementsAreArray("abcdefghijkl"s));
+}
+
+// The dtypes are those that numpy.dtype gives.
+TEST_F(TensorFiles, NpyMayNameItsDTypeInAnyOfNumPysWays) {
+  const std::pair<const char*, DType> cases[] = {
+      {"'<f'", kF32},     {"'d'", kF64},  {"'<e'", kF16}, {"'float32'", kF32},
+      {"'float'", kF64},  {"'?'", kBool}, {"'b'", kI8},   {"'b1'", kBool},
+      {"'B'", kU8},       {"'=h'", kI16}, {"'<i'", kI32}, {"'<q'", kI64},
+      {"'uint16'", kU16}, {"'I'", kU32},  {"'L'", kU64},  {"u'<f4'", kF32}};
+  for (const auto& [descr, dtype] : cases) {
+    Write("a.npy",
+          Npy(Dictionary(descr, "()"), std::string(ByteSize(dtype), 0)));
+    EXPECT_EQ(LoadNpy(Path("a.npy")), Array::Zeros({dtype, {}})) << descr;
+  }
+  EXPECT_EQ(
+      LoadNpy(Write("a.npy", Npy(Dictionary("'>h'", "()"), "\1\2"))).value(),
+      Shorts({}, {258}));
+}
+
+TEST_F(TensorFiles, OneSafetensorIsReadWhateverTheOthersHold) {
+  const std::string path = Write(
+      "a.safetensors",
+      Safetensors(R"({"w":{"dtype":"F4","shape":[4],"data_offsets":[0,2]},)"
+                  R"("x":{"dtype":"I16","shape":[],"data_offsets":[2,4]}})",
+                  "ab\2\1"));
+  EXPECT_EQ(LoadOneSafetensor(path, "x").value(), Shorts({}, {258}));
+  EXPECT_THAT(LoadOneSafetensor(path, "w").status(),
+              FailsWith("\"F4\" is not"));
+  EXPECT_THAT(LoadOneSafetensor(path, "y").status(),
+              FailsWith("holds 2 tensors, and none is named \"y\""));
 }
 
 TEST_F(TensorFiles, NamesTheFaultInAnNpyFile) {
