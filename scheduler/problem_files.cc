@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/numeric/int128.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/ascii.h"
@@ -33,6 +34,36 @@ std::string Quote(std::string_view word) {
                       word.size() > kMaxShown ? "...'" : "'");
 }
 
+// "12.0", "1.2e+01" or "12,00" as "12", without passing through a float. Any
+// other text stays as it is.
+std::string PlainDigits(std::string_view word) {
+  const std::pair<std::string_view, std::string_view> parts =
+      absl::StrSplit(word, absl::MaxSplits(absl::ByAnyChar("eE"), 1));
+  const std::pair<std::string_view, std::string_view> sides =
+      absl::StrSplit(parts.first, absl::MaxSplits(absl::ByAnyChar(".,"), 1));
+  const auto [whole, fraction] = sides;
+  const bool has_exponent = parts.first.size() < word.size();
+  int exponent = 0;
+  if (whole.empty() || !absl::ascii_isdigit(whole.back()) ||
+      (has_exponent && !absl::SimpleAtoi(parts.second, &exponent)) ||
+      exponent < 0 || exponent > 18) {
+    return std::string(word);
+  }
+  // The mark in "1.000" may group thousands, and "1.23457E+11" is what a
+  // spreadsheet shows of a longer number.
+  const bool may_group = !has_exponent && fraction.size() == 3 &&
+                         absl::StripPrefix(whole, "-").size() <= 3 &&
+                         whole != "0";
+  const bool is_rounded = fraction.size() >= 4 && fraction.size() < exponent;
+  if (may_group || is_rounded ||
+      fraction.find_first_not_of('0', exponent) != std::string_view::npos) {
+    return std::string(word);
+  }
+  std::string digits = absl::StrCat(whole, fraction);
+  digits.resize(whole.size() + exponent, '0');
+  return digits;
+}
+
 // What both formats need: the current line and the bytes declared so far.
 class Reader {
  protected:
@@ -43,9 +74,13 @@ class Reader {
   absl::StatusOr<int64_t> Integer(std::string_view word,
                                   std::string_view what) const {
     int64_t value = 0;
-    if (absl::SimpleAtoi(word, &value)) return value;
-    return Fault(absl::StrCat(what, " ", Quote(word),
-                              " is not an integer that fits 64 bits"));
+    if (absl::SimpleAtoi(word, &value) ||
+        absl::SimpleAtoi(PlainDigits(word), &value)) {
+      return value;
+    }
+    return Fault(
+        absl::StrCat(what, " ", Quote(word),
+                     " is not an integer that fits 64 bits, in plain digits"));
   }
 
   absl::StatusOr<int64_t> Size(std::string_view word) {
@@ -167,6 +202,8 @@ class CsvReader : Reader {
                                   row.size()));
       }
       const auto [id, lower, upper, size] = field_of_column_;
+      SLUICE_ASSIGN_OR_RETURN(const bool is_total, IsTotal(row, file));
+      if (is_total) continue;
       Lifetime lifetime;
       SLUICE_ASSIGN_OR_RETURN(lifetime.begin, Integer(row[lower], "lower"));
       SLUICE_ASSIGN_OR_RETURN(lifetime.end, Integer(row[upper], "upper"));
@@ -184,6 +221,42 @@ class CsvReader : Reader {
   static constexpr std::array<std::string_view, 4> kColumns = {"id", "lower",
                                                                "upper", "size"};
 
+  // Other packers' files state constraints in these.
+  static constexpr std::array<std::string_view, 4> kConstraints = {
+      "align", "alignment", "gaps", "offset"};
+
+  // Whether the row adds up the buffers above it. A buffer may have such a name
+  // too, so the numbers decide.
+  absl::StatusOr<bool> IsTotal(const std::vector<std::string>& row,
+                               const LifetimeFile& above) const {
+    const auto [id, lower, upper, size] = field_of_column_;
+    const std::string label = absl::AsciiStrToLower(
+        absl::StripSuffix(row[row[id].empty() ? 0 : id], ":"));
+    if (label != "total" && label != "totals" && label != "grand total" &&
+        label != "sum") {
+      return false;
+    }
+    if (row[lower].empty() && row[upper].empty()) return true;
+    if (above.lifetimes.empty() ||
+        rest_.find_first_not_of(",; \t\r\n") != std::string_view::npos) {
+      return false;
+    }
+    const auto adds_up = [&](ptrdiff_t field, int64_t Lifetime::* member) {
+      absl::int128 sum = 0;
+      for (const Lifetime& each : above.lifetimes) sum += each.*member;
+      const absl::StatusOr<int64_t> stated = Integer(row[field], "");
+      return stated.ok() && *stated == sum;
+    };
+    if (!adds_up(size, &Lifetime::bytes)) return false;
+    if (above.lifetimes.size() > 1 && adds_up(lower, &Lifetime::begin) &&
+        adds_up(upper, &Lifetime::end)) {
+      return true;
+    }
+    if (label == "sum") return false;
+    return Fault(absl::StrCat(Quote(label), " may be a buffer or the sum of ",
+                              "the sizes above it; rename or remove the row"));
+  }
+
   absl::Status ReadHeader() {
     // Spreadsheets also separate by semicolons or tabs. The header shows which.
     const size_t mark =
@@ -194,13 +267,16 @@ class CsvReader : Reader {
     SLUICE_ASSIGN_OR_RETURN(std::vector<std::string> names, NextRow());
     const auto fault = [&](std::string_view what, std::string_view name) {
       return Fault(absl::StrCat(what, " column ", Quote(name),
-                                "; the header must be id,lower,upper,size"));
+                                "; the first row must name the columns ",
+                                "id,lower,upper,size"));
     };
     field_count_ = names.size();
     for (std::string& name : names) {
       absl::AsciiStrToLower(&name);
-      if (!name.empty() && std::ranges::count(kColumns, name) == 0) {
-        return fault("unknown", name);
+      if (std::ranges::count(kConstraints, name) > 0) {
+        return Fault(absl::StrCat("column ", Quote(name), " states a ",
+                                  "constraint that a packing would not keep; ",
+                                  "remove or rename it"));
       }
     }
     for (size_t i = 0; i < kColumns.size(); ++i) {

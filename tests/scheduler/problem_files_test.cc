@@ -83,13 +83,38 @@ TEST(ParseLifetimes, TakesOtherSeparatorsEmptyRowsAndUnnamedColumns) {
   }
 }
 
+TEST(ParseLifetimes, TakesOtherColumnsAndWholeNumbersWrittenAsFloats) {
+  EXPECT_EQ(
+      ParseLifetimes("id;note;lower;upper;size\n"
+                     "a;first;0.0;3,00;1.024000000000000000e+03\n"
+                     "b;;-2.;1e+05;9007199254740993.0\n")
+          .value()
+          .lifetimes,
+      (std::vector<Lifetime>{{0, 3, 1024}, {-2, 100000, 9007199254740993}}));
+}
+
+TEST(ParseLifetimes, ARowOfTotalsIsNoBuffer) {
+  const std::string head = "id,lower,upper,size\na,1,3,8\nb,2,5,4\n";
+  for (const char* row : {"Total,3,8,12\n,,,\n", "TOTAL:,,,12", "Sum,3,8,12"}) {
+    EXPECT_THAT(ParseLifetimes(head + row).value().ids, ElementsAre("a", "b"));
+  }
+  for (const char* row : {"total,4,6,8", "sum,4,6,12"}) {
+    EXPECT_EQ(ParseLifetimes(head + row).value().ids.size(), 3);
+  }
+}
+
 TEST(ParseLifetimes, FaultsNameTheirLine) {
   const std::string head = "id,lower,upper,size\n\n\"a\nb\",0,1,4\n";
   const std::pair<std::string, std::string> cases[] = {
       {"", "line 1: missing column 'id'"},
       {"id,lower,upper", "line 1: missing column 'size'"},
       {"id,lower,upper,size,size", "line 1: repeated column 'size'"},
-      {"id,lower,upper,size,alignment", "line 1: unknown column 'alignment'"},
+      {"id,lower,upper,size,alignment", "line 1: column 'alignment' states a"},
+      {head + "c,0,1,0.5", "line 5: size '0.5' is not an integer"},
+      {head + "c,0,1,1.000", "line 5: size '1.000' is not an integer"},
+      {head + "c,0,1,1.23457E+11", "line 5: size '1.23457E+11' is not an"},
+      {head + "c,0,1,1e", "line 5: size '1e' is not an integer"},
+      {head + "c,1,2,4\nTotal,0,2,8", "line 6: 'total' may be a buffer or"},
       {head + "c,0,1", "line 5: expected 4 fields, found 3"},
       {head + "c,0,1,4,", "line 5: expected 4 fields, found 5"},
       {head + "c,x,1,4", "line 5: lower 'x' is not an integer"},
