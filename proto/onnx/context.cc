@@ -35,7 +35,13 @@ Context::Context(Frame& frame, const Node& node, Tensors inputs,
       unread_(std::move(attributes)) {}
 
 absl::StatusOr<Tensors> Context::Run(Results (*import)(Context&)) && {
+  if (opset() < 6) Ignore({"consumed_inputs"});  // A hint about memory.
+  const bool is_widened = scope().half_chains().Enter(node_.op, inputs_);
   Results outputs = import(*this);
+  if (is_widened && ok()) {
+    outputs.tensors.front() =
+        scope().half_chains().Leave(outputs.tensors.front());
+  }
   SLUICE_RETURN_IF_ERROR(status_);
   SLUICE_RETURN_IF_ERROR(WithoutLocation(builder().status()));
   if (!unread_.empty()) {
@@ -47,6 +53,22 @@ absl::StatusOr<Tensors> Context::Run(Results (*import)(Context&)) && {
     return Unsupported("input ", i, " is not supported");
   }
   return std::move(outputs.tensors);
+}
+
+absl::StatusOr<Tensors> Context::Attempt(Results (*import)(Context&)) {
+  absl::StatusOr<Tensors> outputs = Context(*this).Run(import);
+  if (outputs.ok()) {
+    unread_.clear();
+    seen_inputs_.assign(inputs_.size(), true);
+  } else {
+    scope().ForgetError();
+  }
+  return outputs;
+}
+
+absl::Status Context::CheckAttributes(Results (*import)(Context&)) && {
+  import(*this);
+  return attribute_refusal_;
 }
 
 Tensor Context::Fail(const absl::Status& status) {
@@ -97,8 +119,9 @@ bool Context::Wants(int output) const {
 
 Array Context::Known(int input) {
   const Tensor tensor = Input(input);
-  if (!ok()) return {};
+  // Also after an error, so that the scope learns of every missing example.
   absl::StatusOr<Array> array = scope().Demand(tensor);
+  if (!ok()) return {};
   if (array.ok()) return *std::move(array);
   Fail(Annotate(array.status(), "input ", input, " (",
                 Quoted(node_.inputs[input]),
@@ -167,6 +190,7 @@ float Context::Float(std::string_view name, float fallback) {
 
 Ints Context::IntsOf(std::string_view name, int64_t count, int64_t lowest) {
   Ints values = Get<Ints>(name, Ints(count, lowest));
+  if (values.empty()) values.assign(count, lowest);
   if (values.size() != count) {
     Invalid("attribute ", Quoted(name), " needs ", count, " entries, not ",
             values.size());
@@ -180,16 +204,20 @@ std::string_view Context::Choice(
     std::string_view name, std::initializer_list<std::string_view> choices) {
   const std::optional<std::string> value = Find<std::string>(name);
   for (std::string_view choice : choices) {
-    if (!value || *value == choice) return choice;
+    if (!value || value->empty() || *value == choice) return choice;
   }
-  Refuse("attribute ", Quoted(name), " is ", Quoted(value.value_or("")),
-         "; supported are ", absl::StrJoin(choices, ", "));
+  RefuseAttribute(Unsupported("attribute ", Quoted(name), " is ",
+                              Quoted(value.value_or("")), "; supported are ",
+                              absl::StrJoin(choices, ", ")));
   return *choices.begin();
 }
 
 DType Context::DTypeOf(std::string_view name, std::optional<DType> fallback) {
   const int64_t code = Int(name, fallback ? std::optional(0) : std::nullopt);
-  return code == 0 && fallback ? *fallback : Unwrap(DTypeOfCode(code));
+  if (code == 0 && fallback) return *fallback;
+  const absl::StatusOr<DType> dtype = DTypeOfCode(code);
+  if (absl::IsUnimplemented(dtype.status())) RefuseAttribute(dtype.status());
+  return Unwrap(dtype);
 }
 
 void Context::Ignore(std::initializer_list<std::string_view> names) {

@@ -51,6 +51,11 @@ class Context {
           NodeAttributes attributes);
 
   absl::StatusOr<Tensors> Run(Results (*import)(Context&)) &&;
+  // Runs `import` on a copy. After an error, this context and the builder can
+  // go on, but the graph may hold leftovers.
+  absl::StatusOr<Tensors> Attempt(Results (*import)(Context&));
+  // For a node without inputs: the first mode or dtype that `import` refuses.
+  absl::Status CheckAttributes(Results (*import)(Context&)) &&;
 
   const Node& node() const { return node_; }
   Frame& frame() const { return frame_; }
@@ -68,6 +73,11 @@ class Context {
   }
   // The model is valid, but beyond Sluice.
   Tensor Refuse(const auto&... pieces) { return Fail(Unsupported(pieces...)); }
+  // The same, whatever the node's inputs are.
+  void RefuseAttribute(const absl::Status& status) {
+    attribute_refusal_.Update(status);
+    Fail(status);
+  }
   void Check(const absl::Status& status) {
     if (!status.ok()) Fail(status);
   }
@@ -123,9 +133,10 @@ class Context {
   int64_t Count(std::string_view name, std::optional<int64_t> fallback = {});
   bool Flag(std::string_view name, bool fallback = false);
   float Float(std::string_view name, float fallback);
-  // `count` integers of at least `lowest`, which is also their default.
+  // `count` integers of at least `lowest`, which is also their default. An
+  // empty list counts as none.
   Ints IntsOf(std::string_view name, int64_t count, int64_t lowest);
-  // One of `choices`. The first is the default.
+  // One of `choices`. The first is the default, also for an empty string.
   std::string_view Choice(std::string_view name,
                           std::initializer_list<std::string_view> choices);
   DType DTypeOf(std::string_view name, std::optional<DType> fallback = {});
@@ -160,6 +171,7 @@ class Context {
   std::vector<bool> seen_inputs_;
   NodeAttributes unread_;
   absl::Status status_;
+  absl::Status attribute_refusal_;
 };
 
 }  // namespace sluice::onnx

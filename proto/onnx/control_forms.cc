@@ -10,19 +10,17 @@ constexpr int64_t kMostUnrolledWork = int64_t{1} << 19;
 
 }  // namespace
 
-// Counts like an odometer, whose fastest wheel is the innermost node.
-bool ControlForms::Advance() {
-  if (spent_ > kMostUnrolledWork) return false;
-  is_retry_ = true;
-  for (const Node* node : std::exchange(failed_, {})) {
-    Form& form = forms_[node];
-    if (form != Form::kLastResort) {
-      form = form == Form::kExact ? Form::kAtImport : Form::kLastResort;
-      return true;
-    }
-    form = Form::kExact;
+bool ControlForms::StartOver() {
+  if (!std::exchange(learned_, false)) return false;
+  // A third import is rare: a failed trial had fixed an input that decides
+  // another node's form. From then on all work counts, which bounds their
+  // number.
+  if (std::exchange(started_over_, true)) {
+    BeginRepeating();
+  } else {
+    spent_ = 0;
   }
-  return false;
+  return true;
 }
 
 absl::Status ControlForms::Spend(int64_t work) {

@@ -2,8 +2,8 @@
 //
 // The IR's branches agree in their shapes, and its loops keep theirs from pass
 // to pass. Where a model's do not, they may still be worked out at import: one
-// branch is chosen, or the loop is unrolled. The builder cannot take anything
-// back, so each trial imports the model afresh.
+// branch is chosen, or the loop is unrolled. A failed trial leaves ops behind,
+// so one import finds the forms of all nodes, and another builds the program.
 
 #ifndef SLUICE_PROTO_ONNX_CONTROL_FORMS_H_
 #define SLUICE_PROTO_ONNX_CONTROL_FORMS_H_
@@ -11,7 +11,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/status/status.h"
 #include "sluice/proto/onnx/model.h"
 
@@ -19,28 +19,34 @@ namespace sluice::onnx {
 
 class ControlForms {
  public:
-  // In the order in which they are tried. The last is the first again, so that
-  // its error is the one that is reported.
-  enum class Form : uint8_t { kExact, kAtImport, kLastResort };
+  // A node, after the calls of functions that lead to it.
+  using Site = std::vector<const Node*>;
 
-  Form Of(const Node& node) { return forms_[&node]; }
-  void NoteFailure(const Node& node) { failed_.push_back(&node); }
+  bool IsAtImport(const Site& site) const { return at_import_.contains(site); }
+  void SetAtImport(const Site& site) {
+    learned_ |= at_import_.insert(site).second;
+  }
 
-  // After a refusal: moves on to the next choice of forms, if there is one.
-  bool Advance();
+  // After a successful import: whether a trial failed in it, so that the model
+  // must be imported again.
+  bool StartOver();
 
   // Counts a node, a pass or a sequence's element. Bounds the work that is not
   // in proportion to the model's size.
   absl::Status Spend(int64_t work);
-  // For work that the first trial does once.
-  absl::Status SpendIfRetrying(int64_t work) {
-    return Spend(is_retry_ ? work : 0);
+  // For work that is in proportion unless it is repeated.
+  absl::Status SpendIfRepeating(int64_t work) {
+    return Spend(repeating_ > 0 ? work : 0);
   }
+  // These two enclose a form that is worked out at import.
+  void BeginRepeating() { ++repeating_; }
+  void EndRepeating() { --repeating_; }
 
  private:
-  absl::flat_hash_map<const Node*, Form> forms_;
-  std::vector<const Node*> failed_;  // Innermost first.
-  bool is_retry_ = false;
+  absl::flat_hash_set<Site> at_import_;
+  bool learned_ = false;
+  bool started_over_ = false;
+  int64_t repeating_ = 0;
   int64_t spent_ = 0;
 };
 

@@ -7,40 +7,38 @@
 #include <utility>
 #include <variant>
 
-#include "absl/container/flat_hash_set.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/strip.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/ops/scopes.h"
+#include "sluice/proto/onnx/blockers.h"
 #include "sluice/proto/onnx/context.h"
 #include "sluice/proto/onnx/op_table.h"
 
 namespace sluice::onnx {
-namespace {
 
-// Many exporters name only the values.
-std::string_view LabelOf(const Node& node) {
-  return node.name.empty() && !node.outputs.empty() ? node.outputs.front()
-                                                    : node.name;
+ControlForms::Site Frame::SiteOf(const Node& node) const {
+  ControlForms::Site site = calls_;
+  site.push_back(&node);
+  return site;
 }
 
-}  // namespace
+void Frame::DefineInitializers(const NodeGraph& graph) {
+  for (const auto& [name, array] : graph.initializers) {
+    names_[name] = scope_.builder().Constant(array, name);
+  }
+  blocked_.insert(graph.unreadable.begin(), graph.unreadable.end());
+}
 
 absl::StatusOr<Tensors> Frame::Import(const NodeGraph& graph,
                                       const Tensors& arguments) {
-  SLUICE_RETURN_IF_ERROR(scope_.control_forms().SpendIfRetrying(
+  SLUICE_RETURN_IF_ERROR(scope_.control_forms().SpendIfRepeating(
       std::ssize(graph.initializers) + std::ssize(graph.inputs) +
       std::ssize(graph.outputs)));
-  absl::flat_hash_set<std::string_view> initialized;
-  for (const auto& [name, array] : graph.initializers) {
-    names_[name] = scope_.builder().Constant(array, name);
-    initialized.insert(name);
-  }
+  DefineInitializers(graph);
   size_t count = 0;
-  for (const InputInfo& input : graph.inputs) {
-    if (initialized.contains(input.name)) continue;
-    if (count < arguments.size()) names_[input.name] = arguments[count];
+  for (const InputInfo* input : OpenInputs(graph)) {
+    if (count < arguments.size()) names_[input->name] = arguments[count];
     ++count;
   }
   if (count != arguments.size()) {
@@ -48,8 +46,7 @@ absl::StatusOr<Tensors> Frame::Import(const NodeGraph& graph,
                            arguments.size());
   }
   for (const Node& node : graph.nodes) {
-    SLUICE_RETURN_IF_ERROR(Annotate(ImportNode(node), absl::CHexEscape(node.op),
-                                    " ", Quoted(LabelOf(node))));
+    SLUICE_RETURN_IF_ERROR(Annotate(ImportNode(node), node.Title()));
   }
   Tensors outputs;
   for (const std::string& name : graph.outputs) {
@@ -60,8 +57,8 @@ absl::StatusOr<Tensors> Frame::Import(const NodeGraph& graph,
 
 absl::StatusOr<Tensors> Frame::ImportBody(const NodeGraph& body, Scope& scope,
                                           const Tensors& arguments) const {
-  Frame frame(model_, scope);
-  frame.opset_ = opset_;
+  Frame frame(model_, scope, opset_);
+  frame.calls_ = calls_;
   frame.attributes_ = attributes_;
   for (const std::string& name : OuterNames(body)) {
     SLUICE_ASSIGN_OR_RETURN(const Tensor outer, Find(name));
@@ -78,8 +75,9 @@ absl::StatusOr<Tensors> Frame::ImportBody(const NodeGraph& body, Scope& scope,
 absl::StatusOr<Tensor> Frame::Find(std::string_view name) const {
   const auto found = names_.find(name);
   if (found != names_.end()) return found->second;
+  if (blocked_.contains(name)) return Blocked();
   return InvalidArgument(Quoted(name), " is not defined before its use: it is ",
-                         "missing, or the nodes are unsorted or form a cycle");
+                         "missing, or the nodes form a cycle");
 }
 
 absl::StatusOr<NodeAttributes> Frame::Resolve(
@@ -99,9 +97,15 @@ absl::StatusOr<NodeAttributes> Frame::Resolve(
   return resolved;
 }
 
+bool Frame::CanTry(const Node& node) const {
+  return !node.unreadable && (model_.functions.contains(node.op) ||
+                              FindOp(node.op, opset_) != nullptr);
+}
+
 absl::Status Frame::ImportNode(const Node& node) {
   SLUICE_RETURN_IF_ERROR(
-      scope_.control_forms().SpendIfRetrying(1 + std::ssize(node.inputs) / 4));
+      scope_.control_forms().SpendIfRepeating(1 + std::ssize(node.inputs) / 4));
+  if (!CanTry(node)) return Blocked();
   Tensors inputs(node.inputs.size());
   for (int i = 0; i < inputs.size(); ++i) {
     if (node.inputs[i].empty()) continue;
@@ -110,12 +114,12 @@ absl::Status Frame::ImportNode(const Node& node) {
   SLUICE_ASSIGN_OR_RETURN(NodeAttributes attributes, Resolve(node.attributes));
 
   const NameScope label(node.modules +
-                        std::string(absl::StripPrefix(LabelOf(node), "/")));
+                        std::string(absl::StripPrefix(node.label(), "/")));
   const auto function = model_.functions.find(node.op);
   SLUICE_ASSIGN_OR_RETURN(
       const Tensors outputs,
       function != model_.functions.end()
-          ? Inline(function->second, inputs, std::move(attributes))
+          ? Inline(node, function->second, inputs, std::move(attributes))
           : Context(*this, node, std::move(inputs), std::move(attributes))
                 .Run(FindOp(node.op, opset_)->import));
 
@@ -131,7 +135,8 @@ absl::Status Frame::ImportNode(const Node& node) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Tensors> Frame::Inline(const Function& function,
+absl::StatusOr<Tensors> Frame::Inline(const Node& call,
+                                      const Function& function,
                                       const Tensors& inputs,
                                       NodeAttributes attributes) const {
   attributes.insert(function.defaults.begin(), function.defaults.end());
@@ -143,8 +148,8 @@ absl::StatusOr<Tensors> Frame::Inline(const Function& function,
   }
   Tensors arguments = inputs;
   arguments.resize(std::max(inputs.size(), function.body.inputs.size()));
-  Frame frame(model_, scope_);
-  frame.opset_ = function.opset;
+  Frame frame(model_, scope_, function.opset);
+  frame.calls_ = SiteOf(call);
   frame.attributes_ = &attributes;
   return frame.Import(function.body, arguments);
 }

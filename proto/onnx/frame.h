@@ -11,6 +11,7 @@
 #include <string_view>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "sluice/ops/tensor.h"
@@ -21,12 +22,12 @@ namespace sluice::onnx {
 
 class Frame {
  public:
-  // For the model's main graph.
-  Frame(const Model& model, Scope& scope)
-      : model_(model), scope_(scope), opset_(model.opset) {}
+  Frame(const Model& model, Scope& scope, int64_t opset)
+      : model_(model), scope_(scope), opset_(opset) {}
 
   Scope& scope() const { return scope_; }
   int64_t opset() const { return opset_; }
+  ControlForms::Site SiteOf(const Node& node) const;
 
   // Imports `graph`, with an argument for each input that is no initializer.
   absl::StatusOr<Tensors> Import(const NodeGraph& graph,
@@ -37,12 +38,23 @@ class Frame {
   absl::StatusOr<Tensors> ImportBody(const NodeGraph& body, Scope& scope,
                                      const Tensors& arguments) const;
 
- private:
+  // The steps of Import, for a caller that goes on after an error.
+
+  void DefineInitializers(const NodeGraph& graph);
+  void Define(const std::string& name, const Tensor& value) {
+    names_[name] = value;
+  }
+  // Whatever reads `name` is then Blocked(), unless the name is defined.
+  void Block(const std::string& name) { blocked_.insert(name); }
+  // False for a node that reading or CheckSupport has refused.
+  bool CanTry(const Node& node) const;
+  absl::Status ImportNode(const Node& node);
   absl::StatusOr<Tensor> Find(std::string_view name) const;
+
+ private:
   absl::StatusOr<NodeAttributes> Resolve(
       const NodeAttributes& attributes) const;
-  absl::Status ImportNode(const Node& node);
-  absl::StatusOr<Tensors> Inline(const Function& function,
+  absl::StatusOr<Tensors> Inline(const Node& call, const Function& function,
                                  const Tensors& inputs,
                                  NodeAttributes attributes) const;
 
@@ -53,6 +65,8 @@ class Frame {
   const NodeAttributes* attributes_ = nullptr;
   // An inert tensor stands for a function's input that its caller left out.
   absl::flat_hash_map<std::string, Tensor> names_;
+  absl::flat_hash_set<std::string> blocked_;
+  ControlForms::Site calls_;  // Those that led here.
 };
 
 }  // namespace sluice::onnx

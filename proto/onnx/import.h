@@ -28,11 +28,13 @@ struct OnnxOptions {
   std::map<std::string, Array> inputs;
 };
 
-// The program has the model's inputs and outputs, in order and by name. An
-// input that has an initializer is a constant, unless `options.inputs` has it.
-// External data must lie in the model's folder or below it.
+// The program has the model's inputs and outputs, in order and by name; if "y"
+// is listed again, that is "y.2". An input that has an initializer is a
+// constant, unless `options.inputs` has it. External data must lie in the
+// model's folder or below it.
 //
-// A valid model that Sluice cannot express gives kUnimplemented.
+// A valid model that Sluice cannot express gives kUnimplemented. The message
+// lists all that blocks the import, and what to try.
 absl::StatusOr<Program> ImportOnnx(const std::filesystem::path& path,
                                    const OnnxOptions& options = {});
 

@@ -1,10 +1,7 @@
-// Large tensors stay in their files, as deferred arrays.
-//
 // The walk recurses over nested graphs, whose depth the parser limits.
 
 #include "sluice/proto/onnx/model.h"
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -14,13 +11,13 @@
 #include <set>
 #include <string>
 #include <string_view>
-#include <system_error>
 #include <utility>
 #include <variant>
 #include <vector>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/ascii.h"
-#include "absl/strings/numbers.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
@@ -28,7 +25,9 @@
 #include "sluice/ir/status_macros.h"
 #include "sluice/proto/file.h"
 #include "sluice/proto/onnx/onnx.pb.h"
+#include "sluice/proto/onnx/sort_nodes.h"
 #include "sluice/proto/onnx/strip_weights.h"
+#include "sluice/proto/onnx/tensor_reader.h"
 
 namespace sluice::onnx {
 namespace {
@@ -59,28 +58,39 @@ auto ToVector(const Field& field) {
   return std::vector<typename Field::value_type>(field.begin(), field.end());
 }
 
-template <typename Field>
-absl::StatusOr<Array> FromField(const TensorType& type, const Field& field) {
-  using Stored = Field::value_type;
-  if (field.size() != type.element_count()) {
-    return InvalidArgument(type, " needs ", type.element_count(),
-                           " elements, but has ", field.size());
+// "f32", "string" or "sequence of i64".
+std::string KindOf(const wire::TypeProto& type) {
+  auto element = [](int code) {
+    const absl::StatusOr<DType> dtype = DTypeOfCode(code);
+    if (dtype.ok()) return std::string(NameOf(*dtype));
+    return absl::IsUnimplemented(dtype.status())
+               ? absl::AsciiStrToLower(TensorProto::DataType_Name(code))
+               : "unknown";
+  };
+  if (type.has_sequence_type()) {
+    return "sequence of " + KindOf(type.sequence_type().elem_type());
   }
-  SLUICE_ASSIGN_OR_RETURN(const Array stored,
-                          Array::FromValues<Stored>(type.shape, field));
-  if (type.dtype != kF16 && type.dtype != kBF16) return stored.Cast(type.dtype);
-  SLUICE_ASSIGN_OR_RETURN(const Array bits, stored.Cast(kU16));
-  return Array::FromBytes(type, bits.bytes());
+  if (type.has_optional_type()) {
+    return "optional " + KindOf(type.optional_type().elem_type());
+  }
+  if (type.has_map_type()) {
+    return absl::StrCat("map from ", element(type.map_type().key_type()),
+                        " to ", KindOf(type.map_type().value_type()));
+  }
+  if (type.has_sparse_tensor_type()) {
+    return "sparse " + element(type.sparse_tensor_type().elem_type());
+  }
+  return element(type.tensor_type().elem_type());
 }
 
 InputInfo ReadInput(const wire::ValueInfoProto& proto) {
-  if (!proto.type().has_tensor_type()) {
-    return {proto.name(),
-            Unsupported("sequences, maps, optionals and sparse tensors are not "
-                        "supported, only dense tensors")};
-  }
   const wire::TypeProto::Tensor& type = proto.type().tensor_type();
-  InputInfo input = {proto.name(), DTypeOfCode(type.elem_type())};
+  InputInfo input = {proto.name(), DTypeOfCode(type.elem_type()), std::nullopt,
+                     KindOf(proto.type())};
+  if (!proto.type().has_tensor_type()) {
+    input.dtype = Unsupported("sequences, maps, optionals and sparse tensors ",
+                              "are not supported, only dense tensors");
+  }
   if (!type.has_shape()) return input;
   std::vector<Dimension>& shape = input.shape.emplace();
   for (const wire::TensorShapeProto::Dimension& dim : type.shape().dim()) {
@@ -95,12 +105,12 @@ InputInfo ReadInput(const wire::ValueInfoProto& proto) {
 class Reader {
  public:
   Reader(fs::path path, MappedFile file)
-      : path_(std::move(path)), own_file_(std::move(file)) {}
+      : tensors_(std::move(path), std::move(file)) {}
 
   absl::StatusOr<Model> Read(wire::ModelProto& proto) {
     if (!proto.has_graph()) return InvalidArgument("the model has no graph");
     Model model = {.opset = StandardOpset(proto.opset_import())};
-    SLUICE_ASSIGN_OR_RETURN(model.graph, Read(*proto.mutable_graph()));
+    model.graph = Read(*proto.mutable_graph());
     for (wire::FunctionProto& from : *proto.mutable_functions()) {
       Function function = {.opset = StandardOpset(from.opset_import())};
       for (const std::string& name : from.input()) {
@@ -108,85 +118,81 @@ class Reader {
       }
       if (function.opset == 0) function.opset = model.opset;
       function.body.outputs = ToVector(from.output());
-      SLUICE_ASSIGN_OR_RETURN(function.body.nodes, Read(*from.mutable_node()));
+      function.body.nodes = Read(*from.mutable_node());
       SLUICE_ASSIGN_OR_RETURN(function.defaults,
                               Read(*from.mutable_attribute_proto()));
       model.functions[OpName(from.domain(), from.name(), from.overload())] =
           std::move(function);
     }
+    for (const wire::OperatorSetIdProto& opset : proto.opset_import()) {
+      model.opsets[IsStandard(opset.domain()) ? "ai.onnx" : opset.domain()] =
+          opset.version();
+    }
+    for (const auto* list :
+         {&proto.graph().value_info(), &proto.graph().output()}) {
+      for (const wire::ValueInfoProto& value : *list) {
+        model.declared[value.name()] = ReadInput(value);
+      }
+    }
+    model.faults = std::move(faults_);
     return model;
   }
 
   absl::StatusOr<Array> Read(TensorProto& proto) {
-    TensorType type = {.shape = ToVector(proto.dims())};
-    SLUICE_ASSIGN_OR_RETURN(type.dtype, DTypeOfCode(proto.data_type()));
-    SLUICE_RETURN_IF_ERROR(type.Validate());
-    if (proto.has_segment()) return Unsupported("segments are not supported");
-    if (proto.data_location() == TensorProto::EXTERNAL) {
-      return ReadExternal(std::move(type), proto);
-    }
-    if (proto.has_raw_data()) {
-      const auto raw = std::make_shared<const std::string>(
-          std::move(*proto.mutable_raw_data()));
-      if (raw->size() != type.byte_size()) {
-        return InvalidArgument(type, " needs ", type.byte_size(),
-                               " bytes, but raw_data has ", raw->size());
-      }
-      return Array::Share(std::move(type), {raw, AsBytes(*raw).data()});
-    }
-    switch (type.dtype) {
-      case kF32:
-        return FromField(type, proto.float_data());
-      case kF64:
-        return FromField(type, proto.double_data());
-      case kI64:
-        return FromField(type, proto.int64_data());
-      case kU32:
-      case kU64:
-        return FromField(type, proto.uint64_data());
-      default:
-        return FromField(type, proto.int32_data());
-    }
+    return tensors_.Read(proto);
   }
 
  private:
   template <typename T>
   using Repeated = google::protobuf::RepeatedPtrField<T>;
 
-  absl::StatusOr<NodeGraph> Read(wire::GraphProto& proto) {
-    if (!proto.sparse_initializer().empty()) {
-      return Unsupported("sparse initializers are not supported");
-    }
+  NodeGraph Read(wire::GraphProto& proto) {
     NodeGraph graph;
     for (const wire::ValueInfoProto& input : proto.input()) {
       graph.inputs.push_back(ReadInput(input));
     }
-    for (TensorProto& tensor : *proto.mutable_initializer()) {
-      absl::StatusOr<Array> array = Read(tensor);
-      SLUICE_RETURN_IF_ERROR(
-          Annotate(array.status(), "initializer ", Quoted(tensor.name())));
-      graph.initializers.push_back({tensor.name(), *std::move(array)});
+    auto skip = [&](const std::string& name, const absl::Status& status) {
+      faults_.push_back({"initializer " + Quoted(name), status});
+      graph.unreadable.push_back(name);
+    };
+    for (const wire::SparseTensorProto& tensor : proto.sparse_initializer()) {
+      skip(tensor.values().name(),
+           Unsupported("sparse initializers are not supported"));
     }
-    SLUICE_ASSIGN_OR_RETURN(graph.nodes, Read(*proto.mutable_node()));
+    for (TensorProto& tensor : *proto.mutable_initializer()) {
+      if (absl::StatusOr<Array> array = Read(tensor); array.ok()) {
+        graph.initializers.push_back({tensor.name(), *std::move(array)});
+      } else {
+        skip(tensor.name(), array.status());
+      }
+    }
+    graph.nodes = Read(*proto.mutable_node());
     for (const wire::ValueInfoProto& output : proto.output()) {
       graph.outputs.push_back(output.name());
     }
     return graph;
   }
 
-  absl::StatusOr<std::vector<Node>> Read(Repeated<wire::NodeProto>& protos) {
+  std::vector<Node> Read(Repeated<wire::NodeProto>& protos) {
     std::vector<Node> nodes;
     for (wire::NodeProto& proto : protos) {
+      Node node = {proto.name(),
+                   OpName(proto.domain(), proto.op_type(), proto.overload()),
+                   ToVector(proto.input()),
+                   ToVector(proto.output()),
+                   {},
+                   ModulesOf(proto)};
       absl::StatusOr<NodeAttributes> attributes =
           Read(*proto.mutable_attribute());
-      SLUICE_RETURN_IF_ERROR(
-          Annotate(attributes.status(), "node ", Quoted(proto.name())));
-      nodes.push_back(
-          {proto.name(),
-           OpName(proto.domain(), proto.op_type(), proto.overload()),
-           ToVector(proto.input()), ToVector(proto.output()),
-           *std::move(attributes), ModulesOf(proto)});
+      if (attributes.ok()) {
+        node.attributes = *std::move(attributes);
+      } else {
+        faults_.push_back({node.Title(), attributes.status()});
+        node.unreadable = true;
+      }
+      nodes.push_back(std::move(node));
     }
+    SortNodes(nodes);
     return nodes;
   }
 
@@ -241,80 +247,15 @@ class Reader {
         return ToVector(proto.floats());
       case AttributeProto::STRINGS:
         return ToVector(proto.strings());
-      case AttributeProto::GRAPH: {
-        SLUICE_ASSIGN_OR_RETURN(NodeGraph graph, Read(*proto.mutable_g()));
-        return std::make_shared<const NodeGraph>(std::move(graph));
-      }
+      case AttributeProto::GRAPH:
+        return std::make_shared<const NodeGraph>(Read(*proto.mutable_g()));
       default:
         return NodeAttribute();
     }
   }
 
-  absl::StatusOr<Array> ReadExternal(TensorType type,
-                                     const TensorProto& proto) {
-    std::string location;
-    bool in_own_file = false;
-    int64_t offset = 0;
-    int64_t length = type.byte_size();
-    for (const wire::StringStringEntryProto& entry : proto.external_data()) {
-      if (entry.key() == "location") location = entry.value();
-      in_own_file |= entry.key() == kInOwnFile;
-      if (entry.key() != "offset" && entry.key() != "length") continue;
-      int64_t& number = entry.key() == "offset" ? offset : length;
-      if (!absl::SimpleAtoi(entry.value(), &number) || number < 0) {
-        return InvalidArgument("the external data's ", entry.key(), " is ",
-                               Quoted(entry.value()));
-      }
-    }
-    if (length != type.byte_size()) {
-      return InvalidArgument(type, " needs ", type.byte_size(),
-                             " bytes, but its ", in_own_file ? "" : "external ",
-                             "data has ", length);
-    }
-    if (length == 0) return Array::Zeros(std::move(type));
-    if (!in_own_file && !files_.contains(location)) {
-      SLUICE_ASSIGN_OR_RETURN(MappedFile file, OpenExternal(location));
-      files_.emplace(location, std::move(file));
-    }
-    const MappedFile& file = in_own_file ? own_file_ : files_.at(location);
-    if (offset > file.size() - length) {
-      return InvalidArgument(Quoted(location), " has ", file.size(),
-                             " bytes, too few for ", length, " at offset ",
-                             offset);
-    }
-    return file.ArrayAt(std::move(type), offset);
-  }
-
-  // A model may not name other files of its user's, by path or through a link.
-  absl::StatusOr<MappedFile> OpenExternal(const std::string& location) const {
-    const fs::path relative = fs::path(location).lexically_normal();
-    absl::Status outside = InvalidArgument("external data ", Quoted(location),
-                                           " is outside the model's folder");
-    if (relative.empty() || relative.is_absolute() ||
-        *relative.begin() == ".." || location.find('\0') != location.npos) {
-      return outside;
-    }
-    std::error_code error;
-    const fs::path model = fs::absolute(path_, error);
-    const fs::path file = fs::canonical(model.parent_path() / relative, error);
-    if (error) {
-      return absl::NotFoundError(absl::StrCat(
-          "external data ", Quoted(location), ": ", error.message()));
-    }
-    // In a model hub's cache, both files are links into one other folder.
-    for (const fs::path& folder : {fs::canonical(model.parent_path(), error),
-                                   fs::canonical(model, error).parent_path()}) {
-      if (!folder.empty() &&
-          std::ranges::mismatch(folder, file).in1 == folder.end()) {
-        return MappedFile::Open(file.native());
-      }
-    }
-    return outside;
-  }
-
-  fs::path path_;
-  MappedFile own_file_;
-  std::map<std::string, MappedFile> files_;
+  TensorReader tensors_;
+  std::vector<Fault> faults_;
 };
 
 template <typename Result, typename Message>
@@ -337,6 +278,10 @@ absl::StatusOr<Result> ReadFile(const fs::path& path, std::string_view what,
 
 }  // namespace
 
+std::string Node::Title() const {
+  return absl::StrCat(absl::CHexEscape(op), " ", Quoted(label()));
+}
+
 absl::StatusOr<Model> ReadModel(const fs::path& path) {
   return ReadFile<Model, wire::ModelProto>(path, "model", StripWeights);
 }
@@ -344,6 +289,23 @@ absl::StatusOr<Model> ReadModel(const fs::path& path) {
 absl::StatusOr<Array> ReadTensor(const fs::path& path) {
   return ReadFile<Array, TensorProto>(
       path, "tensor", [](std::string_view all) { return std::optional(all); });
+}
+
+std::vector<const InputInfo*> OpenInputs(const NodeGraph& graph) {
+  absl::flat_hash_set<std::string_view> initialized(graph.unreadable.begin(),
+                                                    graph.unreadable.end());
+  for (const Initializer& data : graph.initializers)
+    initialized.insert(data.name);
+  std::vector<const InputInfo*> inputs;
+  for (const InputInfo& input : graph.inputs) {
+    if (!initialized.contains(input.name)) inputs.push_back(&input);
+  }
+  return inputs;
+}
+
+std::string DimensionName(const InputInfo& input, int axis) {
+  const std::string& name = (*input.shape)[axis].name;
+  return name.empty() ? absl::StrCat(input.name, ":", axis) : name;
 }
 
 std::set<std::string> OuterNames(const NodeGraph& graph) {
@@ -359,6 +321,7 @@ std::set<std::string> OuterNames(const NodeGraph& graph) {
   names.erase("");
   for (const InputInfo& input : graph.inputs) names.erase(input.name);
   for (const Initializer& data : graph.initializers) names.erase(data.name);
+  for (const std::string& name : graph.unreadable) names.erase(name);
   for (const Node& node : graph.nodes) {
     for (const std::string& output : node.outputs) names.erase(output);
   }

@@ -1,7 +1,7 @@
-// An ONNX model as plain structs, so that only model.cc sees generated types.
+// An ONNX model as plain structs, so that only its readers see generated types.
 //
-// Reading checks the encoding and every tensor's data. What the nodes mean, and
-// whether they fit together, is left to the importer.
+// Reading checks the encoding and every tensor's data, and sorts the nodes.
+// What the nodes mean, and whether they fit together, is left to the importer.
 
 #ifndef SLUICE_PROTO_ONNX_MODEL_H_
 #define SLUICE_PROTO_ONNX_MODEL_H_
@@ -13,6 +13,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -57,6 +58,14 @@ struct Node {
   NodeAttributes attributes;
   // The modules that it came from, each followed by "/", if the file says.
   std::string modules;
+  bool unreadable = false;  // Its attributes are among the model's faults.
+
+  // Many exporters name only the values.
+  std::string_view label() const {
+    return name.empty() && !outputs.empty() ? outputs.front() : name;
+  }
+  // For messages: Add "sum".
+  std::string Title() const;
 };
 
 struct Dimension {
@@ -64,10 +73,12 @@ struct Dimension {
   std::string name;  // If it has no size. May be empty.
 };
 
+// What the model declares of an input, or of another value.
 struct InputInfo {
   std::string name;
   absl::StatusOr<DType> dtype;
   std::optional<std::vector<Dimension>> shape;
+  std::string kind;  // For people: "f32", "string" or "sequence of i64".
 };
 
 struct Initializer {
@@ -80,6 +91,8 @@ struct NodeGraph {
   std::vector<Initializer> initializers;
   std::vector<Node> nodes;
   std::vector<std::string> outputs;
+  // Initializers that are among the model's faults.
+  std::vector<std::string> unreadable;
 };
 
 struct Function {
@@ -88,14 +101,31 @@ struct Function {
   int64_t opset = 0;
 };
 
+// A part that could not be read.
+struct Fault {
+  std::string where;
+  absl::Status status;
+};
+
 struct Model {
   NodeGraph graph;
   int64_t opset = 0;  // Of the standard domain; 0 if it is not imported.
   std::map<std::string, Function> functions;  // By Node::op.
+  std::map<std::string, int64_t> opsets;      // By domain.
+  // The main graph's outputs, and those inner values that have a stated type.
+  std::map<std::string, InputInfo> declared;
+  std::vector<Fault> faults;
 };
 
 absl::StatusOr<Model> ReadModel(const std::filesystem::path& path);
 absl::StatusOr<Array> ReadTensor(const std::filesystem::path& path);
+
+// The inputs that have no initializer.
+std::vector<const InputInfo*> OpenInputs(const NodeGraph& graph);
+
+// The name by which a size is given. One that has none is called after its
+// place: "x:0".
+std::string DimensionName(const InputInfo& input, int axis);
 
 // The names that the graph, or a body inside it, uses without defining them.
 std::set<std::string> OuterNames(const NodeGraph& graph);

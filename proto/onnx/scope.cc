@@ -1,6 +1,7 @@
 #include "sluice/proto/onnx/scope.h"
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -9,16 +10,22 @@
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/ir/verifier.h"
+#include "sluice/ops/internal/state.h"
+#include "sluice/proto/onnx/blockers.h"
 #include "sluice/proto/onnx/model.h"
 
 namespace sluice::onnx {
 
 Scope::Scope(const std::map<std::string, Array>& examples,
              ControlForms& control_forms)
-    : examples_(examples), control_forms_(control_forms) {}
+    : builder_state_(std::make_shared<internal::BuilderState>()),
+      builder_(internal::Access::MakeBuilder(builder_state_)),
+      examples_(examples),
+      control_forms_(control_forms) {}
 
 Scope::Scope(Scope* parent)
-    : builder_(parent->builder_),
+    : builder_state_(parent->builder_state_),
+      builder_(parent->builder_),
       examples_(parent->examples_),
       control_forms_(parent->control_forms_),
       parent_(parent),
@@ -39,10 +46,15 @@ absl::StatusOr<Array> Scope::Demand(const Tensor& tensor) {
   SLUICE_RETURN_IF_ERROR(tensor.status());
   if (std::optional<Array> array = Known(tensor)) return *std::move(array);
   if (tensor.type().element_count() == 0) return Array::Zeros(tensor.type());
+  absl::Status status;
   for (int place : known_.InputsBehind(graph(), tensor.value())) {
-    SLUICE_ASSIGN_OR_RETURN(Array array, DemandInput(place));
-    known_.Assume(graph().inputs[place].value, std::move(array));
+    const ValueId input = graph().inputs[place].value;
+    if (placeholders_.contains(input)) return Blocked();
+    absl::StatusOr<Array> array = DemandInput(place);
+    status.Update(array.status());
+    if (status.ok()) known_.Assume(input, *std::move(array));
   }
+  SLUICE_RETURN_IF_ERROR(status);
   if (std::optional<Array> array = Known(tensor)) return *std::move(array);
   return Unsupported("it is computed during the run");
 }
@@ -51,6 +63,7 @@ absl::StatusOr<Array> Scope::DemandInput(int place) {
   if (parent_ == nullptr) {
     const std::string& name = graph().inputs[place].name;
     if (examples_.contains(name)) return examples_.at(name);
+    missing_examples_.insert(name);
     return Unsupported("it depends on the values of input ", Quoted(name),
                        ", which were not given");
   }
@@ -59,6 +72,15 @@ absl::StatusOr<Array> Scope::DemandInput(int place) {
   }
   return parent_->Demand(arguments_[place].tensor);
 }
+
+Tensor Scope::Placeholder(const std::string& name, const TensorType& type) {
+  Tensor tensor = builder_.Input(name, type);
+  if (tensor.ok()) placeholders_.insert(tensor.value());
+  ForgetError();
+  return tensor;
+}
+
+void Scope::ForgetError() { builder_state_->status = absl::OkStatus(); }
 
 absl::StatusOr<Tensor> Scope::Sequence(Tensors elements) {
   // Copying a handle is far less work than importing a node.

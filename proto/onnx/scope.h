@@ -8,11 +8,14 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "sluice/ir/array.h"
@@ -21,6 +24,7 @@
 #include "sluice/ops/control_flow.h"
 #include "sluice/ops/tensor.h"
 #include "sluice/proto/onnx/control_forms.h"
+#include "sluice/proto/onnx/half_chains.h"
 #include "sluice/transforms/fold.h"
 
 namespace sluice::onnx {
@@ -35,11 +39,24 @@ class Scope {
 
   Builder& builder() { return builder_; }
   ControlForms& control_forms() { return control_forms_; }
+  HalfChains& half_chains() { return half_chains_; }
 
   // The tensor's value, if it is the same in every run.
   std::optional<Array> Known(const Tensor& tensor);
   // The same, fixing the inputs behind it to their examples if need be.
   absl::StatusOr<Array> Demand(const Tensor& tensor);
+
+  // The inputs that Demand lacked examples of. For the main scope.
+  const std::set<std::string>& missing_examples() const {
+    return missing_examples_;
+  }
+  // Stands for the result of a refused node, so that later ones can be checked.
+  // For the main scope.
+  Tensor Placeholder(const std::string& name, const TensorType& type);
+
+  // Lets the builder go on after an error. The program is then fit only to
+  // learn from, as it keeps all that came before the error.
+  void ForgetError();
 
   // A tensor of no use but to stand for a sequence.
   absl::StatusOr<Tensor> Sequence(Tensors elements);
@@ -86,6 +103,7 @@ class Scope {
   Tensor StandIn(Tensors elements);
   absl::StatusOr<Array> DemandInput(int place);
 
+  std::shared_ptr<internal::BuilderState> builder_state_;
   Builder builder_;
   const std::map<std::string, Array>& examples_;
   ControlForms& control_forms_;
@@ -95,6 +113,9 @@ class Scope {
   transforms::KnownValues known_;
   absl::flat_hash_map<ValueId, Tensors> sequences_;
   int64_t table_entries_ = 0;
+  HalfChains half_chains_;
+  std::set<std::string> missing_examples_;
+  absl::flat_hash_set<ValueId> placeholders_;
 };
 
 }  // namespace sluice::onnx

@@ -1,6 +1,5 @@
 // Attention and rotary embeddings.
 
-#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <limits>
@@ -35,32 +34,51 @@ Tensor GroupedMatMul(const Tensor& x, const Tensor& shared) {
   return MergeAxes(MatMul(groups, ExpandDims(shared, 2)), 1, 3);
 }
 
-// What the masks add to `scores`, if there are any.
-std::optional<Tensor> AttentionBias(Context& n, const Tensor& scores) {
-  std::optional<Tensor> bias;
-  auto allow = [&](const Tensor& allowed) {
-    bias = Select(allowed, bias.value_or(n.Scalar(0, scores.dtype())), kMasked);
-  };
+struct Masks {
+  std::optional<Tensor> allowed;
+  std::optional<Tensor> bias;  // Is added to the scores.
+
+  void Allow(const Tensor& keys) { allowed = allowed ? *allowed & keys : keys; }
+};
+
+Masks ReadMasks(Context& n, const Tensor& scores) {
+  Masks masks;
   if (n.Has(3)) {
-    const Tensor mask = n.Input(3, 1, 4);
-    if (mask.dtype() == kBool) {
-      allow(mask);
-    } else {
-      bias = As(mask, scores.dtype());
+    Tensor mask = n.Input(3, 0, 4);
+    const bool is_bool = mask.dtype() == kBool;
+    if (!is_bool) mask = As(mask, scores.dtype());
+    // Opset 24 pads a short mask, even one of a single key.
+    const int64_t missing = Extent(scores, 3) - Extent(mask, -1);
+    if (mask.rank() > 0 && missing > 0 &&
+        (n.opset() >= 24 || Extent(mask, -1) != 1)) {
+      Ints high(mask.rank());
+      high.back() = missing;
+      mask = PadOrCrop(mask, Ints(mask.rank()), high, is_bool ? 0 : kMasked);
     }
-    if (!n.ok()) return bias;
-    Ints missing(mask.rank());
-    missing.back() = std::max<int64_t>(Extent(scores, 3) - Extent(mask, -1), 0);
-    bias = PadOrCrop(bias.value_or(mask), Ints(mask.rank()), missing, kMasked);
+    (is_bool ? masks.allowed : masks.bias) = mask;
   }
   const Tensor key = Positions(n, scores, 3);
-  if (n.Flag("is_causal")) {
-    if (n.Has(6)) n.Refuse("is_causal with nonpad_kv_seqlen is not supported");
-    allow(key <=
-          Positions(n, scores, 2) + (n.Has(4) ? Extent(n.Input(4), 2) : 0));
+  // The queries come after the cache's keys.
+  Tensor query = Positions(n, scores, 2);
+  if (n.Has(4)) {
+    query = query + Extent(n.Input(4), 2);
+  } else if (n.Has(6)) {
+    query = query + (Along(n.Input(6), 0, 4) - Extent(scores, 2));
   }
-  if (n.Has(6)) allow(key < Along(n.Input(6), 0, 4));
-  return bias;
+  if (n.Flag("is_causal")) masks.Allow(key <= query);
+  if (const int64_t left = n.Int("left_window_size", -1); left >= 0)
+    masks.Allow(key >= query - left);
+  if (const int64_t right = n.Int("right_window_size", -1); right >= 0)
+    masks.Allow(key <= query + right);
+  if (n.Has(6)) masks.Allow(key < Along(n.Input(6), 0, 4));
+  return masks;
+}
+
+// Whether each query may see no key.
+Tensor SeesNothing(Context& n, const Masks& masks, DType dtype) {
+  Tensor all = masks.bias.value_or(n.Scalar(0, dtype));
+  if (masks.allowed) all = Select(*masks.allowed, all, kMasked);
+  return Equal(all.rank() == 0 ? all : Max(all, -1, kKeep), kMasked);
 }
 
 Results ImportAttention(Context& n) {
@@ -72,38 +90,49 @@ Results ImportAttention(Context& n) {
   const Tensor query = SplitHeads(n, n.Input(0, 3, 4), n.Int("q_num_heads", 0));
   const Tensor key = with_past(1, 4);
   const Tensor value = with_past(2, 5);
-  const float scale =
-      n.Float("scale", 1 / std::sqrt(static_cast<float>(Extent(query, 3))));
+  const std::optional<float> given_scale = n.Find<float>("scale");
+  const double scale =
+      given_scale ? *given_scale
+                  : 1 / std::sqrt(static_cast<double>(Extent(query, 3)));
   const float cap = n.Float("softcap", 0);
   const int64_t stage = n.Int("qk_matmul_output_mode", 0);
 
   const Tensor keys = SwapAxes(Widen(key), 2, 3);
   const Tensor scores = GroupedMatMul(Widen(query), keys) * scale;
-  const std::optional<Tensor> bias = AttentionBias(n, scores);
-  // Releases of ONNX differ in whether the cap or the mask comes first.
-  if (cap != 0 && bias) return n.Refuse("softcap with a mask is not supported");
-  if (stage < 0 || stage > 3 || (stage == 1 && (cap != 0 || bias))) {
+  const Masks masks = ReadMasks(n, scores);
+  const bool is_masked = masks.allowed || masks.bias;
+  // Before opset 25, releases of ONNX differ in what these stages hold.
+  const bool is_disputed =
+      n.opset() < 25 && n.Wants(3) &&
+      (stage == 1 ? cap != 0 || is_masked : cap != 0 && is_masked);
+  if (stage < 0 || stage > 3 || is_disputed) {
     return n.Refuse("qk_matmul_output_mode ", stage, " is not supported here");
   }
-  Tensor logits = cap != 0 ? Tanh(scores / cap) * cap : scores;
-  if (bias) logits = logits + *bias;
+  const Tensor capped = cap != 0 ? Tanh(scores / cap) * cap : scores;
+  Tensor logits = masks.bias ? capped + *masks.bias : capped;
+  // Adding an infinity would let a hidden key's NaN through.
+  if (masks.allowed) logits = Select(*masks.allowed, logits, kMasked);
   const bool precise = n.DTypeOf("softmax_precision", kF32) == kF64;
   Tensor weights =
       As(Softmax(precise ? As(logits, kF64) : logits), logits.dtype());
-  // A query that may see no key gives zeros.
-  if (bias) weights = Select(Equal(Max(*bias, -1, kKeep), kMasked), 0, weights);
+  if (is_masked)
+    weights = Select(SeesNothing(n, masks, scores.dtype()), 0, weights);
 
+  Tensor values = As(value, weights.dtype());
+  // The unused end of a cache may hold anything, and 0 times NaN is NaN.
+  if (n.Has(6)) {
+    const Tensor length = Along(n.Input(6), 0, 4);
+    values = Select(Positions(n, values, 2) < length, values, 0);
+  }
   const DType dtype = query.dtype();
-  const Tensor y = As(GroupedMatMul(weights, Widen(value)), dtype);
-  return {MergeHeads(n, y), key, value,
-          As(stage == 3   ? weights
-             : stage == 2 ? logits
-                          : scores,
-             dtype)};
+  const Tensor y = As(GroupedMatMul(weights, values), dtype);
+  const Tensor stages[] = {scores, capped, logits, weights};
+  return {MergeHeads(n, y), key, value, As(stages[stage], dtype)};
 }
 
 Results ImportRotaryEmbedding(Context& n) {
-  const Tensor x = SplitHeads(n, n.Input(0, 3, 4), n.Int("num_heads", 0));
+  const Tensor x =
+      SplitHeads(n, Widen(n.Input(0, 3, 4)), n.Int("num_heads", 0));
   const int64_t given = n.Int("rotary_embedding_dim", 0);
   const int64_t width = given == 0 ? Extent(x, 3) : given;
   auto table = [&](int input) {
@@ -111,7 +140,7 @@ Results ImportRotaryEmbedding(Context& n) {
     if (Extent(cache, -1) * 2 != width) {
       return n.Invalid(cache, " does not suit ", width, " rotated elements");
     }
-    return ExpandDims(n.Has(3) ? Take(cache, n.Input(3)) : cache, 1);
+    return ExpandDims(Widen(n.Has(3) ? Take(cache, n.Input(3)) : cache), 1);
   };
   const Tensor cos = table(1);
   const Tensor sin = table(2);
@@ -124,7 +153,7 @@ Results ImportRotaryEmbedding(Context& n) {
   Tensor y = MergeAxes(
       Stack({cos * a - sin * b, sin * a + cos * b}, interleaved ? 4 : 3), 3, 5);
   if (width < Extent(x, 3)) y = Concat({y, Slice(x, 3, {width})}, 3);
-  return MergeHeads(n, y);
+  return MergeHeads(n, As(y, n.Input(0).dtype()));
 }
 
 constexpr OpRow kAttentionRows[] = {

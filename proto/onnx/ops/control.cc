@@ -68,13 +68,22 @@ Results ImportIf(Context& n) {
   return If(condition, then_branch, else_branch).outputs();
 }
 
+// Fixes the inputs behind the condition, which then picks its branch.
+Results ChooseBranch(Context& n) {
+  n.Known(0);
+  return n.ok() ? ImportIf(n) : Tensor();
+}
+
 // One pass of a Loop. Its first carried tensor is the next condition.
 Pass LoopPass(Context& n, const Body& body, Scope& inner, const Tensor& index,
               const Tensors& carried) {
   // A pass runs only while the condition holds.
   const Tensor holds =
       n.builder().Full({kBool, n.Has(1) ? n.Input(1).shape() : Shape()}, true);
-  return Divide(n, ImportBody(n, body, inner, Joined({index, holds}, carried)),
+  if (!n.ok()) return {};
+  const Tensors leading = {LoopArgument(*body, 0, index),
+                           LoopArgument(*body, 1, holds)};
+  return Divide(n, ImportBody(n, body, inner, Joined(leading, carried)),
                 1 + std::ssize(carried));
 }
 
@@ -193,7 +202,7 @@ Results ImportScan(Context& n) {
 }
 
 constexpr OpRow kControlRows[] = {
-    {"If", [](Context& n) { return IfOrChoose(n, ImportIf); }},
+    {"If", [](Context& n) { return IfOrChoose(n, ImportIf, ChooseBranch); }},
     {"Loop", [](Context& n) { return LoopOrUnroll(n, ImportLoop); }},
     {"Scan", ImportScan, 9},
 };

@@ -1,5 +1,6 @@
 // Ops that treat each element alone.
 
+#include <cmath>
 #include <limits>
 #include <optional>
 #include <vector>
@@ -31,34 +32,62 @@ Results Variadic(Context& n) {
   return result;
 }
 
+// Two f16 terms round once as they are.
+Tensor SumOfInputs(Context& n, bool widen) {
+  Tensor sum = widen ? Widen(n.Input(0)) : n.Input(0);
+  for (const Tensor& x : n.Inputs(1)) sum = sum + (widen ? Widen(x) : x);
+  return sum;
+}
+
+Results ImportSum(Context& n) {
+  return As(SumOfInputs(n, n.input_count() > 2), n.Input(0).dtype());
+}
+
 Results ImportMean(Context& n) {
-  return Variadic<Add>(n).tensors.front() / n.Inputs().size();
+  return As(SumOfInputs(n, true) / n.input_count(), n.Input(0).dtype());
 }
 
 Results ImportPow(Context& n) {
   const Tensor x = n.Input(0);
   const Tensor exponent = n.Input(1);
   const std::optional<Array> known = n.scope().Known(exponent);
-  // Layer norms square, and GELU cubes: far cheaper as products.
+  bool is_small_count = false;
   if (known && known->element_count() == 1 && exponent.rank() <= x.rank()) {
     const double power = known->Cast(kF64)->values<double>()[0];
+    // Layer norms square, and GELU cubes: far cheaper as products.
     if (power == 2) return x * x;
     if (power == 3) return x * x * x;
+    is_small_count =
+        power >= 0 && power < 1 << 24 && power == std::floor(power);
   }
   if (x.dtype() == exponent.dtype()) return Pow(x, exponent);
-  const bool integers = IsInteger(x.dtype()) && IsInteger(exponent.dtype());
-  const DType common = integers             ? kI64
-                       : IsFloat(x.dtype()) ? Widen(x).dtype()
-                                            : kF64;
+  // Neither operand may lose digits: an exponent's last one decides the sign.
+  DType common = kF64;
+  if (IsFloat(x.dtype())) {
+    if (is_small_count || exponent.dtype() == kF32 ||
+        ByteSize(exponent.dtype()) < 4)
+      common = Widen(x).dtype();
+  } else if (is_small_count || IsInteger(exponent.dtype())) {
+    common = kI64;
+  }
   return As(Pow(As(x, common), As(exponent, common)), x.dtype());
 }
 
 Results ImportMod(Context& n) {
   const Tensor divisor = n.Input(1);
-  const Tensor rest = Rem(n.Input(0), divisor);
+  Tensor rest = Rem(n.Input(0), divisor);
   if (n.Flag("fmod")) return rest;
   const Tensor opposite = NotEqual(rest, 0) & ((rest < 0) ^ (divisor < 0));
-  return Select(opposite, rest + divisor, rest);
+  rest = Select(opposite, rest + divisor, rest);
+  if (!IsFloat(rest.dtype())) return rest;
+  // A zero has the divisor's sign too.
+  return Select(Equal(rest, 0), Sign(divisor) * 0, rest);
+}
+
+// It takes integers until opset 13.
+Results ImportErf(Context& n) {
+  const Tensor x = n.Input(0);
+  return IsInteger(x.dtype()) ? Cast(Erf(Cast(x, kF64)), x.dtype()) : Erf(x);
 }
 
 Results ImportBitShift(Context& n) {
@@ -148,6 +177,13 @@ Tensor Shrink(Context& n, const Tensor& x) {
   const float bias = n.Float("bias", 0);
   const float limit = n.Float("lambd", 0.5f);
   const Tensor real = IsFloat(x.dtype()) ? x : Cast(x, kF64);
+  // A 64-bit integer does not fit f64.
+  if (ByteSize(x.dtype()) == 8 && IsInteger(x.dtype()) &&
+      bias == std::floor(bias)) {
+    const Tensor whole = As(n.Scalar(bias, kI64), x.dtype());
+    const Tensor above = Select(real > limit, x - whole, 0);
+    return Select(real < -limit, x + whole, above);
+  }
   return Select(real < -limit, real + bias,
                 Select(real > limit, real - bias, 0));
 }
@@ -206,7 +242,7 @@ constexpr OpRow kElementwiseRows[] = {
     {"Dropout", ImportDropout, 7},
     {"Elu", Activation<Elu>},
     {"Equal", Binary<Equal>},
-    {"Erf", Unary<Erf>},
+    {"Erf", ImportErf},
     {"Exp", Unary<Exp>},
     {"Expm1", Unary<Expm1>},
     {"Floor", Unary<Floor>},
@@ -248,7 +284,7 @@ constexpr OpRow kElementwiseRows[] = {
     {"Softsign", Activation<Softsign>},
     {"Sqrt", Unary<Sqrt>},
     {"Sub", Binary<Sub>},
-    {"Sum", Variadic<Add>},
+    {"Sum", ImportSum},
     {"SwiGLU", ImportSwiGlu},
     {"Swish", Activation<Swish>},
     {"Tan", Unary<Tan>},

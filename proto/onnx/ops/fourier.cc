@@ -88,7 +88,9 @@ Results ImportDft(Context& n) {
 }
 
 Results ImportStft(Context& n) {
-  const Tensor x = n.Input(0, 3, 3);
+  Tensor x = n.Input(0, 2, 3);
+  // PyTorch's older exporter leaves out the last axis of a real signal.
+  if (x.rank() == 2) x = ExpandDims(x, 2);
   const int64_t step = n.KnownInt(1);
   const int64_t length = n.Has(3)   ? n.KnownInt(3)
                          : n.Has(2) ? Extent(n.Input(2), 0)

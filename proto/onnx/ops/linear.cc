@@ -1,6 +1,7 @@
 // Matrix products.
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -9,10 +10,12 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
+#include "sluice/ir/limits.h"
 #include "sluice/ops/ops.h"
 #include "sluice/proto/onnx/context.h"
 #include "sluice/proto/onnx/op_table.h"
 #include "sluice/proto/onnx/ops/axes.h"
+#include "sluice/proto/onnx/ops/contraction_order.h"
 
 namespace sluice::onnx {
 namespace {
@@ -20,17 +23,28 @@ namespace {
 Results ImportMatMul(Context& n) { return MatMul(n.Input(0), n.Input(1)); }
 
 Results ImportGemm(Context& n) {
-  auto matrix = [&](int input, const char* flag) {
-    const Tensor x = n.Input(input, 2, 2);
-    return n.Flag(flag) ? SwapAxes(x, 0, 1) : x;
+  const DType dtype = n.Input(0).dtype();
+  const float alpha = n.Float("alpha", 1);
+  const float beta = n.Float("beta", 1);
+  const bool adds = n.Has(2) && beta != 0;
+  // A product may fit f16 only once it is scaled.
+  const bool scales = alpha != 1 || (adds && beta != 1);
+  const bool has_fraction =
+      alpha != std::floor(alpha) || (adds && beta != std::floor(beta));
+  auto matrix = [&](const Tensor& given, const char* flag) {
+    const Tensor x = scales ? Widen(given) : given;
+    return n.Flag(flag) && x.rank() > 1 ? SwapAxes(x, -2, -1) : x;
   };
-  auto scaled = [](const Tensor& x, float factor) {
+  auto scaled = [&](Tensor x, float factor) {
+    if (IsInteger(dtype) && has_fraction) x = Cast(x, kF64);
     return factor == 1 ? x : x * factor;
   };
-  const Tensor a = matrix(0, "transA");
-  const Tensor y = scaled(MatMul(a, matrix(1, "transB")), n.Float("alpha", 1));
-  const float beta = n.Float("beta", 1);
-  return n.Has(2) && beta != 0 ? y + scaled(n.Input(2, 0, 2), beta) : y;
+  const Tensor a = matrix(
+      n.opset() < 29 ? n.Input(0, 2, 2) : n.Input(0, 1, kMaxRank), "transA");
+  const Tensor y = scaled(MatMul(a, matrix(n.Input(1, 2, 2), "transB")), alpha);
+  if (!adds) return As(y, dtype);
+  const Tensor c = n.Input(2, 0, y.rank());
+  return As(y + scaled(scales ? Widen(c) : c, beta), dtype);
 }
 
 // One label for each axis of a term of `rank` axes. Those that "..." stands for
@@ -70,7 +84,7 @@ Results ImportEinsum(Context& n) {
       absl::StrSplit(equation, absl::MaxSplits("->", 1));
   std::vector<std::string> terms = absl::StrSplit(sides.front(), ',');
   const Tensors inputs = n.Inputs();
-  if (terms.size() != inputs.size())
+  if (terms.size() != inputs.size() || inputs.empty())
     return n.Invalid("it needs a term per input");
 
   std::map<char, int64_t> extents;
@@ -97,6 +111,7 @@ Results ImportEinsum(Context& n) {
           ? unnamed + single
           : Labels(n, sides[1],
                    static_cast<int>(sides[1].size() + unnamed.size()) - 3);
+  if (!n.ok()) return Tensor();
 
   std::map<char, Dim> dims;
   auto dim = [&](char label) {
@@ -104,31 +119,43 @@ Results ImportEinsum(Context& n) {
         absl::ascii_isalpha(label) ? std::string{label} : "...";
     return dims.try_emplace(label, name).first->second;
   };
-  Tensor product;
-  for (int i = 0; i < terms.size() && n.ok(); ++i) {
-    Shape shape;
-    for (char label : terms[i]) {
-      shape.push_back(extents[label]);
-      --uses[label];
+  LabelSizes sizes = {};
+  for (const auto& [label, extent] : extents)
+    sizes[static_cast<uint8_t>(label)] = static_cast<double>(extent);
+  std::vector<LabelSet> labels;
+  labels.reserve(terms.size());
+  for (const std::string& term : terms) labels.push_back(SetOfLabels(term));
+  const LabelSet kept = SetOfLabels(result);
+  // Only a plain matrix product keeps its f16 sums in f32 by itself.
+  const bool is_plain = labels.size() == 2 && (labels[0] & labels[1]).any() &&
+                        (labels[0] ^ labels[1]).any() &&
+                        ((labels[0] ^ labels[1]) & ~kept).none();
+  auto sum_out = [&](const Tensor& x, const LabelSet& finished) {
+    std::vector<Dim> summed;
+    for (const auto& [label, extent] : extents) {
+      if (finished[static_cast<uint8_t>(label)]) summed.push_back(dim(label));
     }
-    Tensor factor = inputs[i];
+    return summed.empty() ? x : Sum(x, summed);
+  };
+
+  Tensors factors;
+  const std::vector<LabelSet> alone = TakeLoneLabels(labels, kept);
+  for (int i = 0; i < terms.size(); ++i) {
+    Shape shape;
+    for (char label : terms[i]) shape.push_back(extents[label]);
+    Tensor factor = is_plain ? inputs[i] : Widen(inputs[i]);
     if (factor.shape() != shape) factor = Broadcast(factor, shape);
     factor = Diagonals(n, factor, terms[i]);
     std::vector<Dim> named;
     for (char label : terms[i]) named.push_back(dim(label));
-    factor = factor[named];
-    product = i == 0 ? factor : product * factor;
-    std::vector<Dim> finished;
-    std::erase_if(uses, [&](const auto& use) {
-      if (use.second > 0 || result.find(use.first) != result.npos) return false;
-      finished.push_back(dim(use.first));
-      return true;
-    });
-    if (!finished.empty()) product = Sum(product, finished);
+    factors.push_back(sum_out(factor[named], alone[i]));
+  }
+  for (const auto& [a, b, summed] : OrderContractions(labels, kept, sizes)) {
+    factors.push_back(sum_out(factors[a] * factors[b], summed));
   }
   std::vector<DimList> order;
   for (char label : result) order.emplace_back(dim(label));
-  return product.Order(order);
+  return As(factors.back().Order(order), inputs.front().dtype());
 }
 
 constexpr OpRow kLinearRows[] = {

@@ -48,18 +48,23 @@ Tensor PerChannel(Context& n, int input, const Tensor& x) {
 }
 
 Results ImportBatchNorm(Context& n) {
-  const Tensor x = Widen(n.Input(0, 2, kMaxRank));
+  // A vector has one channel.
+  const Tensor given = n.Input(0, 1, kMaxRank);
+  const Tensor x = Widen(given.rank() == 1 ? ExpandDims(given, 1) : given);
+  auto result = [&](const Tensor& y) {
+    return As(given.rank() == 1 ? Squeeze(y, 1) : y, given.dtype());
+  };
   const float momentum = n.Float("momentum", 0.9f);
-  if (!n.Flag("spatial", true)) return n.Refuse("spatial=0 is not supported");
+  if (!n.Flag("spatial", true))
+    n.RefuseAttribute(Unsupported("spatial=0 is not supported"));
   const Tensor scale = PerChannel(n, 1, x);
   const Tensor shift = PerChannel(n, 2, x);
   const Tensor mean = PerChannel(n, 3, x);
   const Tensor variance = PerChannel(n, 4, x);
-  const DType dtype = n.Input(0).dtype();
   const float epsilon = Epsilon(n);
   if (!n.Flag("training_mode")) {
     const Tensor factor = scale / Sqrt(variance + epsilon);
-    return As((x - mean) * factor + shift, dtype);
+    return result((x - mean) * factor + shift);
   }
   Ints axes = Consecutive(2, x.rank());
   axes.push_back(0);
@@ -71,7 +76,7 @@ Results ImportBatchNorm(Context& n) {
     return As(Reshape(kept + now * (1 - momentum), {Extent(x, 1)}),
               n.Input(3).dtype());
   };
-  return {As(centered * Rsqrt(new_variance + epsilon) * scale + shift, dtype),
+  return {result(centered * Rsqrt(new_variance + epsilon) * scale + shift),
           running(mean, new_mean), running(variance, new_variance)};
 }
 

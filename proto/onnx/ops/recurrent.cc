@@ -1,5 +1,5 @@
 // RNN, GRU and LSTM. The inputs of all time steps are projected in one product,
-// and a loop does the rest.
+// and a loop does the rest. The states of f16 and bf16 are kept in f32.
 
 #include <cstdint>
 #include <optional>
@@ -30,8 +30,9 @@ struct Cell {
   bool linear_before_reset;
 
   Tensor Weights(Slot slot) const {
-    return Squeeze(
-        Slice(scope.Capture(n.Input(slot)), 0, {direction, direction + 1}), 0);
+    return Squeeze(Slice(Widen(scope.Capture(n.Input(slot))), 0,
+                         {direction, direction + 1}),
+                   0);
   }
   // Gates `first` up to `end`, which lie along `axis`.
   Tensor Gates(const Tensor& x, int first, int end, int axis = -1) const {
@@ -105,7 +106,8 @@ struct Kind {
 // [time, batch, gates * hidden], with the biases added.
 Tensor Project(Context& n, const Kind& kind, const Tensor& x, int direction) {
   auto mine = [&](Slot slot) {
-    return Squeeze(Slice(n.Input(slot), 0, {direction, direction + 1}), 0);
+    return Squeeze(Slice(Widen(n.Input(slot)), 0, {direction, direction + 1}),
+                   0);
   };
   Tensor projected = MatMul(x, SwapAxes(mine(kW), 0, 1));
   if (!n.Has(kBias)) return projected;
@@ -122,7 +124,7 @@ Results ImportRecurrent(Context& n, const Kind& kind) {
   auto time_first = [&](const Tensor& x) {
     return batch_first ? SwapAxes(x, 0, 1) : x;
   };
-  const Tensor x = time_first(n.Input(kX, 3, 3));
+  const Tensor x = time_first(Widen(n.Input(kX, 3, 3)));
   const int64_t hidden = n.Count("hidden_size", Extent(n.Input(kR), -1));
   const std::string_view order =
       n.Choice("direction", {"forward", "reverse", "bidirectional"});
@@ -151,7 +153,7 @@ Results ImportRecurrent(Context& n, const Kind& kind) {
     Tensors initial;
     for (int slot = kInitialState; initial.size() < kind.states; ++slot) {
       initial.push_back(n.Has(slot)
-                            ? Reshape(Slice(time_first(n.Input(slot)), 0,
+                            ? Reshape(Slice(time_first(Widen(n.Input(slot))), 0,
                                             {direction, direction + 1}),
                                       state_type.shape)
                             : n.builder().Zeros(state_type));
@@ -190,6 +192,7 @@ Results ImportRecurrent(Context& n, const Kind& kind) {
   for (int i = 1; i <= kind.states; ++i) {
     results.push_back(Stack(outputs[i], batch_first ? 1 : 0));
   }
+  for (Tensor& result : results) result = As(result, n.Input(kX).dtype());
   return results;
 }
 
@@ -204,7 +207,8 @@ Results ImportGru(Context& n) {
 }
 
 Results ImportLstm(Context& n) {
-  if (n.Flag("input_forget")) return n.Refuse("input_forget is not supported");
+  if (n.Flag("input_forget"))
+    n.RefuseAttribute(Unsupported("input_forget is not supported"));
   return ImportRecurrent(n, {4, 4, 2, {"Sigmoid", "Tanh", "Tanh"}, LstmStep});
 }
 

@@ -1,5 +1,6 @@
 // Ops that combine elements along axes, and the losses.
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string_view>
@@ -20,6 +21,10 @@ template <Reducer kReducer, int kAxesBecameInput = 18>
 Results Reduce(Context& n) {
   const Tensor x = n.Input(0);
   Ints axes = n.MovedInts("axes", kAxesBecameInput, 1).value_or(Ints());
+  // ONNX Runtime takes an axis that is listed twice.
+  for (int64_t& axis : axes) axis = n.Axis(axis, x.rank());
+  std::ranges::sort(axes);
+  axes.erase(std::ranges::unique(axes).begin(), axes.end());
   if (!n.Flag("noop_with_empty_axes") && axes.empty()) {
     axes = Consecutive(0, x.rank());
   }
@@ -33,7 +38,18 @@ Tensor Real(const Operand& x) {
 }
 
 Tensor Average(const Operand& x, const Axes& axes, ReduceOptions options) {
-  return Mean(Real(x), axes, options);
+  if (!IsInteger(x.dtype())) return Mean(Real(x), axes, options);
+  // Exact and truncated. The sum may not fit 64 bits, so each term is divided.
+  const Tensor wide = As(x.tensor(), x.dtype() == kU64 ? kU64 : kI64);
+  const int64_t results = Sum(wide, axes).type().element_count();
+  const int64_t count =
+      wide.type().element_count() / std::max<int64_t>(results, 1);
+  const Tensor rests = Sum(wide % count, axes, options);
+  const Tensor wholes = Sum(wide / count, axes, options);
+  const Tensor mean = wholes + rests / count;
+  const Tensor rest = rests % count;
+  const Tensor inwards = Select((mean < 0) & (rest > 0), mean + 1, mean);
+  return Select((mean > 0) & (rest < 0), mean - 1, inwards);
 }
 
 Tensor L1(const Operand& x, const Axes& axes, ReduceOptions options) {
@@ -112,10 +128,11 @@ Results ImportTopK(Context& n) {
 }
 
 // For log-probabilities [N, C, ...], with the targets and weights of the node.
+// They and the result are at least f32, since the sums may not fit f16.
 Tensor LikelihoodLoss(Context& n, const Tensor& log_probabilities) {
   const Tensor target = As(n.Input(1), kI64);
   const DType dtype = log_probabilities.dtype();
-  const Tensor weight = n.Has(2) ? Take(n.Input(2), target)
+  const Tensor weight = n.Has(2) ? Take(Widen(n.Input(2)), target)
                                  : n.builder().Full({dtype, target.shape()}, 1);
   const std::optional<int64_t> ignored = n.Find<int64_t>("ignore_index");
   auto counted = [&](const Tensor& x) {
@@ -131,8 +148,15 @@ Tensor LikelihoodLoss(Context& n, const Tensor& log_probabilities) {
 }
 
 Results ImportCrossEntropy(Context& n) {
-  const Tensor log_probabilities = LogSoftmax(n.Input(0, 2, kMaxRank), 1);
-  return {LikelihoodLoss(n, log_probabilities), log_probabilities};
+  const Tensor log_probabilities =
+      LogSoftmax(Widen(n.Input(0, 2, kMaxRank)), 1);
+  const DType dtype = n.Input(0).dtype();
+  return {As(LikelihoodLoss(n, log_probabilities), dtype),
+          As(log_probabilities, dtype)};
+}
+
+Results ImportLikelihoodLoss(Context& n) {
+  return As(LikelihoodLoss(n, Widen(n.Input(0))), n.Input(0).dtype());
 }
 
 constexpr OpRow kReductionRows[] = {
@@ -140,8 +164,7 @@ constexpr OpRow kReductionRows[] = {
     {"ArgMin", ArgExtreme<ArgMin>},
     {"CumProd", Cumulative<CumProduct, 1>},
     {"CumSum", Cumulative<CumSum, 0>},
-    {"NegativeLogLikelihoodLoss",
-     [](Context& n) -> Results { return LikelihoodLoss(n, n.Input(0)); }},
+    {"NegativeLogLikelihoodLoss", ImportLikelihoodLoss},
     {"ReduceL1", Reduce<L1>},
     {"ReduceL2", Reduce<L2>},
     {"ReduceLogSum", Reduce<LogSum>},

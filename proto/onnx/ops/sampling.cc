@@ -58,6 +58,8 @@ double SourceOf(const Resizing& how, const ResizedAxis& axis, double i) {
   if (name == "half_pixel_symmetric") {
     return centered + axis.extent / 2 * (1 - axis.size / axis.length);
   }
+  if (name == "tf_half_pixel_for_nn")
+    return (static_cast<float>(i) + 0.5f) / scale;
   if (name == "asymmetric") return static_cast<float>(i) / scale;
   const double span = (axis.crop_end - axis.crop_start) * (axis.extent - 1);
   const double start = axis.crop_start * (axis.extent - 1);
@@ -111,7 +113,10 @@ Tensor Interpolate(Context& n, const Tensor& x, const Resizing& how,
   for (int tap = 0; tap < taps; ++tap) {
     const Tensor weight =
         Along(Cast(n.Constant(weights[tap]), x.dtype()), axis.axis, x.rank());
-    const Tensor term = Take(x, n.Constant(places[tap]), axis.axis) * weight;
+    Tensor term = Take(x, n.Constant(places[tap]), axis.axis) * weight;
+    // What has no weight is no neighbour, even if it is NaN.
+    if (std::ranges::count(weights[tap], 0.0) > 0)
+      term = Select(Equal(weight, 0), 0, term);
     sum = tap == 0 ? term : sum + term;
   }
   return sum;
@@ -131,7 +136,7 @@ Tensor ResizeAxis(Context& n, const Tensor& x, const Resizing& how,
   }
   // The standard's text and its reference disagree about this case.
   if ((crops || how.transformation == "align_corners") &&
-      axis.length != axis.size) {
+      static_cast<float>(axis.length) != axis.size) {
     return n.Refuse(how.transformation, " with a scale that gives no whole ",
                     "size is not supported");
   }
@@ -163,10 +168,10 @@ Tensor ResizeAxis(Context& n, const Tensor& x, const Resizing& how,
 Resizing ReadResizing(Context& n) {
   Resizing how = {.mode = n.Choice("mode", {"nearest", "linear", "cubic"})};
   if (n.opset() < 11) return how;
-  how.transformation =
-      n.Choice("coordinate_transformation_mode",
-               {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel",
-                "asymmetric", "align_corners", "tf_crop_and_resize"});
+  how.transformation = n.Choice(
+      "coordinate_transformation_mode",
+      {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "asymmetric",
+       "align_corners", "tf_crop_and_resize", "tf_half_pixel_for_nn"});
   how.rounding =
       n.Choice("nearest_mode",
                {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
@@ -188,9 +193,13 @@ std::vector<ResizedAxis> ReadResizedAxes(Context& n, const Resizing& how) {
   const bool by_size = !given(2) && given(3);
   const std::vector<double> roi =
       crops ? n.KnownFloats(1) : std::vector<double>();
-  const std::vector<double> amounts = n.KnownFloats(by_size          ? 3
-                                                    : n.opset() < 11 ? 1
-                                                                     : 2);
+  std::vector<double> amounts;
+  if (n.opset() < 9) {
+    const auto scales = n.Get<std::vector<float>>("scales");
+    amounts.assign(scales.begin(), scales.end());
+  } else {
+    amounts = n.KnownFloats(by_size ? 3 : n.opset() < 11 ? 1 : 2);
+  }
   const std::string_view policy = n.Choice(
       "keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
   if (amounts.size() != listed.size() ||
@@ -219,20 +228,28 @@ std::vector<ResizedAxis> ReadResizedAxes(Context& n, const Resizing& how) {
   return axes;
 }
 
+// x as floats that can be interpolated.
+Tensor Interpolable(const Tensor& x) {
+  if (!IsInteger(x.dtype())) return Widen(x);
+  return Cast(x, ByteSize(x.dtype()) < 4 ? kF32 : kF64);
+}
+
 Results ImportResize(Context& n) {
   const Resizing how = ReadResizing(n);
-  Tensor x = Widen(n.Input(0));
+  Tensor x = how.mode == "nearest" ? n.Input(0) : Interpolable(n.Input(0));
   std::optional<Tensor> outside;
   for (const ResizedAxis& axis : ReadResizedAxes(n, how)) {
     x = ResizeAxis(n, x, how, axis, outside);
   }
   if (outside) x = Select(*outside, n.Scalar(how.extrapolation, x.dtype()), x);
+  if (IsFloat(x.dtype()) && IsInteger(n.Input(0).dtype())) x = Round(x);
   return As(x, n.Input(0).dtype());
 }
 
 struct Tap {
   Tensor place;
   Tensor weight;
+  Tensor inside;  // With zeros as padding, whether it lies in the input.
 };
 
 // The neighbours of positions along one axis, which may lie outside it.
@@ -253,7 +270,7 @@ std::vector<Tap> Neighbours(Context& n, std::string_view mode,
 Tap Confine(Tap tap, int64_t extent, std::string_view padding, bool corners) {
   Tensor i = Cast(tap.place, kI64);
   if (padding == "zeros") {
-    tap.weight = Select((i >= 0) & (i < extent), tap.weight, 0);
+    tap.inside = (i >= 0) & (i < extent);
   } else if (padding == "reflection") {
     // The mirrors stand on the end elements, or half an element beyond them.
     const int64_t gap = corners ? 0 : 1;
@@ -261,14 +278,16 @@ Tap Confine(Tap tap, int64_t extent, std::string_view padding, bool corners) {
     i = Select(i < 0, -i - gap, i) % period;
     i = Select(i < extent, i, (period - gap) - i);
   }
-  return {Clamp(i, 0, extent - 1), tap.weight};
+  return {Clamp(i, 0, extent - 1), tap.weight, tap.inside};
 }
 
 Results ImportGridSample(Context& n) {
-  const Tensor x = Widen(n.Input(0, 3, 5));
-  const Tensor grid = As(n.Input(1, x.rank(), x.rank()), x.dtype());
   const std::string_view mode =
       n.Choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"});
+  Tensor x = n.Input(0, 3, 5);
+  if (mode != "nearest") x = Interpolable(x);
+  Tensor grid = Widen(n.Input(1, x.rank(), x.rank()));
+  if (x.dtype() == kF64) grid = As(grid, kF64);
   const std::string_view padding =
       n.Choice("padding_mode", {"zeros", "border", "reflection"});
   const bool corners = n.Flag("align_corners");
@@ -278,31 +297,38 @@ Results ImportGridSample(Context& n) {
   }
   // [N, 1, points, coordinates], with the last spatial axis first.
   const Tensor points = ExpandDims(MergeAxes(grid, 1, count + 1), 1);
-  std::vector<Tap> taps = {{n.Scalar(0, kI64), n.Scalar(1, x.dtype())}};
+  std::vector<Tap> taps = {{n.Scalar(0, kI64), n.Scalar(1, grid.dtype())}};
   for (int i = 0; i < count; ++i) {
     const int64_t extent = Extent(x, 2 + i);
     const Tensor unit =
         Squeeze(Slice(points, 3, {count - 1 - i, count - i}), 3);
-    const Tensor at =
+    Tensor at =
         corners ? (unit + 1) / 2 * (extent - 1) : ((unit + 1) * extent - 1) / 2;
+    // An infinite position has no weights, but it has a nearest border.
+    if (padding == "border") at = Clamp(at, -2, extent + 1);
     const std::vector<Tap> outer = std::exchange(taps, {});
     for (const Tap& neighbour : Neighbours(n, mode, at)) {
       const Tap inner = Confine(neighbour, extent, padding, corners);
-      for (const auto& [place, weight] : outer) {
-        taps.push_back({place * extent + inner.place, weight * inner.weight});
+      for (const auto& [place, weight, inside] : outer) {
+        taps.push_back({place * extent + inner.place, weight * inner.weight,
+                        inside.ok() ? inside & inner.inside : inner.inside});
       }
     }
   }
   const Tensor flat = MergeAxes(x, 2, x.rank());
-  Tensor sum = n.Scalar(0, x.dtype());
-  for (const Tap& tap : taps)
-    sum = sum + Gather(flat, tap.place, 2) * tap.weight;
+  Tensor sum;
+  for (const Tap& tap : taps) {
+    Tensor term = Gather(flat, tap.place, 2);
+    if (mode != "nearest") term = term * As(tap.weight, x.dtype());
+    if (tap.inside.ok()) term = Select(tap.inside, term, 0);
+    sum = &tap == &taps.front() ? term : sum + term;
+  }
   const Shape shape(grid.shape().begin() + 1, grid.shape().end() - 1);
   return As(ReplaceAxes(sum, 2, 3, shape), n.Input(0).dtype());
 }
 
 Results ImportAffineGrid(Context& n) {
-  const Tensor theta = n.Input(0, 3, 3);
+  const Tensor theta = Widen(n.Input(0, 3, 3));
   const Ints size = n.KnownInts(1);
   const bool corners = n.Flag("align_corners");
   const int count = static_cast<int>(size.size()) - 2;
@@ -317,14 +343,16 @@ Results ImportAffineGrid(Context& n) {
   }
   coordinates.push_back(n.builder().Full(space, 1));
   const Tensor points = MergeAxes(Stack(coordinates, -1), 0, count);
-  return ReplaceAxes(MatMul(points, SwapAxes(theta, 1, 2)), 1, 2, space.shape);
+  return As(
+      ReplaceAxes(MatMul(points, SwapAxes(theta, 1, 2)), 1, 2, space.shape),
+      n.Input(0).dtype());
 }
 
 constexpr OpRow kSamplingRows[] = {
     {"AffineGrid", ImportAffineGrid},
     {"GridSample", ImportGridSample},
     {"Resize", ImportResize},
-    {"Upsample", ImportResize, 9},
+    {"Upsample", ImportResize, 7},
 };
 
 }  // namespace

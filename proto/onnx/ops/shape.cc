@@ -35,7 +35,11 @@ Results ImportFlatten(Context& n) {
 }
 
 Results ImportSqueeze(Context& n) {
-  const Ints axes = n.MovedInts("axes", 13, 1).value_or(Ints());
+  Ints axes = n.MovedInts("axes", 13, 1).value_or(Ints());
+  // ONNX Runtime takes an axis that is listed twice.
+  for (int64_t& axis : axes) axis = n.Axis(axis, n.Input(0).rank());
+  std::ranges::sort(axes);
+  axes.erase(std::ranges::unique(axes).begin(), axes.end());
   return Squeeze(n.Input(0), axes.empty() ? Axes::All() : axes);
 }
 
@@ -80,7 +84,16 @@ Results ImportTile(Context& n) {
   return x;
 }
 
-Results ImportConcat(Context& n) { return Concat(n.Inputs(), n.Int("axis")); }
+Results ImportConcat(Context& n) {
+  Tensors pieces = n.Inputs();
+  // PyTorch lets an empty vector stand for no piece, whatever the others' rank.
+  if (std::ranges::any_of(pieces,
+                          [](const Tensor& x) { return x.rank() > 1; })) {
+    std::erase_if(pieces,
+                  [](const Tensor& x) { return x.shape() == Shape{0}; });
+  }
+  return Concat(pieces, n.Int("axis"));
+}
 
 Results ImportSplit(Context& n) {
   const Tensor x = n.Input(0);

@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "absl/numeric/int128.h"
 #include "sluice/ir/limits.h"
 #include "sluice/ops/ops.h"
 #include "sluice/proto/onnx/context.h"
@@ -47,22 +48,35 @@ Results ImportSize(Context& n) {
   return n.builder().Constant(Array::Scalar(n.Input(0).type().element_count()));
 }
 
-// Exact for every i64 and f64.
-long double KnownNumber(Context& n, int input) {
-  if (IsInteger(n.Input(input).dtype())) return n.KnownInt(input);
+double KnownNumber(Context& n, int input) {
   const std::vector<double> values = n.KnownFloats(input);
   if (values.size() == 1) return values.front();
   n.Invalid("input ", input, " must have one element");
   return 0;
 }
 
+// Integers count exactly, and floats in their own precision but at least f32.
+double RangeLength(Context& n) {
+  const DType dtype = n.Input(0).dtype();
+  if (IsInteger(dtype)) {
+    const absl::int128 first = n.KnownInt(0);
+    const absl::int128 span = n.KnownInt(1) - first;
+    const absl::int128 step = n.KnownInt(2);
+    if (step == 0) return NAN;
+    const absl::int128 count = (span + step - (step > 0 ? 1 : -1)) / step;
+    return static_cast<double>(count);
+  }
+  const double first = KnownNumber(n, 0);
+  const double span = KnownNumber(n, 1) - first;
+  const double step = KnownNumber(n, 2);
+  if (step == 0) return NAN;
+  if (dtype == kF64) return std::ceil(span / step);
+  return std::ceil(static_cast<float>(span) / static_cast<float>(step));
+}
+
 Results ImportRange(Context& n) {
   n.Ignore({"stash_type"});
-  const long double first = KnownNumber(n, 0);
-  const long double limit = KnownNumber(n, 1);
-  const long double step = KnownNumber(n, 2);
-  const double count =
-      step == 0 ? NAN : std::ceil(static_cast<double>((limit - first) / step));
+  const double count = RangeLength(n);
   if (!(count <= kMaxTensorBytes)) return n.Invalid("the range has no end");
   const Tensor start = Widen(Reshape(n.Input(0), {}));
   const Tensor steps = n.builder().Iota(
@@ -91,14 +105,18 @@ Results CosineWindow(Context& n, double a0, double a1, double a2) {
   return Cast(n.Constant(window), n.DTypeOf("output_datatype", kF32));
 }
 
+Results ImportHammingWindow(Context& n) {
+  if (n.opset() < 29) return CosineWindow(n, 25.0 / 46, 21.0 / 46, 0);
+  return CosineWindow(n, n.Float("alpha", 0.54f), n.Float("beta", 0.46f), 0);
+}
+
 constexpr OpRow kSourceRows[] = {
     {"BlackmanWindow",
      [](Context& n) { return CosineWindow(n, 0.42, 0.5, 0.08); }},
     {"Constant", ImportConstant},
     {"ConstantOfShape", ImportConstantOfShape},
     {"EyeLike", ImportEyeLike},
-    {"HammingWindow",
-     [](Context& n) { return CosineWindow(n, 25.0 / 46, 21.0 / 46, 0); }},
+    {"HammingWindow", ImportHammingWindow},
     {"HannWindow", [](Context& n) { return CosineWindow(n, 0.5, 0.5, 0); }},
     {"Range", ImportRange},
     {"Shape", ImportShape},

@@ -1,5 +1,7 @@
 #include "sluice/proto/onnx/ops/unroll.h"
 
+#include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <utility>
@@ -13,7 +15,6 @@ namespace {
 
 constexpr int64_t kMostUnrolledPasses = 4096;
 
-// A loop that could stay one is never fixed to the values of an input.
 template <Element T>
 T KnownScalar(Context& n, const Tensor& tensor) {
   const std::optional<Array> array = n.scope().Known(tensor);
@@ -26,6 +27,10 @@ T KnownScalar(Context& n, const Tensor& tensor) {
 
 Results Unroll(Context& n) {
   const Body body = n.Get<Body>("body");
+  // The loop cannot stay one, so the inputs behind these two decide shapes.
+  for (int input : {0, 1}) {
+    if (n.Has(input)) n.Known(input);
+  }
   const int64_t count =
       n.Has(0) ? KnownScalar<int64_t>(n, n.Input(0)) : INT64_MAX;
   // The condition, and then what is carried.
@@ -39,6 +44,7 @@ Results Unroll(Context& n) {
     Tensors arguments = state;
     arguments.insert(arguments.begin(),
                      n.builder().Constant(Array::Scalar(std::ssize(passes))));
+    for (int i : {0, 1}) arguments[i] = LoopArgument(*body, i, arguments[i]);
     const Tensors outputs =
         n.Unwrap(n.frame().ImportBody(*body, n.scope(), arguments));
     if (outputs.size() < state.size()) {
@@ -59,24 +65,46 @@ Results Unroll(Context& n) {
   return state;
 }
 
+// Imports the node by `exact`, or else by `at_import`.
+Results TryForms(Context& n, Results (*exact)(Context&),
+                 Results (*at_import)(Context&)) {
+  ControlForms& forms = n.scope().control_forms();
+  const ControlForms::Site site = n.frame().SiteOf(n.node());
+  absl::Status refusal;
+  if (!forms.IsAtImport(site)) {
+    absl::StatusOr<Tensors> outputs = n.Attempt(exact);
+    if (outputs.ok()) return *std::move(outputs);
+    refusal = outputs.status();
+  }
+  forms.BeginRepeating();
+  absl::StatusOr<Tensors> outputs = n.Attempt(at_import);
+  forms.EndRepeating();
+  if (outputs.ok()) {
+    forms.SetAtImport(site);
+    return *std::move(outputs);
+  }
+  // The first error is about the model as it is written.
+  return n.Fail(refusal.ok() || !forms.Spend(0).ok() ? outputs.status()
+                                                     : refusal);
+}
+
 }  // namespace
 
-Results IfOrChoose(Context& n, Results (*as_branch)(Context&)) {
-  ControlForms& forms = n.scope().control_forms();
-  // This fixes the inputs behind the condition, which then picks its branch.
-  if (forms.Of(n.node()) == ControlForms::Form::kAtImport) n.Known(0);
-  const bool had_choice = !n.scope().Known(n.Input(0));
-  Results results = as_branch(n);
-  if (had_choice && !n.ok()) forms.NoteFailure(n.node());
-  return results;
+Results IfOrChoose(Context& n, Results (*as_branch)(Context&),
+                   Results (*chosen)(Context&)) {
+  const Tensor condition = n.Input(0);
+  if (!n.ok() || n.scope().Known(condition)) return as_branch(n);
+  return TryForms(n, as_branch, chosen);
 }
 
 Results LoopOrUnroll(Context& n, Results (*as_loop)(Context&)) {
-  ControlForms& forms = n.scope().control_forms();
-  const bool unrolls = forms.Of(n.node()) == ControlForms::Form::kAtImport;
-  Results results = unrolls ? Unroll(n) : as_loop(n);
-  if (!n.ok()) forms.NoteFailure(n.node());
-  return results;
+  return TryForms(n, as_loop, Unroll);
+}
+
+Tensor LoopArgument(const NodeGraph& body, int input, const Tensor& value) {
+  if (input >= body.inputs.size() || !body.inputs[input].shape) return value;
+  const Shape shape(std::min<size_t>(body.inputs[input].shape->size(), 1), 1);
+  return shape == value.shape() ? value : Reshape(value, shape);
 }
 
 }  // namespace sluice::onnx

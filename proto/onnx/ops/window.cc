@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "sluice/ir/limits.h"
@@ -14,6 +15,7 @@
 #include "sluice/proto/onnx/context.h"
 #include "sluice/proto/onnx/op_table.h"
 #include "sluice/proto/onnx/ops/axes.h"
+#include "sluice/proto/onnx/ops/transposed_conv.h"
 
 namespace sluice::onnx {
 namespace {
@@ -88,60 +90,23 @@ Results ImportConv(Context& n) {
                   n.Has(2) ? std::optional(n.Input(2)) : std::nullopt);
 }
 
-// Spreads x by the strides and convolves it, without multiplying any zeros:
-// each phase of the strides has its own taps of the kernel, so one convolution
-// gives all the phases as channels, which are then interleaved.
-Tensor ConvolveByPhase(const Tensor& x, Tensor weights, const Window& window,
-                       int64_t groups) {
-  const int count = window.count();
-  const Ints& strides = window.sliding.strides;
-  const int64_t channels = Extent(weights, 1);
-  Ints tail = {0, 0};
-  Ints gaps = {0, 0};
-  Ints taps;
-  Ints overlap;
-  Shape split = {groups, Extent(weights, 0) / groups, channels};
-  Ints tap_axes;
-  Ints order = {0};
-  for (int i = 0; i < count; ++i) {
-    taps.push_back((window.Reach(i) - 1) / strides[i] + 1);
-    overlap.push_back(taps[i] - 1);
-    tail.push_back(taps[i] * strides[i] - window.Reach(i));
-    gaps.push_back(window.sliding.dilations[i] - 1);
-    split.insert(split.end(), {taps[i], strides[i]});
-    tap_axes.push_back(3 + 2 * i);
-    order.push_back(4 + 2 * i);
-  }
-  order.insert(order.end(), {2, 1});
-  order.insert(order.end(), tap_axes.begin(), tap_axes.end());
-  weights = Reshape(Pad(weights, Ints(2 + count), tail, 0, gaps), split);
-  weights =
-      MergeAxes(Transpose(Reverse(weights, tap_axes), order), 0, count + 2);
-
-  Shape phases = {groups};
-  phases.insert(phases.end(), strides.begin(), strides.end());
-  phases.push_back(channels);
-  Tensor y = ReplaceAxes(
-      Conv(x, weights, {.padding = overlap, .groups = groups}), 1, 2, phases);
-  order = {0, 1, count + 2};
-  for (int i = 0; i < count; ++i)
-    order.insert(order.end(), {count + 3 + i, 2 + i});
-  y = Transpose(y, order);
-  // In one reshape, which then keeps the channels innermost.
-  Shape merged = {Extent(y, 0)};
-  for (int i = 0; i <= count; ++i)
-    merged.push_back(Extent(y, 1 + 2 * i, 3 + 2 * i));
-  return Reshape(y, merged);
-}
-
 Results ImportConvTranspose(Context& n) {
   const Tensor x = n.Input(0, 3, 5);
   const Tensor weights = n.Input(1, x.rank(), x.rank());
   Window window = ReadWindow(n, KernelShape(n, weights));
   const int count = window.count();
   const Ints extra = n.IntsOf("output_padding", count, 0);
-  const Ints wanted = n.IntsOf("output_shape", count, -1);
-  Tensor y = ConvolveByPhase(x, weights, window, n.Count("group", 1));
+  // Exporters also write it with the batch and the channels in front.
+  const auto listed = n.node().attributes.find("output_shape");
+  const Ints* all = listed == n.node().attributes.end()
+                        ? nullptr
+                        : std::get_if<Ints>(&listed->second);
+  const int leading = all != nullptr && all->size() == x.rank() ? 2 : 0;
+  Ints wanted = n.IntsOf("output_shape", leading + count, -1);
+  wanted.erase(wanted.begin(), wanted.begin() + leading);
+  if (!n.ok()) return x;
+  Tensor y =
+      SpreadAndConvolve(n, x, weights, window.sliding, n.Count("group", 1));
   if (!n.ok()) return y;
 
   Ints low(x.rank());

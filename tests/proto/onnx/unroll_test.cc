@@ -99,6 +99,54 @@ TEST_F(OnnxUnroll, AWindowIsCutShortIfItsPlaceIsKnown) {
   EXPECT_THAT(Run(Import(graph), {{"x", x_}}), ElementsAre(F32({1}, {31})));
 }
 
+TEST_F(OnnxUnroll, TheCounterHasTheAxisThatTheBodyDeclares) {
+  const std::string pick = In("i", "1", kInt64) + In("go", "", kBoolean) +
+                           In("v") + Op("e", "Gather", "x i");
+  // One stays a loop, and the other grows.
+  for (const std::string& next :
+       {Op("next", "Neg", "v"), Op("next", "Concat", "v e", axis_)}) {
+    const std::string body =
+        GraphAttr("body", pick + next + Out("go") + Out("next") + Out("e"));
+    EXPECT_THAT(Run(Import(values_ + Op("y all", "Loop", "three _ x", body) +
+                           Out("all")),
+                    {{"x", x_}}),
+                ElementsAre(F32({3, 1}, {1, 2, 4})));
+  }
+}
+
+// An import for each loop would pass the limit on unrolled nodes.
+TEST_F(OnnxUnroll, ManyLoopsAreUnrolledInOneImport) {
+  std::string graph =
+      values_ + Op("none", "SequenceEmpty", "") + Op("x0", "Identity", "x");
+  for (int i = 0; i < 501; ++i) {
+    const std::string body =
+        In("i") + In("go") + In("v") + Op("m", "Neg", absl::StrCat("x", i)) +
+        Op("next", "SequenceInsert", "v m") + Out("go") + Out("next");
+    graph += Op(absl::StrCat("s", i), "Loop", "three _ none",
+                GraphAttr("body", body)) +
+             Op(absl::StrCat("x", i + 1), "SequenceAt",
+                absl::StrCat("s", i, " last"));
+  }
+  const absl::StatusOr<Program> program = Import(graph + Out("x501"));
+  EXPECT_EQ(program.value().graphs.size(), 1);
+  EXPECT_THAT(Run(program, {{"x", x_}}),
+              ElementsAre(F32({5}, {-1, -2, -4, -8, -16})));
+}
+
+TEST_F(OnnxUnroll, PassesShareTheirWorkOnConstants) {
+  // Too many elements to be folded.
+  const std::string body =
+      Floats("w", "", "2") + Longs("size", "1", "5000") +
+      Op("wide", "Expand", "w size") + Op("root", "Mul", "wide wide") +
+      Op("e", "Gather", "root at") + Op("next", "Concat", "v e", axis_);
+  const absl::StatusOr<Program> program =
+      Import(In("at", "1", kInt64) + In("first", "1") +
+             Longs("three", "", "3") + Loop("three", body) + Out("y"));
+  EXPECT_THAT(Labels(program.value().main()), Contains("Mul").Times(1));
+  EXPECT_THAT(Run(program, {{"at", I64({1}, {7})}, {"first", F32({1}, {1})}}),
+              ElementsAre(F32({4}, {1, 4, 4, 4})));
+}
+
 // Its width is known only while it lies within the axis.
 TEST_F(OnnxUnroll, AWindowThatMovesAtRunTimeIsRefused) {
   const std::string start = values_ + In("n", "", kInt64) + Out("y");

@@ -1,0 +1,32 @@
+// Models that are converted to f16 spell out formulas whose steps do not fit
+// f16, such as the squares in a norm. ONNX Runtime keeps those in f32. So here
+// a step that may overflow gives f32, and the arithmetic after it goes on from
+// that. All other readers see the rounded value.
+
+#ifndef SLUICE_PROTO_ONNX_HALF_CHAINS_H_
+#define SLUICE_PROTO_ONNX_HALF_CHAINS_H_
+
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "sluice/ir/id.h"
+#include "sluice/ops/tensor.h"
+
+namespace sluice::onnx {
+
+// For one graph.
+class HalfChains {
+ public:
+  // Whether the op computes in f32. If so, widens its f16 inputs.
+  bool Enter(std::string_view op, std::vector<Tensor>& inputs) const;
+  // The f16 form of such an op's result.
+  Tensor Leave(const Tensor& wide);
+
+ private:
+  absl::flat_hash_map<ValueId, Tensor> unrounded_;
+};
+
+}  // namespace sluice::onnx
+
+#endif  // SLUICE_PROTO_ONNX_HALF_CHAINS_H_
