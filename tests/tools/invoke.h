@@ -17,14 +17,16 @@ namespace sluice::cli {
 using Json = nlohmann::json;
 using Arguments = std::vector<std::string>;
 
-// What the tool prints to the one stream that it should print to.
-inline std::string Sluice(const Arguments& arguments, int expected_code = 0) {
+// What the tool prints to the one stream that it should print to. The other
+// must hold just `notes`.
+inline std::string Sluice(const Arguments& arguments, int expected_code = 0,
+                          const std::string& notes = "") {
   std::ostringstream out;
   std::ostringstream err;
   EXPECT_EQ(Main(arguments, out, err), expected_code)
       << absl::StrJoin(arguments, " ") << "\n"
       << err.str();
-  EXPECT_EQ((expected_code == 0 ? err : out).str(), "");
+  EXPECT_EQ((expected_code == 0 ? err : out).str(), notes);
   return (expected_code == 0 ? out : err).str();
 }
 

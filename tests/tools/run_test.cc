@@ -216,12 +216,30 @@ TEST_F(Tool, AnOnnxModelTakesSizesAndShapesFromItsInputs) {
       "shape=" +
       Write("shape.pb", Field(1, 2) + Field(2, 7) + Field(7, "\2\3"));
 
+  const std::string note =
+      "sluice: note: input \"shape\" decides a shape, so it became the "
+      "constant i64[2] {2, 3} and is no input of the program\n";
   Sluice({"run", model, "--input", "x=" + Saved(Ramp(6)), "--input", shape,
-          "--output-dir", Path("out")});
+          "--output-dir", Path("out")},
+         0, note);
   EXPECT_EQ(LoadNpy(Path("out/y.npy")), Ramp(6).Reshape({2, 3}));
-  EXPECT_EQ(JsonOf({"bench", model, "--dim", "n=6", "--input", shape, "--runs",
-                    "1"})["made_up_inputs"],
+  EXPECT_EQ(Json::parse(Sluice({"bench", model, "--dim", "n=6", "--input",
+                                shape, "--runs", "1", "--json"},
+                               0, note))["made_up_inputs"],
             1);
+
+  // It is shown before it can be imported.
+  EXPECT_THAT(Sluice({"inspect", model}),
+              AllOf(HasSubstr("\"x\": f32[n]"), HasSubstr("1 Reshape"),
+                    HasSubstr("--dim n=N"), HasSubstr("--input shape=PATH")));
+  const Json refused = JsonOf({"inspect", model, "--dim", "n=6"});
+  EXPECT_EQ(refused["onnx"], Json::parse(R"({"opsets": {"ai.onnx": 17},
+      "inputs": [{"name": "x", "dtype": "f32", "shape": ["n"]},
+                 {"name": "shape", "dtype": "i64", "shape": [2]}],
+      "outputs": [{"name": "y", "dtype": "unknown", "shape": null}],
+      "op_counts": {"Reshape": 1}})"));
+  EXPECT_TRUE(refused.contains("refusal"));
+  Sluice({"inspect", model, "--ir"}, 1);
   EXPECT_THAT(Sluice({"inspect", model, "--input", shape}, 1),
               HasSubstr("--dim"));
   EXPECT_THAT(Sluice({"verify", model, "--input", shape, "--input",

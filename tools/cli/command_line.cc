@@ -343,6 +343,9 @@ absl::StatusOr<std::string> Execute(Command* command, Flags flags) {
 int Main(const std::vector<std::string>& arguments, std::ostream& out,
          std::ostream& err) {
   Flags flags;
+  flags.note = [&](std::string_view text) {
+    Print(err, absl::StrCat("sluice: note: ", text, "\n"));
+  };
   Command* command = nullptr;
   CLI::App app("Inspects, schedules and runs tensor programs.", "sluice");
   app.set_version_flag("--version", kVersion);

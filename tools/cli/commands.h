@@ -7,9 +7,11 @@
 #define SLUICE_TOOLS_CLI_COMMANDS_H_
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
@@ -39,6 +41,9 @@ struct Flags {
   std::optional<int> runs;
   int warmup = 3;
   int steps = 10;
+
+  // Tells the user of something beside the result, in one line.
+  std::function<void(std::string_view)> note = [](std::string_view) {};
 };
 
 using Command = absl::StatusOr<std::string>(const Flags& flags);

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -24,6 +25,7 @@
 #include "sluice/tools/cli/dot.h"
 #include "sluice/tools/cli/json.h"
 #include "sluice/tools/cli/model.h"
+#include "sluice/tools/cli/onnx_outline.h"
 #include "sluice/tools/cli/text.h"
 #include "sluice/tools/view/page.h"
 
@@ -170,6 +172,18 @@ std::string GraphText(const Program& program, const Graph& graph) {
   return text;
 }
 
+std::string NotImported(const onnx::Model& source, std::string_view reason,
+                        bool json) {
+  if (!json) {
+    return absl::StrCat(OutlineText(source), "\nnot imported: ", reason, "\n");
+  }
+  const Json outline = OutlineJson(source);
+  return Dump({{"inputs", outline["inputs"]},
+               {"outputs", outline["outputs"]},
+               {"onnx", outline},
+               {"refusal", reason}});
+}
+
 std::string Wrote(const Flags& flags) {
   if (flags.json) return Dump({{"path", flags.output}});
   return absl::StrCat("wrote ", Quoted(flags.output), "\n");
@@ -178,15 +192,27 @@ std::string Wrote(const Flags& flags) {
 }  // namespace
 
 absl::StatusOr<std::string> InspectCommand(const Flags& flags) {
-  SLUICE_ASSIGN_OR_RETURN(const Model model, LoadModel(flags));
-  const Program& program = model.program;
+  const absl::StatusOr<Model> model = LoadModel(flags);
+  std::optional<onnx::Model> source;
+  if (ExtensionOf(flags.file) == ".onnx") {
+    SLUICE_ASSIGN_OR_RETURN(source, onnx::ReadModel(flags.file));
+  }
+  if (!model.ok()) {
+    // Flags that do not fit the model are the user's mistake.
+    const bool blames_flags = !(flags.dims.empty() && flags.inputs.empty()) &&
+                              !absl::IsUnimplemented(model.status());
+    if (!source || flags.ir || blames_flags) return model.status();
+    return NotImported(*source, model.status().message(), flags.json);
+  }
+  const Program& program = model->program;
   if (flags.json) {
     Json json = ProgramJson(program);
     if (flags.ir) json["ir"] = Listing(program);
+    if (source) json["onnx"] = OutlineJson(*source);
     return Dump(json);
   }
   if (flags.ir) return Listing(program);
-  std::string text;
+  std::string text = source ? OutlineText(*source) + "\n" : "";
   for (int i = 0; i < program.graphs.size(); ++i) {
     const Graph& graph = program.graphs[i];
     absl::StrAppend(&text, i > 0 ? "\n" : "", "graph ", i, " ",

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
 #include "sluice/backends/session/arguments.h"
 #include "sluice/ir/array.h"
 #include "sluice/ir/errors.h"
@@ -13,6 +14,7 @@
 #include "sluice/proto/file.h"
 #include "sluice/proto/onnx/import.h"
 #include "sluice/proto/program_file.h"
+#include "sluice/proto/safetensors.h"
 #include "sluice/proto/tensor_files.h"
 
 namespace sluice::cli {
@@ -47,11 +49,7 @@ absl::StatusOr<Array> LoadInput(const std::string& name,
         Quoted(path),
         ": a tensor's file must end in .npy, .safetensors or .pb");
   }
-  SLUICE_ASSIGN_OR_RETURN(const Arrays arrays, LoadSafetensors(path));
-  if (arrays.contains(name)) return arrays.at(name);
-  if (arrays.size() == 1) return arrays.begin()->second;
-  return InvalidArgument(Quoted(path), " holds ", arrays.size(),
-                         " tensors, and none is named ", Quoted(name));
+  return LoadOneSafetensor(path, name);
 }
 
 absl::StatusOr<Model> LoadModel(const Flags& flags) {
@@ -80,6 +78,11 @@ absl::StatusOr<Model> LoadModel(const Flags& flags) {
   // The importer refuses unknown names itself, and has made the rest constants.
   if (!is_onnx && !given.empty()) {
     return arguments::IndexOf("input", ports, given.begin()->first).status();
+  }
+  for (const auto& [name, array] : given) {
+    flags.note(absl::StrCat("input ", Quoted(name),
+                            " decides a shape, so it became the constant ",
+                            array, " and is no input of the program"));
   }
   return model;
 }
