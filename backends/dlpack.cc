@@ -125,7 +125,9 @@ DLManagedTensorVersioned* ToDLPack(const BufferView& view) {
           },
       .flags = view.writable() ? 0 : DLPACK_FLAG_BITMASK_READ_ONLY,
       .dl_tensor = {
-          .data = const_cast<void*>(view.data()),
+          // DLPack asks for a null pointer where there is no element.
+          .data = type.element_count() == 0 ? nullptr
+                                            : const_cast<void*>(view.data()),
           .device = {on_cpu ? kDLCPU : kDLCUDA, view.device().index()},
           .ndim = type.rank(),
           .dtype = ToDLDataType(type.dtype),

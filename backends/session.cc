@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
+#include <exception>
 #include <filesystem>
 #include <memory>
 #include <mutex>
@@ -12,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/functional/function_ref.h"
 #include "sluice/backends/kernel/binding.h"
 #include "sluice/backends/lowering/lower.h"
@@ -19,6 +21,7 @@
 #include "sluice/backends/session/arguments.h"
 #include "sluice/backends/session/checkpoint.h"
 #include "sluice/backends/session/executable.h"
+#include "sluice/backends/session/float_mode.h"
 #include "sluice/backends/session/host_link.h"
 #include "sluice/backends/session/instance.h"
 #include "sluice/backends/session/one_step.h"
@@ -66,6 +69,7 @@ absl::StatusOr<lowering::Plan> LowerFor(lowering::Target& target,
                                         const Program& program,
                                         const SessionOptions& options,
                                         lowering::LowerOptions how) {
+  const DefaultFloatMode mode;  // For folding.
   std::optional<int64_t> budget = options.memory_budget;
   if (budget.value_or(0) < 0) {
     return InvalidArgument("the memory budget must not be negative, but is ",
@@ -128,9 +132,11 @@ struct Session::State {
     }
     const std::scoped_lock lock(mutex);
     holder.store(self, std::memory_order_relaxed);
-    absl::Status status = work();
-    holder.store({}, std::memory_order_relaxed);
-    return status;
+    const absl::Cleanup leave = [&] {
+      holder.store({}, std::memory_order_relaxed);
+    };
+    const DefaultFloatMode mode;
+    return work();
   }
 
   // The rest are for such work.
@@ -140,6 +146,13 @@ struct Session::State {
                    const RunOptions& options) {
     SLUICE_RETURN_IF_ERROR(host.Begin(options));
     if (options.trace != nullptr) *options.trace = {};
+    // A user's kernel may throw, and so may the heap.
+    absl::Cleanup if_unwinding = [&] {
+      variable_state.store(VariableState::kUndefined,
+                           std::memory_order_relaxed);
+      host.End().IgnoreError();
+      host.TakeException();
+    };
     absl::Status status;
     if (needs_load) {
       status = instance->executable().Load(host);
@@ -149,6 +162,7 @@ struct Session::State {
       needs_store = true;
       status = instance->executable().Run(inputs, outputs, host);
     }
+    std::move(if_unwinding).Cancel();
     variable_state.store(
         status.ok() && !needs_load ? host.state() : VariableState::kUndefined,
         std::memory_order_relaxed);
@@ -157,6 +171,8 @@ struct Session::State {
       std::ranges::stable_sort(options.trace->events, {},
                                &Trace::Event::start_ns);
     }
+    if (const std::exception_ptr thrown = host.TakeException())
+      std::rethrow_exception(thrown);
     return status;
   }
 
@@ -209,6 +225,7 @@ absl::StatusOr<Session> SessionFactory::Create(
   SLUICE_RETURN_IF_ERROR(
       state->host.Open(plan.streams, state->family->is_one_step));
   state->callers_arena = options.arena;
+  const DefaultFloatMode mode;
   SLUICE_ASSIGN_OR_RETURN(void* arena,
                           ArenaAddress(options.arena, *state->family));
   SLUICE_ASSIGN_OR_RETURN(

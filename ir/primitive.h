@@ -37,6 +37,9 @@
 namespace sluice {
 
 struct Program;
+namespace internal {
+class CalleeDigests;
+}  // namespace internal
 
 using TypeSpan = absl::Span<const TensorType>;
 
@@ -77,6 +80,8 @@ class Primitive {
   }
 
  private:
+  friend class internal::CalleeDigests;
+
   class Interface {
    public:
     virtual ~Interface() = default;
@@ -98,6 +103,7 @@ class Primitive {
       absl::StatusOr<TensorType> type);
 
   std::shared_ptr<const Interface> self_;
+  uint64_t callee_digest_ = 0;  // Of the graphs that it was made for, if known.
 };
 
 template <typename T>

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
@@ -13,7 +14,7 @@
 #include "sluice/ops/internal/axes.h"
 #include "sluice/ops/internal/op_call.h"
 #include "sluice/ops/internal/state.h"
-#include "sluice/ops/primitives/primitives.h"
+#include "sluice/ops/primitives/catalog.h"
 
 namespace sluice {
 
@@ -38,6 +39,16 @@ Result Fill(const TensorType& type, const Operand& value) {
                            type.dtype);
   }
   return Emit(prim::Broadcast{type.shape}, {element});
+}
+
+// Later stages tell primitives apart by name. So another struct with a known
+// name counts as the known one, as it would after saving and loading.
+absl::StatusOr<Primitive> OwnForm(const Primitive& primitive) {
+  if (!prim::CheckKnown(primitive).ok()) return primitive;
+  SLUICE_ASSIGN_OR_RETURN(Primitive own,
+                          prim::Make(primitive.name(), primitive.attributes()));
+  internal::CalleeDigests::CopyStamp(primitive, own);
+  return own;
 }
 
 absl::Status CheckComplete(const internal::BuilderState& state) {
@@ -160,10 +171,14 @@ Subgraph Builder::DynamicSubgraph(std::string name,
   std::string outer_name = std::exchange(scopes.name, "");
   auto outer_builder = std::exchange(scopes.builder, self.state_);
   state.OpenSubgraph(std::move(name));
+  const absl::Cleanup leave = [&] {
+    scopes.builder = std::move(outer_builder);
+    scopes.name = std::move(outer_name);
+  };
+  absl::Cleanup if_unwinding = [&] { state.Abandon(); };
   const std::vector<Tensor> returned = body();
   for (const Tensor& output : returned) self.Output("", {output, where});
-  scopes.builder = std::move(outer_builder);
-  scopes.name = std::move(outer_name);
+  std::move(if_unwinding).Cancel();
 
   auto handle = [&](ValueId value) {
     return Access::MakeTensor(self.state_, state.draft(), value);
@@ -198,9 +213,11 @@ void Builder::AddEdge(const Operation& before, const Operation& after,
 
 Operation Builder::Apply(const Primitive& primitive, const Operands& operands,
                          bool in_place, Location where) {
-  const OpCall call(primitive.label(), operands.flat(), where, state_);
+  OpCall call(primitive.label(), operands.flat(), where, state_);
+  const absl::StatusOr<Primitive> own = OwnForm(primitive);
+  call.Check(own.status());
   return internal::EmitOperation(
-      primitive, internal::AsTensors(operands.flat()), in_place);
+      own.value_or(primitive), internal::AsTensors(operands.flat()), in_place);
 }
 
 const absl::Status& Builder::status() const { return state_->status; }

@@ -268,7 +268,9 @@ Tensor GeluTanh(const Operand& x) {
   };
   return Activation(
       "GeluTanh", x, [](const Tensor& x) { return x * kCdf(x); },
-      [](const Tensor& x) {
+      [](const Tensor& given) {
+        // Beyond this the slope is exactly 0 or 1, and the cube could overflow.
+        const Tensor x = Clamp(given, -10, 10);
         const Tensor inner = x * (2 * kScale + 6 * kScale * kCubic * (x * x));
         const Tensor cdf = kCdf(x);
         return cdf * (1 + inner * (1 - cdf));

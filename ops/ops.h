@@ -8,6 +8,7 @@
 #include "sluice/ops/control_flow.h"
 #include "sluice/ops/dim.h"
 #include "sluice/ops/elementwise.h"
+#include "sluice/ops/fourier.h"
 #include "sluice/ops/gradients.h"
 #include "sluice/ops/indexing.h"
 #include "sluice/ops/losses.h"
@@ -18,6 +19,7 @@
 #include "sluice/ops/reduction.h"
 #include "sluice/ops/scopes.h"
 #include "sluice/ops/sequence_length.h"
+#include "sluice/ops/sorting.h"
 #include "sluice/ops/tensor.h"
 // IWYU pragma: end_exports
 

@@ -12,6 +12,7 @@
 #include "sluice/ops/internal/contraction.h"
 #include "sluice/ops/internal/op_call.h"
 #include "sluice/ops/internal/precision.h"
+#include "sluice/ops/movement.h"
 #include "sluice/ops/primitives/primitives.h"
 
 namespace sluice {
@@ -66,6 +67,16 @@ Tensor FindFirst(std::string_view name, Combiner combiner, const Operand& x,
     SLUICE_RETURN_IF_ERROR(whole.status());
     const int64_t extent = whole.shape()[axis];
     if (extent == 0) return InvalidArgument("the axis is empty");
+
+    // Along a long row, one pass that skips ahead beats the two below.
+    constexpr int64_t kLongRow = 512;
+    if (x.dtype() == kF32 && axis == whole.rank() - 1 && extent >= kLongRow &&
+        x.rank() > 0) {
+      const Tensor first =
+          Emit(prim::ArgSort{x.rank() - 1, 1, /*descending=*/true},
+               {combiner == Combiner::kMax ? x : -x});
+      return options.keep_dims ? first : Squeeze(first, -1);
+    }
 
     Tensor found = Equal(whole, ReduceUnnamed(whole, {axis}, combiner, true));
     if (IsFloat(x.dtype())) found = found | IsNan(whole);

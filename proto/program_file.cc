@@ -19,6 +19,7 @@
 #include "google/protobuf/json/json.h"
 #include "google/protobuf/message.h"
 #include "google/protobuf/text_format.h"
+#include "sluice/ir/callee_digests.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/ir/verifier.h"
@@ -166,6 +167,7 @@ absl::StatusOr<Program> Decode(const MappedFile& file, Form form,
   if (!weights.ok()) return Annotate(weights.status(), "its weights file");
   SLUICE_ASSIGN_OR_RETURN(Program program, DecodeGraphs(message, *weights));
   SLUICE_RETURN_IF_ERROR(Verify(program));
+  internal::CalleeDigests::StampAll(program);
   return program;
 }
 

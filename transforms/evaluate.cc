@@ -53,7 +53,7 @@ std::optional<T> Compare(ScalarFunction function, T a, T b) {
     case kGreaterEqual: return a >= b;
     case kMin:          return a < b || std::isnan(a) ? a : b;
     case kMax:          return a > b || std::isnan(a) ? a : b;
-    case kRelu:         return a > 0 ? a : 0;
+    case kRelu:         return a <= 0 ? 0 : a;
     case kSign:         return a > 0 ? 1 : a < 0 ? -1 : a;
     default:            return std::nullopt;
   }

@@ -27,13 +27,18 @@ class Merger {
         is_costly_(is_costly),
         last_readers_(rewriter.LastReaders()),
         numbers_(graph_.values.size()),
-        wasteful_(graph_.values.size()) {}
+        wasteful_(graph_.values.size()),
+        sources_(graph_.values.size()) {}
 
   void Run() {
     for (int i = 0; i < numbers_.size(); ++i) {
       const Array* constant = rewriter_.ConstantOf(ValueId(i));
       numbers_[i] =
           constant != nullptr ? NumberOf(*constant, ValueId(i)) : ValueId(i);
+      if (constant == nullptr) continue;
+      sources_[i] = constant->type().byte_size() > kMostComparedBytes
+                        ? Source::kWeights
+                        : Source::kLiterals;
     }
     const auto is_open = [&](ValueId result) {
       return rewriter_.IsReplaceable(result) &&
@@ -47,6 +52,9 @@ class Merger {
   }
 
  private:
+  // What cheap ops make a value of. Of its operands' sources, the first counts.
+  enum class Source : uint8_t { kRunTime, kWeights, kLiterals };
+
   using ConstantKey = std::tuple<DType, Shape, const void*, std::string_view>;
   using OpKey = std::tuple<std::string_view, std::vector<Attribute::Value>,
                            std::vector<ValueId>, ExecutionContext>;
@@ -76,8 +84,30 @@ class Merger {
             op.context};
   }
 
+  // What a costly op takes from weights is prepared once and then kept, so
+  // equal ones are better merged however far apart they are.
+  void ShareWeights(const Op& op) {
+    for (const ValueId given : op.operands) {
+      const ValueId operand = rewriter_.Current(given);
+      if (!made_by_.contains(operand)) continue;
+      const ValueId first =
+          weights_.try_emplace(numbers_[operand.index()], operand)
+              .first->second;
+      if (made_by_.at(first) < made_by_.at(operand))
+        rewriter_.Replace(operand, first);
+    }
+  }
+
   void Visit(OpId id) {
     const Op& op = graph_.op(id);
+    if (is_costly_(op)) {
+      ShareWeights(op);
+    } else {
+      Source& source = sources_[op.results[0].index()] = Source::kLiterals;
+      for (const ValueId operand : op.operands)
+        source = std::min(source, sources_[operand.index()]);
+      if (source == Source::kWeights) made_by_[op.results[0]] = id;
+    }
     const auto [latest, is_new] = latest_.try_emplace(KeyOf(op), id);
     if (is_new) return;
     const Op& twin = graph_.op(latest->second);
@@ -112,7 +142,10 @@ class Merger {
   std::vector<OpId> last_readers_;
   std::vector<ValueId> numbers_;
   std::vector<bool> wasteful_;  // Computing it repeats a costly op.
+  std::vector<Source> sources_;
 
+  absl::flat_hash_map<ValueId, OpId> made_by_;     // Of values made of weights.
+  absl::flat_hash_map<ValueId, ValueId> weights_;  // The first, by number.
   absl::flat_hash_map<ConstantKey, ValueId> constants_;
   absl::flat_hash_map<OpKey, OpId> latest_;  // The last op that was not merged.
 };

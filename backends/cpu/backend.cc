@@ -65,13 +65,13 @@ class Runner {
     context_.host = &host;
     const bool on_workers = workers_.has_value() && block.cost().threads > 1;
     std::optional<Tracer> tracer;
-    if (trace != nullptr) context_.tracer = &tracer.emplace(*trace, on_workers);
+    context_.tracer =
+        trace != nullptr ? &tracer.emplace(*trace, on_workers) : nullptr;
     if (on_workers) {
       workers_->Enter([&] { block.Run(context_); });
     } else {
       block.Run(context_);
     }
-    context_.tracer = nullptr;
     return std::exchange(context_.failure, absl::OkStatus());
   }
 

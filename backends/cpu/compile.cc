@@ -14,6 +14,7 @@
 #include "sluice/backends/cpu/launch.h"
 #include "sluice/backends/cpu/products/products.h"
 #include "sluice/backends/cpu/sequential_steps.h"
+#include "sluice/backends/cpu/sort.h"
 #include "sluice/backends/cpu/transfers.h"
 #include "sluice/backends/session/host_link.h"
 #include "sluice/ir/errors.h"
@@ -103,6 +104,9 @@ struct StepCompiler {
   Compiled operator()(const lowering::ScanStep& step) const {
     return CompileScan(step, compilation.threads);
   }
+  Compiled operator()(const lowering::SortStep& step) const {
+    return CompileSort(step, workspace, compilation.threads);
+  }
   Compiled operator()(const lowering::ScatterStep& step) const {
     return CompileScatter(step, compilation.threads);
   }
@@ -149,6 +153,9 @@ std::optional<lowering::Needs> QueryStep(const lowering::Work& work,
           },
           [&](const lowering::ConvStep& step) {
             return QueryProduct(step, threads);
+          },
+          [&](const lowering::SortStep& step) -> Answer {
+            return lowering::Needs{SortWorkspaceBytes(step, threads)};
           },
           [](const auto& /*step*/) -> Answer { return lowering::Needs(); }),
       work);

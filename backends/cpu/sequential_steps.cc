@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include "sluice/backends/cpu/loops/scalar_math.h"
+#include "sluice/backends/cpu/loops/vector_loops.h"
 #include "sluice/backends/cpu/workers.h"
 #include "sluice/ir/limits.h"
 
@@ -48,7 +49,7 @@ class ScanKernel final : public Kernel {
 
  private:
   // Of a strip: the adjacent elements that are scanned together.
-  static constexpr int64_t kWidth = 256;
+  static constexpr int64_t kWidth = 512;
 
   template <typename T>
   void Scan(const Context& context, int64_t strip) const {
@@ -63,9 +64,25 @@ class ScanKernel final : public Kernel {
 
     // A long f32 sum would stop growing.
     using Total = std::conditional_t<std::is_integral_v<T>, T, double>;
-    std::array<Total, kWidth> totals;
     int64_t at = first_row * step_.inner + first_column;
+    if (width == 1) {
+      Total total = static_cast<Arithmetic<T>>(output[at] = input[at]);
+      for (int64_t i = 1; i < step_.length; ++i) {
+        at += stride;
+        total = scalar::Combine<Total>(combiner, total,
+                                       static_cast<Arithmetic<T>>(input[at]));
+        output[at] = T(static_cast<Arithmetic<T>>(total));
+      }
+      return;
+    }
+    std::array<Total, kWidth> totals;
     for (int64_t i = 0; i < step_.length; ++i, at += stride) {
+      if constexpr (std::is_same_v<T, float>) {
+        if (i > 0 && combiner == Combiner::kSum) {
+          add_to_totals_(input + at, width, totals.data(), output + at);
+          continue;
+        }
+      }
       for (int64_t j = 0; j < width; ++j) {
         const Total x = static_cast<Arithmetic<T>>(input[at + j]);
         totals[j] = i == 0 ? x : scalar::Combine(combiner, totals[j], x);
@@ -76,6 +93,7 @@ class ScanKernel final : public Kernel {
 
   ScanStep step_;
   int64_t strips_;
+  simd::AddToTotals add_to_totals_ = simd::BestAddToTotals();
 };
 
 class ScatterKernel final : public Kernel {
@@ -89,6 +107,7 @@ class ScatterKernel final : public Kernel {
       // Parts of an outer axis share no cache lines.
       if (split_extent_ >= 4 * threads) break;
     }
+    if (MovesRows(step)) row_loop_ = RowLoop(step.combiner, step.target.dtype);
     cost_ =
         Cost::Divisible(kElementNs * static_cast<double>(ElementCount(shape)),
                         std::min<int64_t>(threads, split_extent_));
@@ -108,6 +127,19 @@ class ScatterKernel final : public Kernel {
     int64_t index = 0;
     int64_t update = 0;
   };
+
+  // Whether each index stands for a row of adjacent elements.
+  static bool MovesRows(const ScatterStep& step) {
+    const int last = step.updates.rank() - 1;
+    return step.axis != last && step.indices.strides[last] == 0 &&
+           step.updates.strides[last] == 1 && step.target.strides[last] == 1;
+  }
+
+  // It takes the update and then the target. Null if there is none.
+  static Loop RowLoop(Combiner combiner, DType dtype) {
+    if (combiner == Combiner::kReplace) return simd::CopyLoop(ByteSize(dtype));
+    return simd::FunctionLoop(simd::FunctionOf(combiner), dtype);
+  }
 
   void Advance(Offsets& at, int axis, int64_t count) const {
     if (axis != step_.axis) at.target += count * step_.target.strides[axis];
@@ -138,6 +170,11 @@ class ScatterKernel final : public Kernel {
     }
     Offsets along;
     Advance(along, last, 1);
+    const Place target_row = {.slot = 0, .column_stride = sizeof(T)};
+    const Call row_call = {
+        .columns = Size::kColumns,
+        .out = target_row,
+        .in = {{{.slot = 1, .column_stride = sizeof(T)}, target_row}}};
 
     for (int axis = 0; axis >= 0;) {
       for (int64_t i = 0; i < extents[last]; ++i) {
@@ -145,6 +182,12 @@ class ScatterKernel final : public Kernel {
         if (index < 0) index += limit;
         if (index < 0 || index >= limit) continue;
         T& element = target[row.target + i * along.target + index * stride];
+        if (row_loop_ != nullptr) {
+          int64_t slots[] = {reinterpret_cast<intptr_t>(&element),
+                             reinterpret_cast<intptr_t>(updates + row.update)};
+          row_loop_(row_call, {slots, {1, 1, extents[last]}});
+          break;
+        }
         const T update = updates[row.update + i * along.update];
         element =
             combiner == Combiner::kReplace
@@ -163,6 +206,7 @@ class ScatterKernel final : public Kernel {
   ScatterStep step_;
   int split_axis_ = -1;
   int64_t split_extent_ = 1;
+  Loop row_loop_ = nullptr;
 };
 
 }  // namespace

@@ -33,6 +33,10 @@ std::optional<lowering::Needs> ChipTarget::Query(const lowering::Work& work) {
   if (!IsFloat(product->output.dtype) || product->epilogue.clamp) {
     return std::nullopt;
   }
+  // cuBLASLt does not promise that its ReLU keeps NaN.
+  if (product->epilogue.relu &&
+      std::holds_alternative<lowering::MatMulStep>(work))
+    return std::nullopt;
   return AskLibrary(work);
 }
 

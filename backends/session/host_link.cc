@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <ctime>
+#include <exception>
 #include <string_view>
 #include <type_traits>
 #include <utility>
@@ -12,6 +13,7 @@
 
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
+#include "sluice/backends/session/float_mode.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 
@@ -153,12 +155,26 @@ void HostLink::Fail(Channel& channel, absl::Status status) {
   if (stopped_at_ == kNever) stopped_at_ = Nanoseconds();
 }
 
+// An exception waits for the end of the run. Unwinding at once would cut a pass
+// in half, and leave a GPU waiting for its answer.
+absl::Status HostLink::CallBack(const auto& callback, Array& item) {
+  const DefaultFloatMode mode;  // The callback may change it.
+  try {
+    return callback(item);
+  } catch (...) {
+    const std::exception_ptr thrown = std::current_exception();
+    if (thrown == nullptr) throw;  // The thread is being cancelled.
+    if (exception_ == nullptr) exception_ = thrown;
+    return absl::AbortedError("a stream's callback threw an exception");
+  }
+}
+
 void HostLink::Send(int stream, const std::byte* item) {
   Channel& channel = channels_[stream];
   if (channel.output == nullptr) return;
   const absl::Span<std::byte> bytes = channel.item.mutable_bytes();
   std::copy_n(item, bytes.size(), bytes.data());
-  absl::Status status = channel.output->callback(channel.item);
+  absl::Status status = CallBack(channel.output->callback, channel.item);
   if (!status.ok()) Fail(channel, std::move(status));
 }
 
@@ -175,7 +191,7 @@ bool HostLink::Fetch(Channel& channel, std::byte* item) {
     status = fresh.status();
     if (fresh.ok()) channel.item = *std::move(fresh);
   }
-  if (status.ok()) status = channel.input->callback(channel.item);
+  if (status.ok()) status = CallBack(channel.input->callback, channel.item);
   if (status.ok() && !fits()) {
     status = InvalidArgument("input stream ", Quoted(channel.stream.name),
                              " must give ", type, ", but gave ",

@@ -9,7 +9,9 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -39,6 +41,8 @@ class HostLink {
   // Why the run did not do all of its work, if it did not.
   absl::Status End();
   VariableState state() const;
+  // What a callback threw, if one did. The run has taken that as its failure.
+  std::exception_ptr TakeException() { return std::exchange(exception_, {}); }
 
   // For any thread of the run.
 
@@ -82,6 +86,7 @@ class HostLink {
                        const Stream* Channel::* end);
   void Disconnect();
   bool Poll(LoopLevel level);
+  absl::Status CallBack(const auto& callback, Array& item);
   bool Fetch(Channel& channel, std::byte* item);
   void Fail(Channel& channel, absl::Status status);
   absl::Status StopReason() const;
@@ -99,6 +104,7 @@ class HostLink {
   std::atomic<int64_t> stopped_at_ = kNever;
 
   absl::Status failure_;  // The first callback's to fail.
+  std::exception_ptr exception_;
   std::atomic<bool> was_cancelled_ = false;
   std::atomic<bool> stopped_[kLoopLevels] = {};
   bool gave_zeros_ = false;

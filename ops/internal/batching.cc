@@ -61,6 +61,10 @@ class Batcher {
     return OnFirst(prim::Scan{op->combiner, count_ + op->axis, op->reverse});
   }
 
+  Result operator()(const prim::ArgSort* op) {
+    return OnFirst(prim::ArgSort{count_ + op->axis, op->count, op->descending});
+  }
+
   Result operator()(const prim::Pad* op) {
     const Tensor& x = operands_[0];
     const Tensor& value = operands_[1];

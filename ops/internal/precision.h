@@ -16,8 +16,12 @@ inline absl::Status CheckFloat(const Tensor& x) {
   return InvalidArgument("needs a float dtype, not ", x.dtype());
 }
 
+inline DType WideDType(DType dtype) {
+  return dtype == kF16 || dtype == kBF16 ? kF32 : dtype;
+}
+
 inline Tensor Widened(const Tensor& x) {
-  return x.dtype() == kF16 || x.dtype() == kBF16 ? Cast(x, kF32) : x;
+  return WideDType(x.dtype()) != x.dtype() ? Cast(x, kF32) : x;
 }
 
 inline Tensor Narrowed(const Tensor& x, DType dtype) {

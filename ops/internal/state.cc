@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "sluice/ir/control_flow.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/limits.h"
@@ -93,6 +94,12 @@ absl::Status BuilderState::ClaimName(
   if (name.empty()) return InvalidArgument("it needs a name");
   if (taken.insert(name).second) return absl::OkStatus();
   return InvalidArgument("the name ", Quoted(name), " is taken");
+}
+
+void BuilderState::Abandon() {
+  status.Update(absl::AbortedError(absl::StrCat(
+      "an exception left the body of subgraph ", Quoted(graph().name))));
+  CloseSubgraph();
 }
 
 absl::StatusOr<ValueId> BuilderState::AddInput(std::string name,
@@ -205,6 +212,8 @@ absl::StatusOr<OpId> BuilderState::AddOp(Primitive primitive,
   const Scopes& scopes = ThreadScopes();
   SLUICE_RETURN_IF_ERROR(CheckMode(scopes.mode));
   SLUICE_RETURN_IF_ERROR(CheckCallees(primitive));
+  SLUICE_RETURN_IF_ERROR(digests.Check(primitive, program));
+  digests.Stamp(primitive, program);
   SLUICE_ASSIGN_OR_RETURN(
       Signature signature,
       InferSignature(program, graph(), primitive, operands, in_place));

@@ -21,6 +21,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "sluice/ir/callee_digests.h"
 #include "sluice/ir/id.h"
 #include "sluice/ir/primitive.h"
 #include "sluice/ir/program.h"
@@ -59,8 +60,9 @@ struct Rule {
 };
 
 // A subgraph in two halves. `forward` has its inputs and its outputs, and then
-// more outputs. `backward` takes the `provided` gradients and then the `saved`
-// values, and returns the `wanted` gradients.
+// more outputs. `backward` takes the `provided` gradients, a running sum for
+// each of `summed`, and then the `saved` values. It returns the `wanted`
+// gradients, each added to its sum if it has one.
 struct Derivative {
   struct Saved {
     bool is_input = false;  // Of `forward`; otherwise one of its outputs.
@@ -70,6 +72,7 @@ struct Derivative {
   // Outputs count from 0. After them come the inputs, as the graph leaves them.
   std::vector<int64_t> provided;
   std::vector<int64_t> wanted;  // Inputs.
+  std::vector<int64_t> summed;  // Some of those, ascending.
   std::vector<bool> is_zero;    // For each of `wanted`.
   GraphId forward;
   GraphId backward;
@@ -134,6 +137,8 @@ struct BuilderState {
   void OpenCopy(GraphId id, std::string name);
   // Adds the graph to the program, unless an error has been recorded.
   GraphId CloseSubgraph();
+  // Closes it with an error, when an exception leaves its body.
+  void Abandon();
 
   absl::StatusOr<ValueId> AddInput(std::string name, const TensorType& type,
                                    bool by_ref);
@@ -152,6 +157,7 @@ struct BuilderState {
 
   absl::Status status;  // The first error.
   Program program;
+  CalleeDigests digests;
   std::deque<Draft> drafts;
   // Innermost last. Empty once the program has been moved out.
   std::vector<Draft*> open;

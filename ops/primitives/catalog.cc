@@ -73,6 +73,15 @@ constexpr auto kEntries = MakeEntries(std::type_identity<Any>());
 
 }  // namespace
 
+absl::Status CheckKnown(const Primitive& primitive) {
+  if (std::ranges::find(kEntries, primitive.name(), &Entry::name) !=
+      kEntries.end())
+    return absl::OkStatus();
+  return InvalidArgument(
+      "unknown primitive ", Quoted(primitive.name()),
+      "; compose it of Sluice's ops, or launch a kernel of your own");
+}
+
 Any Unwrap(const Primitive& primitive) {
   const auto* entry =
       std::ranges::find(kEntries, primitive.name(), &Entry::name);

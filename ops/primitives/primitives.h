@@ -213,6 +213,22 @@ struct Scan {
   Inferred Infer(const TensorType& x) const;
 };
 
+// The i64 positions along `axis` of its `count` lowest elements, or highest, in
+// order. Equal ones keep their order, and NaN is above all numbers.
+struct ArgSort {
+  static constexpr std::string_view kName = "ArgSort";
+  int64_t axis = 0;
+  int64_t count = 0;
+  bool descending = false;
+
+  static void Fields(auto& self, auto field) {
+    field("axis", self.axis);
+    field("count", self.count);
+    field("descending", self.descending);
+  }
+  Inferred Infer(const TensorType& x) const;
+};
+
 // [..., M, K] by [..., K, N]. The leading axes broadcast. Here and in Conv, f16
 // and bf16 multiply and accumulate in f32.
 struct MatMul {

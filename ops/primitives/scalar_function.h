@@ -18,7 +18,7 @@ enum class ScalarFunction : uint8_t {
   kNeg,
   kAbs,
   kSign,  // -1 or 1; zeros and NaN give themselves.
-  kRelu,  // x if x > 0, else 0, also for NaN.
+  kRelu,  // 0 if x <= 0, else x, so NaN stays.
   kNot,   // Logical on bool, bitwise on integers, like And, Or and Xor.
   kFloor,
   kCeil,

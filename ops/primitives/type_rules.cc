@@ -340,6 +340,17 @@ Inferred Scan::Infer(const TensorType& x) const {
   return x;
 }
 
+Inferred ArgSort::Infer(const TensorType& x) const {
+  SLUICE_RETURN_IF_ERROR(CheckAxes({axis}, x.rank()));
+  if (count < 0 || count > x.shape[axis]) {
+    return InvalidArgument("cannot take ", count, " of the ", x.shape[axis],
+                           " elements along axis ", axis);
+  }
+  TensorType result = {kI64, x.shape};
+  result.shape[axis] = count;
+  return result;
+}
+
 Inferred MatMul::Infer(const TensorType& a, const TensorType& b) const {
   SLUICE_RETURN_IF_ERROR(CheckSameDType(a, b));
   SLUICE_RETURN_IF_ERROR(CheckDomain(Domain::kNumeric, a.dtype));

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "sluice/ir/callee_digests.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/ir/verifier.h"
@@ -163,6 +164,7 @@ absl::StatusOr<Program> Scope::Finish() && {
   main.constants.insert(main.constants.end(), fixed.begin(), fixed.end());
   program = transforms::Rewritten(program, transforms::FoldConstants).Take();
   SLUICE_RETURN_IF_ERROR(Verify(program));
+  internal::CalleeDigests::StampAll(program);
   return program;
 }
 

@@ -273,6 +273,15 @@ TEST(DLPack, EveryDTypeComesBackAsItWent) {
   }
 }
 
+TEST(DLPack, AnEmptyTensorHasANullPointer) {
+  const float data = 0;
+  DLManagedTensorVersioned* tensor =
+      ToDLPack(BufferView(&data, {kF32, {2, 0}}, Device::Cpu()));
+  EXPECT_EQ(tensor->dl_tensor.data, nullptr);
+  EXPECT_THAT(FromDLPack(*tensor), Succeeds());
+  tensor->deleter(tensor);
+}
+
 TEST(DLPack, TakesOnlyContiguousAlignedTensors) {
   float data[8] = {};
   int64_t shape[] = {2, 1, 3};

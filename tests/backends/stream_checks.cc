@@ -5,6 +5,7 @@
 #include <csignal>
 #include <cstdint>
 #include <functional>
+#include <stdexcept>
 #include <string>
 #include <thread>
 #include <utility>
@@ -159,6 +160,26 @@ void ACallbackEndsTheLoopBetweenPasses(const MakeSession& make) {
   EXPECT_EQ(session.variable_state(), kWholePasses);
   EXPECT_EQ(IntIn(session, "steps"), 5);
   EXPECT_THAT(host.totals, ElementsAre(1, 3, 6, 10, 15));
+}
+
+void AnExceptionComesBackAfterAWholePass(const MakeSession& make) {
+  Session session = make(Summing(10));
+  int sent = 0;
+  const auto give = [](Array& item) {
+    item = Array::Scalar(2);
+    return absl::OkStatus();
+  };
+  const auto take = [&](const Array& /*item*/) {
+    if (++sent == 4) throw std::range_error("bad row");
+    return absl::OkStatus();
+  };
+  const RunOptions options = {{{"x", give}}, {{"total", take}}};
+  EXPECT_THROW(session.Run({}, options).IgnoreError(), std::range_error);
+  EXPECT_EQ(session.variable_state(), VariableState::kWholePasses);
+  EXPECT_EQ(session.ReadVariable("steps").value(), Array::Scalar(4));
+  EXPECT_EQ(session.ReadVariable("total").value(), Array::Scalar(8));
+  EXPECT_TRUE(session.Run({}, options).ok());
+  EXPECT_EQ(session.ReadVariable("steps").value(), Array::Scalar(14));
 }
 
 void AMissingItemInMidPassIsReported(const MakeSession& make) {
@@ -365,6 +386,7 @@ std::vector<StreamCheck> StreamChecks() {
           SLUICE_CHECK_OF(KeepsUnusedEmptyStridedAndOddItems),
           SLUICE_CHECK_OF(RefusesWrongStreamsBeforeTheRun),
           SLUICE_CHECK_OF(ACallbackEndsTheLoopBetweenPasses),
+          SLUICE_CHECK_OF(AnExceptionComesBackAfterAWholePass),
           SLUICE_CHECK_OF(AMissingItemInMidPassIsReported),
           SLUICE_CHECK_OF(ACallbackCannotCallItsSession),
           SLUICE_CHECK_OF(ASignalCancelsAfterAWholePass),

@@ -1,8 +1,10 @@
 // Ops that combine many elements into each of their results.
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <limits>
+#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -142,6 +144,37 @@ void ScanRows(Rows& rows) {
   rows.Row(prim::Scan{Combiner::kMin, 0}, {Transposed(rows, wild, {1, 0})});
 }
 
+void SortRows(Rows& rows) {
+  for (DType dtype : kAllDTypes) {
+    const Tensor x = rows.Noise({dtype, {2, 70}});
+    rows.Row(prim::ArgSort{1, 70, false}, {x});
+    rows.Row(prim::ArgSort{1, 3, true}, {x});
+  }
+  for (DType dtype : {kF16, kF32, kF64}) {
+    const Tensor wild = NonFinite(rows, dtype);
+    const Tensor zeros = rows.Given(ArrayOf(dtype, {0.0, -0.0, 1, 0.0, -0.0}));
+    for (const bool descending : {false, true}) {
+      for (const int64_t count : {1, 37})
+        rows.Row(prim::ArgSort{1, count, descending}, {wild});
+      rows.Row(prim::ArgSort{0, 5, descending}, {zeros});
+    }
+  }
+  // Few values, so that most are tied.
+  const Tensor tied = rows.Small({kF32, {2100}}, 40);
+  for (const int64_t count : {0, 1, 2, 50, 1100, 2100})
+    rows.Row(prim::ArgSort{0, count, count % 4 == 0}, {tied});
+  const Tensor cube = rows.Noise({kF32, {5, 1, 3}});
+  rows.Row(prim::ArgSort{0, 4}, {cube});
+  rows.Row(prim::ArgSort{1, 1}, {cube});
+  rows.Row(prim::ArgSort{0, 2}, {rows.Noise({kF32, {2, 0}})});
+  // Every element beats all before it, and then the first ones are NaN.
+  std::vector<Number> values(200);
+  std::iota(values.begin(), values.end(), 0);
+  rows.Row(prim::ArgSort{0, 3, true}, {rows.Given(ArrayOf(kF32, values))});
+  std::fill_n(values.begin(), 40, std::numeric_limits<Number>::quiet_NaN());
+  rows.Row(prim::ArgSort{0, 3, false}, {rows.Given(ArrayOf(kF32, values))});
+}
+
 void MatMulRows(Rows& rows) {
   auto product = [&](const Tensor& a, const Tensor& b) {
     rows.Row(prim::MatMul{}, {a, b}, kAnyOrder);
@@ -227,6 +260,12 @@ void ConvolutionRows(Rows& rows) {
       {{1, 2, 4, 5, 3},
        {3, 2, 2, 3, 1},
        {{{1, 2, 1}, {1, 1, 0}, {0, 1, 0}, {2, 1, 1}}}},
+      {{1, 40, 3, 13}, {40, 4, 3, 3}, {same, 10}},
+      {{2, 11, 3, 9}, {33, 1, 3, 3}, {same, 11}},
+      {{1, 15, 4, 4}, {40, 3, 1, 1}, {plain, 5}},
+      {{1, 5, 4, 3, 4},
+       {5, 1, 3, 2, 3},
+       {{{2, 1, 1}, {1, 1, 2}, {2, 0, 1}, {1, 2, 1}}, 5}},
       {{0, 2, 4, 4}, {3, 2, 3, 3}, {same}},
       {{1, 0, 4, 4}, {3, 0, 3, 3}, {same}},
       {{1, 2, 0, 4}, {3, 2, 2, 3}, {same}},
@@ -244,6 +283,18 @@ void ConvolutionRows(Rows& rows) {
       ExpectEpilogue(rows,
                      rows.Op(conv, {x, rows.Weights({dtype, weights}, 3)}),
                      {6, 1, 1}, parts);
+    }
+  }
+  // A NaN reaches the results whose windows hold it, through a Relu too, and no
+  // others.
+  for (const DType dtype : {kF16, kF32}) {
+    Array image = rows.dice().Integers({kF32, {1, 4, 5, 5}}, -3, 3);
+    image.mutable_values<float>()[31] = std::numeric_limits<float>::quiet_NaN();
+    const Tensor x = rows.Given(image.Cast(dtype).value());
+    for (const int64_t groups : {1, 2}) {
+      const Tensor weights = rows.Weights({dtype, {8, 4 / groups, 3, 3}}, 2);
+      rows.Expect(Relu(rows.Op(prim::Conv{same, groups}, {x, weights})),
+                  kAnyOrder);
     }
   }
   // A chain, whose middle stays in the library's layout.

@@ -33,6 +33,7 @@ constexpr Section kSections[] = {
     {"Reductions", ReductionRows},
     {"LongReductions", LongReductionRows},
     {"Scans", ScanRows},
+    {"Sorts", SortRows},
     {"MatMul", MatMulRows},
     {"Convolution", ConvolutionRows},
     {"Pooling", PoolingRows},

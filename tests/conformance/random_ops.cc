@@ -371,6 +371,15 @@ void Scan(Values& v) {
   v.Apply(scan, {x}, bound, InPlace(v, x));
 }
 
+void Sort(Values& v) {
+  Value* x = WithAnAxis(v);
+  const int64_t axis = AxisOf(v, x);
+  const int64_t extent = x->shape()[axis];
+  const int64_t count =
+      v.dice().OneIn(2) ? extent : v.dice().Between(0, extent);
+  v.Apply(prim::ArgSort{axis, count, v.dice().OneIn(2)}, {x}, extent);
+}
+
 // A product of `depth` terms an element, with part of an epilogue.
 void Contract(Values& v, const Primitive& primitive, Value* x,
               const Shape& weights, int64_t depth, int bias_trailing_axes) {
@@ -465,6 +474,7 @@ void AddRandomOp(Values& values) {
                        Reduce,
                        Reduce,
                        Scan,
+                       Sort,
                        MatMul,
                        Window})(values);
 }

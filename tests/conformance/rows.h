@@ -73,6 +73,7 @@ void IndexingRows(Rows& rows);
 void ReductionRows(Rows& rows);
 void LongReductionRows(Rows& rows);
 void ScanRows(Rows& rows);
+void SortRows(Rows& rows);
 void MatMulRows(Rows& rows);
 void ConvolutionRows(Rows& rows);
 void PoolingRows(Rows& rows);

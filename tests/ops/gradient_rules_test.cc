@@ -105,6 +105,38 @@ Tensor ThroughUpdates(Builder& b, Pair x, Pair y) {
   return t;
 }
 
+// Slices and lookups of tensors that stay the same in every pass: plain,
+// through views, in a call and in an inner loop, beside a use of the whole.
+Tensor ThroughPartsInLoops(Builder& b, Pair x, Pair y) {
+  const TensorType counter = {kI32, {}};
+  const TensorType row = {kF64, {1, 3}};
+  const Subgraph pick = b.Subgraph(
+      "pick",
+      [](Pair i, Pair table, Pair same) {
+        return Take(Transpose(table, {1, 0}), Reshape(i, {1}), 0) *
+               Slice(same, 0, {1, 2});
+      },
+      counter, y, y);
+  const Subgraph inner = b.Subgraph(
+      "inner",
+      [](Pair j, Pair h, Pair all) {
+        const Tensor part = DynamicSlice(Reshape(all, {1, -1}), 1, j, {3});
+        return std::vector{j + 2, Sin(h + part)};
+      },
+      counter, row, x);
+  const Subgraph outer = b.Subgraph(
+      "outer",
+      [&](Pair i, Pair h, Pair out, Pair all, Pair table) {
+        Tensor next = h * DynamicSlice(all, 0, i, {1}) + Mean(all);
+        next = next + Call(pick, {i, table, table}).output(0);
+        next = Repeat(2, {inner, {i, next, all}}).output(1);
+        next = next * DynamicSlice(out, 0, i + 1, {1});
+        return std::vector{i + 1, next, DynamicUpdate(out, next, 0, i)};
+      },
+      counter, row, x, x, y);
+  return Repeat(3, {outer, {0, b.Full(row, 0.5), x, x, y}}).output(2);
+}
+
 Tensor GradientOfGradient(Builder& b, Pair x, Pair y) {
   const Subgraph step = b.Subgraph(
       "step", [](Pair t, Pair w) { return Softmax(Gelu(LayerNorm(t, {w}))); },
@@ -136,6 +168,13 @@ void AddSlidingRows(std::vector<GradientRow>& rows) {
   conv({2, 2, 4, 5}, {3, 2, 3, 3}, {.padding = {1}});
   conv({1, 4, 6}, {2, 2, 2},
        {.padding = {4}, .padding_high = {0}, .dilations = {2}, .groups = 2});
+  conv({2, 2, 4, 5}, {2, 1, 3, 3}, {.padding = {1}, .groups = 2});
+  conv({1, 2, 7, 6}, {4, 1, 3, 2},
+       {.strides = {2, 3},
+        .padding = {3, 0},
+        .padding_high = {1},
+        .dilations = {1, 2},
+        .groups = 2});
   conv({1, 2, 6, 5}, {2, 2, 1, 1}, {.strides = {2}});
   conv({1, 1, 3, 5, 4}, {2, 1, 2, 3, 2},
        {.strides = {1, 2, 3}, .padding = {1}});
@@ -315,6 +354,21 @@ std::vector<GradientRow> GradientRows() {
          return CrossEntropy(x, labels) + named;
        }},
       {"ControlFlow", {2}, {2}, ThroughControlFlow},
+      {"PartsInLoops", {4, 3}, {3, 3}, ThroughPartsInLoops},
+      {"Sorts",
+       {3, 4},
+       {4},
+       [](Builder&, Pair x, Pair y) {
+         const Tensor sorted = Sort(x, 0);
+         return sorted * TopK(y, 1).values;
+       }},
+      {"Fourier",
+       {40, 2},
+       {40, 1},
+       [](Builder&, Pair x, Pair y) {
+         const Tensor spectrum = Fft(x);
+         return spectrum * InverseFft(y);
+       }},
       {"NestedLoops", {2, 2}, {2, 2}, ThroughNestedLoops},
       {"Updates", {2}, {2}, ThroughUpdates},
       {"GradientOfGradient", {4}, {4}, GradientOfGradient},

@@ -18,12 +18,17 @@ namespace sluice {
 namespace {
 
 constexpr std::string_view kFrozenFolder = "tests/proto/version1";
+constexpr std::string_view kAdditionsFolder = "tests/proto/additions";
 
 TEST(Version1, TheFilesUseEveryPrimitiveFunctionAndDType) {
   std::set<std::string> used;
+  std::vector<std::filesystem::path> files(
+      std::filesystem::directory_iterator(kAdditionsFolder), {});
   for (const auto& file : std::filesystem::directory_iterator(kFrozenFolder)) {
-    if (file.path().extension() != ".sluice") continue;
-    const Program program = LoadProgram(file.path()).value();
+    if (file.path().extension() == ".sluice") files.push_back(file);
+  }
+  for (const std::filesystem::path& file : files) {
+    const Program program = LoadProgram(file).value();
     for (const Graph& graph : program.graphs) {
       for (const TensorType& type : graph.values) {
         used.emplace(NameOf(type.dtype));
@@ -45,6 +50,14 @@ TEST(Version1, TheFilesUseEveryPrimitiveFunctionAndDType) {
     EXPECT_TRUE(used.contains(std::string(name)))
         << name << " needs a new file";
   }
+}
+
+TEST(Version1, ArgSortGivesTheExpectedPositions) {
+  const Program program =
+      LoadProgram(absl::StrCat(kAdditionsFolder, "/arg_sort.txtpb")).value();
+  const Array x = Array::FromValues<float>({4}, {2, 7, 1, 5}).value();
+  EXPECT_EQ(Session::Create(program).value().Run({{"x", x}}).value()[0],
+            Array::FromValues<int64_t>({3}, {1, 3, 0}).value());
 }
 
 TEST(Version1, StreamsGiveTheExpectedItems) {

@@ -1,7 +1,10 @@
 #include "sluice/tests/reference/evaluate.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
+#include <map>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -197,6 +200,29 @@ struct Evaluator {
         total.Add(x()[at]);
         result[at] = total.result();
       }
+    });
+    return result;
+  }
+
+  Dense operator()(const prim::ArgSort* op) const {
+    Dense result = {type, std::vector<Number>(type.element_count())};
+    Shape lines = type.shape;
+    lines[op->axis] = std::min<int64_t>(op->count, 1);
+    ForEachIndex(lines, [&](Index at) {
+      // Numbers come before NaNs, and a multimap keeps equals in their order.
+      std::multimap<std::pair<int, Number>, int64_t> sorted;
+      const int sign = op->descending ? -1 : 1;
+      for (int64_t i = 0; i < x().type.shape[op->axis]; ++i) {
+        at[op->axis] = i;
+        const Number value = x()[at];
+        sorted.emplace(std::isnan(value)
+                           ? std::pair<int, Number>(sign, 0)
+                           : std::pair<int, Number>(0, sign * value),
+                       i);
+      }
+      auto next = sorted.begin();
+      for (at[op->axis] = 0; at[op->axis] < op->count; ++at[op->axis])
+        result[at] = next++->second;
     });
     return result;
   }

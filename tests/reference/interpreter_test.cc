@@ -50,7 +50,7 @@ TEST(NumberTest, EdgeCasesHaveTheirDocumentedResults) {
       {kAdd, kF16, 2048, 1, 2048},
       {kAdd, kBF16, 256, 3, 260},
       {kMul, kF16, 256, 256, kInfinity},
-      {kRelu, kF32, std::nanl(""), 0, 0},
+      {kRelu, kF32, std::nanl(""), 0, std::nanl("")},
       {kSigmoid, kF64, 0, 0, 0.5},
   };
   for (const auto& [function, dtype, a, b, result] : cases) {

@@ -163,7 +163,7 @@ Number Apply(ScalarFunction function, DType dtype, Number a, Number b,
   // clang-format off
   switch (function) {
     case kSign:         return a > 0 ? 1 : a < 0 ? -1 : a;
-    case kRelu:         return a > 0 ? a : 0;
+    case kRelu:         return a > 0 || std::isnan(a) ? a : 0;
     case kMin:          return a < b || std::isnan(a) ? a : b;
     case kMax:          return a > b || std::isnan(a) ? a : b;
     case kEqual:        return a == b;

@@ -261,6 +261,15 @@ class StepRun {
                    {Load(RowMajor(step.input, type))}, type));
   }
 
+  void Do(const lowering::SortStep& step) {
+    const TensorType type = {kI64, {step.rows, step.count}};
+    Store(RowMajor(step.output, type),
+          Evaluate(prim::ArgSort{1, step.count, step.descending},
+                   {Load(RowMajor(step.input,
+                                  {step.dtype, {step.rows, step.length}}))},
+                   type));
+  }
+
   void Do(const lowering::ScatterStep& step) {
     Store(step.target, Evaluate(prim::Scatter{step.axis, step.combiner},
                                 {Load(step.target, other_reads_),

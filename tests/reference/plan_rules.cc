@@ -182,6 +182,10 @@ absl::Status CheckStep(const lowering::Step& step, int position) {
   if (const auto* scan = std::get_if<lowering::ScanStep>(&step.work)) {
     SLUICE_REQUIRE(scan->outer * scan->length * scan->inner > 0);
   }
+  if (const auto* sort = std::get_if<lowering::SortStep>(&step.work)) {
+    SLUICE_REQUIRE(sort->rows > 0 && sort->count > 0 &&
+                   sort->count <= sort->length);
+  }
   if (const auto* scatter = std::get_if<lowering::ScatterStep>(&step.work)) {
     SLUICE_REQUIRE(scatter->indices.dtype == kI64);
     SLUICE_REQUIRE(scatter->indices.shape == scatter->updates.shape);

@@ -162,6 +162,21 @@ TEST(Merging, NeitherRevivesADeadTensorNorSharesACheapOne) {
               ElementsAre("MatMul", "Sum", "MatMul", "Add", "Exp", "Exp"));
 }
 
+TEST(Merging, ProductsShareWhatTheyMakeOfWeightsButLookupsDoNot) {
+  Builder b;
+  const Tensor narrow = b.Constant(Array::Zeros({kI8, {100, 100}}));
+  const Tensor row = b.Input("row", {kI64, {1, 1}});
+  Tensor x = b.Input("x", {kF32, {1, 100}});
+  for (int pass = 0; pass < 2; ++pass) {
+    x = MatMul(x, Cast(narrow, kF32) * 0.5);
+    x = x + Gather(Cast(narrow, kF32), row, 0);
+  }
+  b.Output("y", x);
+  EXPECT_THAT(LabelsAfter(b, MergeProducts),
+              ElementsAre("Cast", "Mul", "MatMul", "Cast", "Gather", "Add",
+                          "MatMul", "Cast", "Gather", "Add"));
+}
+
 TEST(Merging, TellsApartVersionsAndResultsThatAreUpdated) {
   Builder b;
   Tensor w = b.Variable("w", Array::Zeros(Square()));

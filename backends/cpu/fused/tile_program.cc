@@ -28,13 +28,6 @@ constexpr double kScalarNs = 4;
 // An f32 sum of more tiles than this accumulates in f64.
 constexpr int64_t kLongSum = 32;
 
-ScalarFunction FunctionOf(Combiner combiner) {
-  if (combiner == Combiner::kSum) return ScalarFunction::kAdd;
-  if (combiner == Combiner::kProduct) return ScalarFunction::kMul;
-  return combiner == Combiner::kMin ? ScalarFunction::kMin
-                                    : ScalarFunction::kMax;
-}
-
 TileOp FunctionOp(ScalarFunction function, const TileValue& out, Values in) {
   const DType dtype = in.back().dtype;
   TileOp op = {.vector = simd::FunctionLoop(function, dtype),
@@ -271,7 +264,7 @@ class Compiler {
     if (x.form == form) return x;
     const TileValue out = NewRegister(x.dtype, form);
     const TileValue identity = Identity(combiner, x.dtype);
-    TileOp accumulate = FunctionOp(FunctionOf(combiner), out, {out, x});
+    TileOp accumulate = FunctionOp(simd::FunctionOf(combiner), out, {out, x});
     // Whether a loop's columns all go to one element.
     if (!form.by_column && (x.form.by_column || !form.by_row)) {
       if (const Loop fold = simd::FoldLoop(combiner, x.dtype)) {
@@ -312,7 +305,7 @@ class Compiler {
 
   void Accumulate(int i) {
     const TileValue& total = values_[i];
-    const ScalarFunction function = FunctionOf(step_.code[i].combiner);
+    const ScalarFunction function = simd::FunctionOf(step_.code[i].combiner);
     const TileValue part = Cast(ReduceTile(step_.code[i]), total.dtype);
     Emit(FunctionOp(function, total, {total, part}));
     TileValue chunk = total;

@@ -26,6 +26,24 @@ using Floats = Vector<float>;
 constexpr hn::ScalableTag<float> kFloats;
 constexpr int64_t kFloatLanes = kLanes<float>;
 
+// Calls visit(input, weights) at each tap.
+HWY_INLINE void ForEachTap(const DepthwiseRun& run, const float* input,
+                           const float* weights, auto visit) {
+  for (int64_t z = 0; z < run.deep.count; ++z) {
+    for (int64_t y = 0; y < run.down.count; ++y) {
+      const float* at =
+          input + z * run.deep.input_stride + y * run.down.input_stride;
+      const float* tap =
+          weights + z * run.deep.weight_stride + y * run.down.weight_stride;
+      for (int64_t x = 0; x < run.across.count; ++x) {
+        visit(at, tap);
+        at += run.across.input_stride;
+        tap += run.across.weight_stride;
+      }
+    }
+  }
+}
+
 // A tile of one vector may end beyond the channels.
 template <int kRows, int kVectors>
 HWY_INLINE void DepthwiseTile(const DepthwiseRun& run, int64_t pixel,
@@ -33,22 +51,17 @@ HWY_INLINE void DepthwiseTile(const DepthwiseRun& run, int64_t pixel,
   Floats sums[kRows][kVectors];
   SLUICE_FOR_TILE(i, j) sums[i][j] = hn::Zero(kFloats);
   const int64_t stride = run.pixel_stride;
-  const float* input = run.input + pixel * stride + channel;
-  for (int64_t y = 0; y < run.down.count; ++y) {
-    const float* at = input + y * run.down.input_stride;
-    const float* tap = weights + y * run.down.weight_stride;
-    for (int64_t x = 0; x < run.across.count; ++x) {
-      SLUICE_FOR_TILE(i, j) {
-        const float* from = at + i * stride + j * kFloatLanes;
-        sums[i][j] = hn::MulAdd(
-            kVectors == 1 ? hn::LoadN(kFloats, from, run.to.columns - channel)
-                          : hn::LoadU(kFloats, from),
-            hn::LoadU(kFloats, tap + j * kFloatLanes), sums[i][j]);
-      }
-      at += run.across.input_stride;
-      tap += run.across.weight_stride;
-    }
-  }
+  ForEachTap(run, run.input + pixel * stride + channel, weights,
+             [&](const float* at, const float* tap) HWY_ATTR {
+               SLUICE_FOR_TILE(i, j) {
+                 const float* from = at + i * stride + j * kFloatLanes;
+                 sums[i][j] = hn::MulAdd(
+                     kVectors == 1
+                         ? hn::LoadN(kFloats, from, run.to.columns - channel)
+                         : hn::LoadU(kFloats, from),
+                     hn::LoadU(kFloats, tap + j * kFloatLanes), sums[i][j]);
+               }
+             });
   StoreTile<float>(sums, run.to, {kRows, channel, pixel * run.to.stride});
 }
 
@@ -66,7 +79,81 @@ HWY_NOINLINE void DepthwisePixels(const DepthwiseRun& run, int64_t pixel) {
   }
 }
 
+// One vector of output channels. Their groups' inputs lie within one vector
+// too, from which each lane picks those of its own group.
+struct GroupedLanes {
+  int64_t channel = 0;
+  int64_t first_input = 0;
+  int64_t inputs_left = 0;
+  const float* weights = nullptr;
+  HWY_ALIGN int32_t picks[kFloatLanes] = {};
+};
+
+template <int kRows, bool kIsWhole>
+HWY_NOINLINE void GroupedTile(const DepthwiseRun& run,
+                              const GroupedLanes& lanes, int64_t pixel) {
+  constexpr int kVectors = 1;
+  Floats sums[kRows][kVectors];
+  SLUICE_FOR_TILE(i, j) sums[i][j] = hn::Zero(kFloats);
+  const auto picks = hn::SetTableIndices(kFloats, lanes.picks);
+  const int64_t stride = run.pixel_stride;
+  ForEachTap(
+      run, run.input + pixel * stride + lanes.first_input, lanes.weights,
+      [&](const float* at, const float* tap) HWY_ATTR {
+        for (int64_t k = 0; k < run.group_inputs; ++k) {
+          const Floats factor = hn::LoadU(kFloats, tap + k * 2 * kFloatLanes);
+          SLUICE_FOR_TILE(i, j) {
+            const float* from = at + i * stride + k;
+            const Floats x =
+                kIsWhole ? hn::LoadU(kFloats, from)
+                         : hn::LoadN(kFloats, from, lanes.inputs_left - k);
+            sums[i][j] =
+                hn::MulAdd(hn::TableLookupLanes(x, picks), factor, sums[i][j]);
+          }
+        }
+      });
+  StoreTile<float>(sums, run.to, {kRows, lanes.channel, pixel * run.to.stride});
+}
+
+template <bool kIsWhole>
+HWY_INLINE void GroupedPixels(const DepthwiseRun& run,
+                              const GroupedLanes& lanes) {
+  int64_t pixel = 0;
+  for (; pixel + 8 <= run.pixels; pixel += 8)
+    GroupedTile<8, kIsWhole>(run, lanes, pixel);
+  for (; pixel + 3 <= run.pixels; pixel += 3)
+    GroupedTile<3, kIsWhole>(run, lanes, pixel);
+  for (; pixel < run.pixels; ++pixel)
+    GroupedTile<1, kIsWhole>(run, lanes, pixel);
+}
+
+void Grouped(const DepthwiseRun& run) {
+  const int64_t inputs = run.to.columns / run.group_outputs * run.group_inputs;
+  GroupedLanes lanes;
+  int64_t input = 0;   // The first of the next lane's group.
+  int64_t member = 0;  // That lane's place in its group.
+  for (int64_t vector = 0; lanes.channel < run.to.columns;
+       ++vector, lanes.channel += kFloatLanes) {
+    lanes.first_input = input;
+    lanes.inputs_left = inputs - input;
+    lanes.weights =
+        run.weights + vector / 2 * run.panel_stride + vector % 2 * kFloatLanes;
+    for (int32_t& pick : lanes.picks) {
+      pick = static_cast<int32_t>(input - lanes.first_input);
+      if (++member < run.group_outputs) continue;
+      member = 0;
+      input += run.group_inputs;
+    }
+    if (lanes.inputs_left >= run.group_inputs - 1 + kFloatLanes) {
+      GroupedPixels<true>(run, lanes);
+    } else {
+      GroupedPixels<false>(run, lanes);
+    }
+  }
+}
+
 void Depthwise(const DepthwiseRun& run) {
+  if (run.group_outputs > 1) return Grouped(run);
   int64_t pixel = 0;
   for (; pixel + 5 <= run.pixels; pixel += 5) DepthwisePixels<5>(run, pixel);
   for (; pixel + 2 <= run.pixels; pixel += 2) DepthwisePixels<2>(run, pixel);
@@ -194,12 +281,18 @@ void TransformWeights(Planes<const float> taps, int64_t count,
   }
 }
 
-void TransformOutput(Planes<const float> from, int64_t height, int64_t width,
-                     int64_t line_stride, const Destination& to) {
+int64_t TransformOutput(Planes<const float> from, int64_t height, int64_t width,
+                        int64_t line_stride, const Destination& to) {
   for (int64_t at = 0; at < to.columns; at += kFloatLanes) {
     Floats rows[kOutputs][kInputs];
     TransformColumns<OutputTransform>(
         [&](int i) { return from.first + i * from.stride + at; }, rows);
+    // Every point has a part in the first row or the last.
+    Floats total = hn::Zero(kFloats);
+    SLUICE_UNROLLED for (int j = 0; j < kInputs; ++j) {
+      total = hn::Add(total, hn::Add(rows[0][j], rows[kOutputs - 1][j]));
+    }
+    if (HWY_UNLIKELY(!hn::AllTrue(kFloats, hn::IsFinite(total)))) return at;
     for (int64_t i = 0; i < height; ++i) {
       Floats y[kOutputs];
       OutputTransform::Apply(rows[i], y);
@@ -207,6 +300,7 @@ void TransformOutput(Planes<const float> from, int64_t height, int64_t width,
       StoreTile<float>(pixels, to, {width, at, i * line_stride});
     }
   }
+  return to.columns;
 }
 
 ConvolutionLoops FindConvolutionLoops() {

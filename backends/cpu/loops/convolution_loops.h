@@ -11,8 +11,8 @@
 
 namespace sluice::cpu::simd {
 
-// Output pixels of a depthwise convolution whose windows have the same taps
-// within the image. The columns of `to` are all the channels.
+// Output pixels of a convolution with narrow groups, whose windows have the
+// same taps within the image. The columns of `to` are all the output channels.
 struct DepthwiseRun {
   struct Taps {
     int64_t count = 0;
@@ -25,6 +25,10 @@ struct DepthwiseRun {
   int64_t pixel_stride = 0;
   const float* weights = nullptr;  // Likewise, in the first panel.
   int64_t panel_stride = 0;
+  // The channels of a group. A tap has a row of weights for each input.
+  int64_t group_inputs = 1;
+  int64_t group_outputs = 1;
+  Taps deep;
   Taps down;
   Taps across;
   Destination to;
@@ -55,10 +59,11 @@ struct ConvolutionLoops {
       Planes<float> to) = nullptr;
   void (*transform_weights)(Planes<const float> taps, int64_t count,
                             Planes<float> to) = nullptr;
-  // Writes one panel of `height` by `width` pixels.
-  void (*transform_output)(Planes<const float> from, int64_t height,
-                           int64_t width, int64_t line_stride,
-                           const Destination& to) = nullptr;
+  // Writes one panel of `height` by `width` pixels, but stops at columns with a
+  // sum that is not finite. Returns how many it has written.
+  int64_t (*transform_output)(Planes<const float> from, int64_t height,
+                              int64_t width, int64_t line_stride,
+                              const Destination& to) = nullptr;
 };
 
 ConvolutionLoops BestConvolutionLoops();

@@ -54,7 +54,7 @@ HWY_NOINLINE void StoreElements(const T* sums, int64_t width,
       if (to.bias != nullptr) sum += reinterpret_cast<const T*>(to.bias)[j];
       if (to.addend != nullptr)
         sum += reinterpret_cast<const T*>(to.addend)[at];
-      if (to.relu) sum = sum > 0 ? sum : 0;
+      if (to.relu) sum = sum <= 0 ? 0 : sum;
       if (to.clamps) sum = std::min<T>(std::max<T>(sum, to.floor), to.ceiling);
       reinterpret_cast<T*>(to.data)[at] = sum;
     }
@@ -96,7 +96,7 @@ HWY_INLINE void StoreTile(Vector<T> (&sums)[kRows][kVectors],
   }
   // If an operand is NaN, x86's minimum and maximum return the second.
   if (to.relu) {
-    SLUICE_FOR_TILE(i, j) sums[i][j] = hn::Max(sums[i][j], hn::Zero(d));
+    SLUICE_FOR_TILE(i, j) sums[i][j] = hn::Max(hn::Zero(d), sums[i][j]);
   }
   if (to.clamps) {
     const auto floor = hn::Set(d, static_cast<T>(to.floor));

@@ -135,7 +135,7 @@ Loop LoopOf(ScalarFunction function) {
     case kNeg:          return SLUICE_UNARY(Neg(x));
     case kAbs:          return SLUICE_UNARY(Abs(x));
     case kSign:         return SLUICE_UNARY(Sign(x));
-    case kRelu:         return SLUICE_UNARY(x > 0 ? x : 0);
+    case kRelu:         return SLUICE_UNARY(x <= 0 ? 0 : x);
     case kAdd:          return SLUICE_BINARY(Add(a, b));
     case kSub:          return SLUICE_BINARY(Sub(a, b));
     case kMul:          return SLUICE_BINARY(Mul(a, b));

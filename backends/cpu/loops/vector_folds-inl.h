@@ -1,5 +1,5 @@
-// The vector loops whose result has another shape than their operand: folds
-// and transposes. Highway includes this file once for each target.
+// The vector loops that do more than map elements: folds, searches, running
+// sums and transposes. Highway includes this file once for each target.
 
 #if defined(SLUICE_BACKENDS_CPU_LOOPS_VECTOR_FOLDS_INL_H_) == \
     defined(HWY_TARGET_TOGGLE)
@@ -98,6 +98,68 @@ void FoldColumns(const Call& call, const Frame& frame) {
   }
 }
 
+inline int64_t FirstBeyond(const float* x, int64_t count, float mark,
+                           bool above) {
+  const hn::ScalableTag<float> d;
+  constexpr int64_t kLanes = hn::MaxLanes(d);
+  const auto sign = hn::Set(d, above ? 0.0f : -0.0f);
+  const auto limit = hn::Xor(hn::Set(d, mark), sign);
+  const auto within = [&](int64_t i) HWY_ATTR {
+    return hn::Le(hn::Xor(hn::LoadU(d, x + i), sign), limit);
+  };
+  int64_t i = 0;
+  for (; i + 2 * kLanes <= count; i += 2 * kLanes) {
+    const auto low = within(i);
+    const auto high = within(i + kLanes);
+    if (hn::AllTrue(d, hn::And(low, high))) continue;
+    return hn::AllTrue(d, low)
+               ? i + kLanes + hn::FindKnownFirstTrue(d, hn::Not(high))
+               : i + hn::FindKnownFirstTrue(d, hn::Not(low));
+  }
+  while (i < count && (above ? x[i] <= mark : x[i] >= mark)) ++i;
+  return i;
+}
+
+inline void RunningSums(const float* x, int64_t count, double* totals,
+                        float* sums) {
+  const hn::ScalableTag<double> wide;
+  const hn::Rebind<float, decltype(wide)> narrow;
+  constexpr int64_t kLanes = hn::MaxLanes(wide);
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    const auto total = hn::Add(hn::LoadU(wide, totals + i),
+                               hn::PromoteTo(wide, hn::LoadU(narrow, x + i)));
+    hn::StoreU(total, wide, totals + i);
+    hn::StoreU(hn::DemoteTo(narrow, total), narrow, sums + i);
+  }
+  for (; i < count; ++i) sums[i] = static_cast<float>(totals[i] += x[i]);
+}
+
+inline void CopyAlternateWords(const Call& call, const Frame& frame) {
+  const hn::ScalableTag<uint32_t> d;
+  constexpr int64_t kLanes = hn::MaxLanes(d);
+  const int64_t columns = frame[call.columns];
+  for (int64_t row = 0; row < frame[call.rows]; ++row) {
+    const auto* in = frame.Row<uint32_t>(call.in[0], row);
+    auto* out = frame.Row<uint32_t>(call.out, row);
+    for (int64_t i = 0; i < columns; i += kLanes) {
+      // Nothing may lie behind the last element.
+      const int64_t words = 2 * (columns - i) - 1;
+      if (words >= 2 * kLanes) {
+        hn::StoreU(hn::ConcatEven(d, hn::LoadU(d, in + 2 * i + kLanes),
+                                  hn::LoadU(d, in + 2 * i)),
+                   d, out + i);
+        continue;
+      }
+      const auto high = words > kLanes
+                            ? hn::LoadN(d, in + 2 * i + kLanes, words - kLanes)
+                            : hn::Zero(d);
+      hn::StoreN(hn::ConcatEven(d, high, hn::LoadN(d, in + 2 * i, words)), d,
+                 out + i, columns - i);
+    }
+  }
+}
+
 // A block is one or two squares of four, side by side. This is a column of
 // each.
 template <typename D>
@@ -149,6 +211,10 @@ inline void Transpose(const Call& call, const Frame& frame) {
     std::swap(in.row_stride, in.column_stride);
     std::swap(out.row_stride, out.column_stride);
     std::swap(rows, columns);
+  }
+  if (call.in[0].column_stride == 8 && call.out.column_stride == 4) {
+    CopyAlternateWords(call, frame);
+    return;
   }
   if (in.row_stride != 4 || out.column_stride != 4 || rows < 4 || columns < 4) {
     scalar::CopyLoop(4)(call, frame);

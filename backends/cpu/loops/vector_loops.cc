@@ -14,6 +14,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/loops/vector_loops.cc"
 #include "hwy/foreach_target.h"  // IWYU pragma: keep
 #include "hwy/highway.h"
+#include "sluice/backends/cpu/loops/library_math-inl.h"
 #include "sluice/backends/cpu/loops/vector_folds-inl.h"
 #include "sluice/backends/cpu/loops/vector_ops-inl.h"
 // clang-format on
@@ -130,27 +131,49 @@ Loop IntegerLoop(ScalarFunction function) {
   }
 }
 
+template <typename T>
+Loop FloatLoop(ScalarFunction function) {
+  switch (function) {
+    case kSign:  return &Map<SignOp, T, T>;
+    case kFloor: return &Map<FloorOp, T, T>;
+    case kCeil:  return &Map<CeilOp, T, T>;
+    case kRound: return &Map<RoundOp, T, T>;
+    case kSqrt:  return &Map<SqrtOp, T, T>;
+    case kExpm1: return &Map<LibraryExpm1, T, T>;
+    case kLog1p: return &Map<LibraryLog1p, T, T>;
+    case kSin:   return &Map<LibrarySin, T, T>;
+    case kCos:   return &Map<LibraryCos, T, T>;
+    case kAtan:  return &Map<LibraryAtan, T, T>;
+    case kDiv:   return &Map<DivOp, T, T, T>;
+    default:     return NumericLoop<T>(function);
+  }
+}
+
 Loop F32Loop(ScalarFunction function) {
   switch (function) {
-    case kFloor:   return &Map<FloorOp, float, float>;
-    case kCeil:    return &Map<CeilOp, float, float>;
-    case kRound:   return &Map<RoundOp, float, float>;
-    case kSqrt:    return &Map<SqrtOp, float, float>;
     case kExp:     return &Map<ExpOp, float, float>;
     case kLog:     return &Map<LogOp, float, float>;
     case kTanh:    return &Map<TanhOp, float, float>;
     case kErf:     return &Map<ErfOp, float, float>;
     case kSigmoid: return &Map<SigmoidOp, float, float>;
-    case kDiv:     return &Map<DivOp, float, float, float>;
-    default:       return NumericLoop<float>(function);
+    case kAsin:    return &Map<LibraryAsin, float, float>;
+    case kAcos:    return &Map<LibraryAcos, float, float>;
+    case kSinh:    return &Map<LibrarySinh, float, float>;
+    case kCosh:    return &Map<LibraryCosh, float, float>;
+    case kAsinh:   return &Map<LibraryAsinh, float, float>;
+    case kAcosh:   return &Map<LibraryAcosh, float, float>;
+    case kAtanh:   return &Map<LibraryAtanh, float, float>;
+    default:       return FloatLoop<float>(function);
   }
 }
 
 Loop F64Loop(ScalarFunction function) {
   switch (function) {
-    case kSqrt: return &Map<SqrtOp, double, double>;
-    case kDiv:  return &Map<DivOp, double, double, double>;
-    default:    return NumericLoop<double>(function);
+    case kExp:     return &Map<LibraryExp, double, double>;
+    case kLog:     return &Map<LibraryLog, double, double>;
+    case kTanh:    return &Map<LibraryTanh, double, double>;
+    case kSigmoid: return &Map<LibrarySigmoid, double, double>;
+    default:       return FloatLoop<double>(function);
   }
 }
 
@@ -210,6 +233,16 @@ Loop FindCast(DType from, DType to) {
       {kU32,  kF32,  &Map<FromUnsignedOp, float, uint32_t>},
       {kI32,  kF32,  &Map<ConvertOp, float, int32_t>},
       {kF32,  kF64,  &Map<PromoteOp, double, float>},
+      {kF64,  kF32,  &Map<DemoteOp, float, double>},
+      {kF32,  kI64,  &Map<ToLongOp, int64_t, float>},
+      {kF32,  kI32,  &Map<ToIntegerOp, int32_t, float>},
+      {kF32,  kI8,   &Map<ToIntegerOp, int8_t, float>},
+      {kF32,  kU8,   &Map<ToIntegerOp, uint8_t, float>},
+      {kF32,  kBool, &Map<ToBoolOp, Bool, float>},
+      {kI32,  kBool, &Map<ToBoolOp, Bool, int32_t>},
+      {kI64,  kBool, &Map<ToBoolOp, Bool, int64_t>},
+      {kBool, kI64,  &Map<PromoteOp, uint64_t, uint8_t>},
+      {kI32,  kU8,   &Map<TruncateOp, uint8_t, uint32_t>},
       {kBF16, kF32,  &Map<FromBFloat16Op, float, uint16_t>},
       {kF32,  kBF16, &Map<ToBFloat16Op, uint16_t, float>},
 #if HWY_TARGET <= HWY_AVX2  // Highway's emulation does not keep infinities.
@@ -238,6 +271,9 @@ Loop FoldOf(Combiner combiner) {
     case Combiner::kSum: return &Fold<AddOp, T>;
     case Combiner::kMin: return &Fold<MinOp, T>;
     case Combiner::kMax: return &Fold<MaxOp, T>;
+    case Combiner::kProduct:
+      if constexpr (std::is_floating_point_v<T>) return &Fold<MulOp, T>;
+      [[fallthrough]];
     default:             return nullptr;
   }
 }
@@ -257,8 +293,12 @@ Loop FindFold(Combiner combiner, DType dtype) {
 Loop FindColumnFold(Combiner combiner, DType dtype) {
   if (dtype != kF32) return nullptr;
   if (combiner == Combiner::kSum) return &FoldColumns<AddOp, float>;
+  if (combiner == Combiner::kMin) return &FoldColumns<MinOp, float>;
   return combiner == Combiner::kMax ? &FoldColumns<MaxOp, float> : nullptr;
 }
+
+FindBeyond FindFirstBeyond() { return &FirstBeyond; }
+AddToTotals FindRunningSums() { return &RunningSums; }
 
 Loop FindTranspose(int64_t element_bytes) {
   return element_bytes == 4 ? &Transpose : nullptr;
@@ -276,6 +316,8 @@ HWY_EXPORT(FindCopy);
 HWY_EXPORT(FindTranspose);
 HWY_EXPORT(FindFold);
 HWY_EXPORT(FindColumnFold);
+HWY_EXPORT(FindFirstBeyond);
+HWY_EXPORT(FindRunningSums);
 
 Loop FunctionLoop(ScalarFunction function, DType dtype) {
   return HWY_DYNAMIC_DISPATCH(FindFunction)(function, dtype);
@@ -283,9 +325,8 @@ Loop FunctionLoop(ScalarFunction function, DType dtype) {
 
 bool Approximates(ScalarFunction function, DType dtype) {
   using enum ScalarFunction;
-  return dtype == kF32 &&
-         (function == kExp || function == kLog || function == kTanh ||
-          function == kErf || function == kSigmoid);
+  return function >= kExp && function <= kSigmoid &&
+         FunctionLoop(function, dtype) != nullptr;
 }
 
 Loop CastLoop(DType from, DType to) {
@@ -306,6 +347,12 @@ Loop FoldLoop(Combiner combiner, DType dtype) {
 
 Loop ColumnFoldLoop(Combiner combiner, DType dtype) {
   return HWY_DYNAMIC_DISPATCH(FindColumnFold)(combiner, dtype);
+}
+
+FindBeyond BestFindBeyond() { return HWY_DYNAMIC_DISPATCH(FindFirstBeyond)(); }
+
+AddToTotals BestAddToTotals() {
+  return HWY_DYNAMIC_DISPATCH(FindRunningSums)();
 }
 
 }  // namespace sluice::cpu::simd

@@ -55,6 +55,18 @@ HWY_INLINE Floats FromUnsigned(hn::Vec<hn::RebindToUnsigned<FloatTag>> x) {
                     hn::ConvertTo(FloatTag(), low));
 }
 
+// Truncates and saturates, and NaN gives 0.
+template <typename D, typename V>
+HWY_INLINE hn::Vec<D> ToInteger(D d, V x) {
+  const hn::RebindToSigned<hn::DFromV<V>> words;
+  const auto whole = hn::ConvertTo(words, hn::IfThenZeroElse(hn::IsNaN(x), x));
+  if constexpr (sizeof(hn::TFromD<D>) < sizeof(hn::TFromV<V>)) {
+    return hn::DemoteTo(d, whole);
+  } else {
+    return whole;
+  }
+}
+
 // Of an unsigned shift's count: the part that Highway takes, and whether that
 // is all of it.
 template <typename D>
@@ -78,7 +90,7 @@ HWY_INLINE hn::Mask<D> IsWithinWidth(D d, hn::Vec<D> count) {
 SLUICE_OP(SameOp, x, auto x);
 SLUICE_OP(NegOp, hn::Neg(x), auto x);
 SLUICE_OP(AbsOp, hn::Abs(x), auto x);
-SLUICE_OP(ReluOp, hn::IfThenElseZero(hn::Gt(x, hn::Zero(d)), x), auto x);
+SLUICE_OP(ReluOp, hn::IfThenZeroElse(hn::Le(x, hn::Zero(d)), x), auto x);
 // Before SSE4, Highway loses the sign of a zero.
 SLUICE_OP(FloorOp, hn::CopySign(hn::Floor(x), x), auto x);
 SLUICE_OP(CeilOp, hn::CopySign(hn::Ceil(x), x), auto x);
@@ -112,6 +124,18 @@ SLUICE_OP(SelectOp,
           hn::IfThenElse(hn::Eq(hn::PromoteTo(d, c), hn::Zero(d)), b, a),
           auto c, auto a, auto b);
 SLUICE_OP(PromoteOp, hn::PromoteTo(d, x), auto x);
+SLUICE_OP(DemoteOp, hn::DemoteTo(d, x), auto x);
+SLUICE_OP(ToIntegerOp, ToInteger(d, x), auto x);
+SLUICE_OP(ToLongOp, ToInteger(d, hn::PromoteTo(hn::RebindToFloat<D>(), x)),
+          auto x);
+SLUICE_OP(ToBoolOp,
+          ToBools(d, x,
+                  hn::Not(hn::Eq(x, hn::Zero(hn::DFromV<decltype(x)>())))),
+          auto x);
+SLUICE_OP(SignOp,
+          hn::IfThenElse(hn::Gt(hn::Abs(x), hn::Zero(d)),
+                         hn::CopySign(hn::Set(d, 1), x), x),
+          auto x);
 SLUICE_OP(TruncateOp, hn::TruncateTo(d, x), auto x);
 SLUICE_OP(ConvertOp, hn::ConvertTo(d, x), auto x);
 SLUICE_OP(FromUnsignedOp, FromUnsigned(x), auto x);

@@ -19,7 +19,8 @@ namespace {
 
 using lowering::View;
 
-// [groups, window..., inputs, outputs], or [1, window..., channels].
+// [groups, window..., inputs, outputs], or if the groups are narrow, one such
+// matrix with the outputs of them all.
 View AsMatrices(const lowering::ConvStep& step) {
   const View& weights = step.weights;
   const int64_t groups = IsDepthwise(step) ? 1 : step.groups;

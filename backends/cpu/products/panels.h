@@ -39,8 +39,8 @@ class Panels {
  public:
   explicit Panels(const lowering::MatMulStep& step);
   // One matrix for each group: its rows are the window's taps by the group's
-  // input channels. The weights of a depthwise convolution are one matrix, of
-  // taps by channels.
+  // input channels. Those of a depthwise convolution stand side by side, as
+  // one.
   explicit Panels(const lowering::ConvStep& step);
 
   // As they lie: [batch..., depth axes..., columns].

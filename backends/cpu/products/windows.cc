@@ -1,6 +1,7 @@
 #include "sluice/backends/cpu/products/windows.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -105,9 +106,15 @@ void Windows::Gather(const std::byte* group, int64_t first_row, int64_t rows,
 }
 
 bool IsDepthwise(const lowering::ConvStep& step) {
-  return step.output.dtype == kF32 && step.output.rank() <= 4 &&
-         step.groups > 1 && step.input.shape[1] == step.groups &&
-         step.output.shape[1] == step.groups;
+  constexpr int64_t kMostOutputs = 8;
+  const int64_t inputs = step.input.shape[1] / step.groups;
+  const int64_t outputs = step.output.shape[1] / step.groups;
+  // Then the inputs for a vector of outputs lie within one vector.
+  const bool are_close =
+      inputs == 1 ||
+      (inputs <= outputs && std::has_single_bit<uint64_t>(outputs));
+  return step.output.dtype == kF32 && step.groups > 1 &&
+         outputs <= kMostOutputs && are_close;
 }
 
 }  // namespace sluice::cpu

@@ -52,7 +52,8 @@ struct Windows {
   Slide width;
 };
 
-// Whether it is in f32 over one or two axes, and each channel is on its own.
+// Whether it is in f32, and each channel is on its own or in a group too narrow
+// for a matrix product.
 bool IsDepthwise(const lowering::ConvStep& step);
 
 }  // namespace sluice::cpu

@@ -58,7 +58,8 @@ class WinogradKernel final : public ProductKernel {
         slab_(std::min(windows_.channels, kMostChannels)),
         row_(windows_.channels > slab_ ? PlaneOf(windows_.channels) : slab_),
         input_plane_(PlaneOf(CeilDiv(tiles_, blocks_) * row_)),
-        weight_plane_(PlaneOf(slab_ * weights_.width())),
+        weight_plane_(
+            PlaneOf(std::max(slab_ * weights_.width(), windows_.channels))),
         sum_plane_(PlaneOf(CeilDiv(tiles_, blocks_) * weights_.width())) {
     const double terms =
         WinogradTerms(windows_, weights_.columns()) *
@@ -109,7 +110,8 @@ class WinogradKernel final : public ProductKernel {
       }
       for (int64_t i = 0; i < tiles; ++i) {
         Store(context, CornerOf(first_tile + i), panel,
-              {sums + i * weights_.width(), sum_plane_});
+              {sums + i * weights_.width(), sum_plane_},
+              reinterpret_cast<std::byte*>(weights));
       }
     }
   }
@@ -173,7 +175,7 @@ class WinogradKernel final : public ProductKernel {
   }
 
   void Store(const Context& context, const Corner& corner, int64_t panel,
-             Planes<const float> sums) const {
+             Planes<const float> sums, std::byte* scratch) const {
     const int64_t height = windows_.height.output;
     const int64_t width = windows_.width.output;
     const int64_t outputs = weights_.columns();
@@ -182,9 +184,32 @@ class WinogradKernel final : public ProductKernel {
     simd::Destination to = OutputAt(context, pixel * outputs + column, column);
     to.stride = outputs;
     to.columns = weights_.WidthOf(panel);
-    loops_.transform_output(
-        sums, std::min<int64_t>(kOutputs, height - corner.y),
-        std::min<int64_t>(kOutputs, width - corner.x), width * outputs, to);
+    const int64_t lines = std::min<int64_t>(kOutputs, height - corner.y);
+    const int64_t pixels = std::min<int64_t>(kOutputs, width - corner.x);
+    const int64_t done =
+        loops_.transform_output(sums, lines, pixels, width * outputs, to);
+
+    // The method would spread an infinity or NaN over the whole tile. So such a
+    // tile is computed again, as a plain product.
+    for (int64_t line = 0; done < to.columns && line < lines; ++line) {
+      const int64_t first = pixel + line * width;
+      const int64_t depth = weights_.depth();
+      windows_.Gather(context.At(step_.input.address), first, pixels, 0, depth,
+                      scratch, depth * size_);
+      simd::PanelProduct product = {
+          .rows = pixels,
+          .depth = depth,
+          .left = scratch,
+          .left_stride = depth,
+          .right = context.At(step_.weights.address) +
+                   weights_.PackedOffset(0, panel, 0) + done * size_,
+          .right_stride = weights_.width(),
+          .to = OutputAt(context, first * outputs + column + done,
+                         column + done)};
+      product.to.stride = outputs;
+      product.to.columns = to.columns - done;
+      weights_.loops().multiply(product);
+    }
   }
 
   Windows windows_;

@@ -26,6 +26,7 @@ using lowering::FusedStep;
 using lowering::MatMulStep;
 using lowering::ScanStep;
 using lowering::ScatterStep;
+using lowering::SortStep;
 
 std::optional<Contraction> AsContraction(const lowering::Work& work) {
   if (const auto* step = std::get_if<MatMulStep>(&work))
@@ -51,6 +52,8 @@ LaunchList Generate(const lowering::Work& work, lowering::Address workspace,
     AddProduct(*product, list);
   } else if (const auto* scan = std::get_if<ScanStep>(&work)) {
     AddScan(*scan, list);
+  } else if (const auto* sort = std::get_if<SortStep>(&work)) {
+    AddSort(*sort, list);
   } else if (const auto* scatter = std::get_if<ScatterStep>(&work)) {
     AddScatter(*scatter, list);
   } else if (const auto& step = std::get<FusedStep>(work);
@@ -85,6 +88,7 @@ bool IsGenerated(const lowering::Work& work, bool allow_tf32) {
   }
   return std::holds_alternative<FusedStep>(work) ||
          std::holds_alternative<ScanStep>(work) ||
+         std::holds_alternative<SortStep>(work) ||
          std::holds_alternative<ScatterStep>(work);
 }
 
@@ -108,6 +112,7 @@ int64_t WorkspaceBytes(const lowering::Work& work, const Chip& chip) {
   const bool may_split = fused != nullptr
                              ? fused->reduced_rank > 0
                              : std::holds_alternative<ScanStep>(work) ||
+                                   std::holds_alternative<SortStep>(work) ||
                                    std::holds_alternative<MatMulStep>(work) ||
                                    std::holds_alternative<ConvStep>(work);
   return may_split ? Generate(work, {}, chip, {}).workspace_bytes() : 0;

@@ -132,10 +132,7 @@ cudaDataType BlasTypeOf(DType dtype) {
 }
 
 cublasLtEpilogue_t EpilogueOf(const lowering::Epilogue& epilogue) {
-  if (epilogue.bias.has_value()) {
-    return epilogue.relu ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS;
-  }
-  return epilogue.relu ? CUBLASLT_EPILOGUE_RELU : CUBLASLT_EPILOGUE_DEFAULT;
+  return epilogue.bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
 }
 
 class MatMuls final : public Library<MatMulStep> {

@@ -30,6 +30,7 @@ OpTraits TraitsOf(const Primitive& primitive) {
       [](const prim::DynamicUpdate*)  -> OpTraits { return {.first = kChanged, .parts = Parts::kSecond, .layout = kRowMajor}; },
       [](const prim::Scatter*)        -> OpTraits { return {.first = kChanged}; },
       [](const prim::Scan*)           -> OpTraits { return {.layout = kRowMajor}; },
+      [](const prim::ArgSort*)        -> OpTraits { return {.layout = kRowMajor}; },
       [](const prim::Pool*)           -> OpTraits { return {}; },
       [](const prim::MatMul*)         -> OpTraits { return {.layout = kRowMajor, .is_product = true}; },
       [](const prim::Conv*)           -> OpTraits { return {.layout = kChannelsLast, .is_product = true}; },

@@ -5,6 +5,7 @@
 #include "sluice/ir/status_macros.h"
 #include "sluice/ir/streams.h"
 #include "sluice/ir/verifier.h"
+#include "sluice/ops/primitives/catalog.h"
 #include "sluice/transforms/fold.h"
 #include "sluice/transforms/merge.h"
 
@@ -21,6 +22,10 @@ bool IsCostly(const Op& op) {
 
 absl::StatusOr<transforms::Rewritten> Simplify(const Program& program) {
   SLUICE_RETURN_IF_ERROR(Verify(program));
+  for (const Graph& graph : program.graphs) {
+    for (const Op& op : graph.ops)
+      SLUICE_RETURN_IF_ERROR(prim::CheckKnown(op.primitive));
+  }
   transforms::Rewritten simple(program, [](transforms::Rewriter& rewriter) {
     transforms::FoldConstants(rewriter);
     transforms::MergeEqualOps(rewriter, IsCostly);

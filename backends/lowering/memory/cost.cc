@@ -1,5 +1,6 @@
 #include "sluice/backends/lowering/memory/cost.h"
 
+#include <cmath>
 #include <cstdint>
 #include <variant>
 
@@ -31,6 +32,10 @@ double ArithmeticCost(const Work& work) {
     const Shape& weights = conv->weights.shape;
     return 2 * CountOf(conv->output.shape) *
            CountOf({weights.begin() + 1, weights.end()});
+  }
+  if (const auto* sort = std::get_if<SortStep>(&work)) {
+    return kCostOfInstruction * CountOf({sort->rows, sort->length}) *
+           std::log2(2 * sort->count);
   }
   return 0;
 }

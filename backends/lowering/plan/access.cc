@@ -70,6 +70,13 @@ struct Describer {
     visit(step.output, range, kWrites);
   }
 
+  void operator()(SortStep& step) const {
+    visit(step.input,
+          ByteRange{0, step.rows * step.length * ByteSize(step.dtype)}, kReads);
+    visit(step.output, ByteRange{0, step.rows * step.count * ByteSize(kI64)},
+          kWrites);
+  }
+
   void operator()(ScatterStep& step) const {
     Visit(step.indices, kReads);
     Visit(step.updates, kReads);

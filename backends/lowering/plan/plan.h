@@ -118,6 +118,17 @@ struct ScanStep {
   bool reverse = false;
 };
 
+// prim::ArgSort from row-major [rows, length] to i64 [rows, count].
+struct SortStep {
+  Address input;
+  Address output;
+  DType dtype = kF32;
+  int64_t rows = 1;
+  int64_t length = 1;
+  int64_t count = 1;
+  bool descending = false;
+};
+
 // prim::Scatter into `target`, in place. The indices are i64, in the shape of
 // the updates, and not yet wrapped or checked.
 struct ScatterStep {
@@ -174,8 +185,8 @@ struct LoopStep {
 struct BarrierStep {};
 
 using Work = std::variant<FusedStep, MatMulStep, ConvStep, PackStep, ScanStep,
-                          ScatterStep, LaunchStep, TransferStep, IfStep,
-                          LoopStep, BarrierStep>;
+                          SortStep, ScatterStep, LaunchStep, TransferStep,
+                          IfStep, LoopStep, BarrierStep>;
 
 struct Step {
   Work work;

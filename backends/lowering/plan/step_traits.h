@@ -31,6 +31,7 @@ inline StepTraits TraitsOf(const Work& work) {
           [](const ConvStep&) { return T{.name = "conv", .is_pure = true}; },
           [](const PackStep&) { return T{.name = "pack"}; },
           [](const ScanStep&) { return T{.name = "scan", .is_pure = true}; },
+          [](const SortStep&) { return T{.name = "sort", .is_pure = true}; },
           // A GPU adds up its updates in any order.
           [](const ScatterStep&) { return T{.name = "scatter"}; },
           [](const LaunchStep&) { return T{.name = "launch"}; },

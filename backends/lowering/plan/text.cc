@@ -130,6 +130,13 @@ struct WorkPrinter {
               " from ", ToText(step.input), " to ", ToText(step.output));
   }
 
+  void operator()(const SortStep& step) const {
+    text.Line("the ", step.count, step.descending ? " highest" : " lowest",
+              " along axis 1 of ",
+              TensorType{step.dtype, {step.rows, step.length}}, " from ",
+              ToText(step.input), " to ", ToText(step.output));
+  }
+
   void operator()(const ScatterStep& step) const {
     text.Line(NameOf(step.combiner), " along axis ", step.axis, " into ",
               ToText(step.target));

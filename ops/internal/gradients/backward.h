@@ -32,12 +32,20 @@ struct Forward {
   std::vector<TensorType> types;  // Of the operands.
   std::vector<bool> wanted;       // By slot.
   Tensors gradients;              // Of the results; empty handles for none.
+  // By slot of a Call or Repeat: a running sum, or an empty handle. The op's
+  // gradient for that slot is to include it.
+  Tensors sums;
 };
 
 // Given the gradient of each of `results` of the open graph `draft`, adds ops
 // to the current graph for that of each of `wanted`. An empty handle is zero.
+//
+// For an input of `draft`, `sums` may have a running sum, which is at least
+// f32. Its gradient is added to that, so a loop whose passes each read a little
+// of a tensor pays only for that little.
 Tensors Backward(Draft& draft, const ValueIds& results, const Tensors& seeds,
-                 const ValueIds& wanted, Recall recall);
+                 const ValueIds& wanted, Recall recall,
+                 const Tensors& sums = {});
 
 // By value: whether it has a gradient and depends on one of `sources`.
 std::vector<bool> Downstream(Draft& draft, const ValueIds& sources);
@@ -49,6 +57,8 @@ std::vector<bool> Upstream(const Graph& graph, const ValueIds& sinks);
 Tensor WithRule(Tensor result, const Tensors& operands,
                 std::function<Tensors(const Forward&)> pullback);
 
+// Undoes broadcasting.
+Tensor SumTo(const Tensor& gradient, const Shape& shape);
 Tensor Filled(const TensorType& type, double value);
 // The sum of two gradients, either of which may be an empty handle.
 Tensor Plus(const Tensor& a, const Tensor& b);

@@ -25,7 +25,7 @@ namespace {
 struct Side {
   Derivative derivative;
   int first = 0;  // The slot of its first input.
-  Tensors seeds;  // For derivative.provided.
+  Tensors seeds;  // For derivative.provided, and then for derivative.summed.
   // The gradients of tensors that only the other branch takes by reference.
   std::vector<std::pair<ValueId, Tensor>> passed;
 };
@@ -55,8 +55,15 @@ absl::StatusOr<Side> SideOf(const Forward& forward, GraphId id, int first) {
       side.passed.emplace_back(operand, seed);
     }
   }
-  SLUICE_ASSIGN_OR_RETURN(side.derivative,
-                          DerivativeOf(id, provided, wanted, /*or_more=*/true));
+  Ints summed;
+  for (const int64_t i : wanted) {
+    if (!forward.sums[first + i].ok()) continue;
+    summed.push_back(i);
+    side.seeds.push_back(forward.sums[first + i]);
+  }
+  SLUICE_ASSIGN_OR_RETURN(
+      side.derivative,
+      DerivativeOf(id, provided, wanted, /*or_more=*/true, summed));
   return side;
 }
 

@@ -11,6 +11,7 @@
 #include "sluice/ir/status_macros.h"
 #include "sluice/ops/elementwise.h"
 #include "sluice/ops/internal/gradients/saving.h"
+#include "sluice/ops/internal/precision.h"
 #include "sluice/ops/primitives/catalog.h"
 
 namespace sluice::internal {
@@ -120,7 +121,8 @@ class SavedValues {
   ValueIds imported_;
 };
 
-Derivative Derive(GraphId id, const Ints& provided, const Ints& wanted) {
+Derivative Derive(GraphId id, const Ints& provided, const Ints& wanted,
+                  const Ints& summed) {
   BuilderState& builder = *OpCall::Current().builder();
   const std::string name = builder.program.graph(id).name;
   builder.OpenCopy(id, name);
@@ -136,13 +138,25 @@ Derivative Derive(GraphId id, const Ints& provided, const Ints& wanted) {
   inputs.reserve(wanted.size());
   for (int64_t index : wanted) inputs.push_back(graph.inputs[index].value);
 
-  Derivative derivative = {.provided = provided, .wanted = wanted};
+  for (const int64_t index : summed) {
+    const TensorType& type = graph.type(graph.inputs[index].value);
+    parameters.push_back({{WideDType(type.dtype), type.shape}});
+  }
+
+  Derivative derivative = {
+      .provided = provided, .wanted = wanted, .summed = summed};
   SavedValues saved(forward);
   derivative.backward =
-      Define(name + "/backward", parameters, [&](const Tensors& seeds) {
-        Tensors gradients =
-            Backward(forward, results, seeds, inputs,
-                     [&](ValueId value) { return saved.Get(value); });
+      Define(name + "/backward", parameters, [&](const Tensors& given) {
+        Tensors sums(wanted.size());
+        for (int i = 0, next = static_cast<int>(provided.size());
+             i < sums.size(); ++i) {
+          if (std::ranges::binary_search(summed, wanted[i]))
+            sums[i] = given[next++];
+        }
+        Tensors gradients = Backward(
+            forward, results, given, inputs,
+            [&](ValueId value) { return saved.Get(value); }, sums);
         for (int i = 0; i < gradients.size(); ++i) {
           derivative.is_zero.push_back(!gradients[i].ok());
           gradients[i] = OrZeros(gradients[i], graph.type(inputs[i]));
@@ -166,12 +180,14 @@ Derivative Derive(GraphId id, const Ints& provided, const Ints& wanted) {
 }  // namespace
 
 absl::StatusOr<Derivative> DerivativeOf(GraphId id, const Ints& provided,
-                                        const Ints& wanted, bool or_more) {
+                                        const Ints& wanted, bool or_more,
+                                        const Ints& summed) {
   const OpCall& call = OpCall::Current();
   SLUICE_RETURN_IF_ERROR(call.status());
   std::vector<Derivative>& known = call.builder()->finished(id).derivatives;
   for (const Derivative& derivative : known) {
-    if (derivative.provided != provided) continue;
+    if (derivative.provided != provided || derivative.summed != summed)
+      continue;
     const absl::flat_hash_set<int64_t> has(derivative.wanted.begin(),
                                            derivative.wanted.end());
     if (or_more ? std::ranges::all_of(
@@ -180,7 +196,7 @@ absl::StatusOr<Derivative> DerivativeOf(GraphId id, const Ints& provided,
       return derivative;
     }
   }
-  Derivative derivative = Derive(id, provided, wanted);
+  Derivative derivative = Derive(id, provided, wanted, summed);
   SLUICE_RETURN_IF_ERROR(call.status());
   return known.emplace_back(std::move(derivative));
 }

@@ -17,7 +17,8 @@ namespace sluice::internal {
 // The lists are as in Derivative, and the builder keeps the answer. With
 // `or_more`, an earlier one that has further input gradients will do.
 absl::StatusOr<Derivative> DerivativeOf(GraphId id, const Ints& provided,
-                                        const Ints& wanted, bool or_more);
+                                        const Ints& wanted, bool or_more,
+                                        const Ints& summed = {});
 
 // The value that an entry of Derivative::provided stands for.
 ValueId ProvidedValue(GraphId id, int64_t index);

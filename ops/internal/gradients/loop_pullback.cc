@@ -41,7 +41,7 @@ class LoopRule {
       for (const State& state : states_) {
         gradients[state.slot] = Plus(gradients[state.slot], state.seed);
       }
-      return gradients;
+      return WithSums(gradients);
     }
     SLUICE_RETURN_IF_ERROR(Differentiate());
     const GraphId recording = Record();
@@ -52,13 +52,25 @@ class LoopRule {
       if (state.feeds_back) gradients[state.slot] = *next;
       ++next;
     }
+    gradients = WithSums(gradients);
     for (int64_t slot : fixed_) {
-      gradients[slot] = Narrowed(*next++, forward_.types[slot].dtype);
+      const Tensor& sum = *next++;
+      gradients[slot] = forward_.sums[slot].ok()
+                            ? sum
+                            : Narrowed(sum, forward_.types[slot].dtype);
     }
     return gradients;
   }
 
  private:
+  Tensors WithSums(Tensors gradients) const {
+    for (int slot = 0; slot < gradients.size(); ++slot) {
+      const Tensor& sum = forward_.sums[slot];
+      if (sum.ok()) gradients[slot] = Plus(sum, Widened(gradients[slot]));
+    }
+    return gradients;
+  }
+
   // One of the op's results.
   struct State {
     int64_t slot;    // The input that it starts from.
@@ -119,7 +131,7 @@ class LoopRule {
     }
     SLUICE_ASSIGN_OR_RETURN(
         derivative_,
-        DerivativeOf(loop_.body, provided, wanted, /*or_more=*/false));
+        DerivativeOf(loop_.body, provided, wanted, /*or_more=*/false, fixed_));
     return absl::OkStatus();
   }
 
@@ -188,7 +200,9 @@ class LoopRule {
       operands.push_back(OrZeros(state.seed, forward_.types[state.slot]));
     }
     for (int64_t slot : fixed_) {
-      operands.push_back(Widened(Filled(forward_.types[slot], 0)));
+      const TensorType& type = forward_.types[slot];
+      operands.push_back(
+          OrZeros(forward_.sums[slot], {WideDType(type.dtype), type.shape}));
     }
     const int64_t count = std::ssize(operands);
     operands.push_back(AsTensor(loop_.count - 1, kI64));
@@ -203,7 +217,7 @@ class LoopRule {
         Define(name_ + "/backward/pass", ParametersLike(operands),
                [&](const Tensors& in) {
                  const Tensor& pass = in[count];
-                 Tensors arguments = Part(in, 0, std::ssize(states_));
+                 Tensors arguments = Part(in, 0, count);
                  for (int i = 0; i < derivative_.saved.size(); ++i) {
                    Tensor value = in[count + 1 + i];
                    if (Varies(derivative_.saved[i])) {
@@ -220,9 +234,7 @@ class LoopRule {
                        OrZeros(state.feeds_back ? shares[state.slot] : Tensor(),
                                forward_.types[state.slot]));
                  }
-                 for (int64_t slot : fixed_) {
-                   next.push_back(Plus(in[next.size()], Widened(shares[slot])));
-                 }
+                 for (int64_t slot : fixed_) next.push_back(shares[slot]);
                  next.push_back(pass - 1);
                  return next;
                });

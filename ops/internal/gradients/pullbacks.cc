@@ -1,12 +1,16 @@
 #include "sluice/ops/internal/gradients/pullbacks.h"
 
+#include <array>
 #include <cstdint>
 #include <variant>
 #include <vector>
 
+#include "absl/algorithm/container.h"
 #include "sluice/ir/errors.h"
+#include "sluice/ir/status_macros.h"
 #include "sluice/ops/elementwise.h"
 #include "sluice/ops/internal/axes.h"
+#include "sluice/ops/internal/gradients/derivative.h"
 #include "sluice/ops/internal/precision.h"
 #include "sluice/ops/movement.h"
 #include "sluice/ops/nn.h"
@@ -78,8 +82,10 @@ struct PullbackRules {
 
   Result operator()(const prim::Pad* op) const {
     if (slot == 1) {
-      return g *
-             Emit(*op, {Filled(forward.types[0], 0), AsTensor(1, type.dtype)});
+      const Tensor is_padding = Emit(
+          *op,
+          {Filled({kBool, forward.types[0].shape}, 0), AsTensor(true, kBool)});
+      return Select(is_padding, g, 0);
     }
     Ints steps = op->interior;
     for (int64_t& step : steps) ++step;
@@ -93,29 +99,12 @@ struct PullbackRules {
     return Box(g, starts, type.shape);
   }
 
-  Result operator()(const prim::DynamicSlice* op) const {
-    return Emit(prim::DynamicUpdate{op->axes},
-                WithStarts({Filled(type, 0), g}, 1));
-  }
-
   Result operator()(const prim::DynamicUpdate* op) const {
     if (slot == 0)
       return Emit(*op, WithStarts({g, Filled(forward.types[1], 0)}, 2));
     Ints sizes;
     for (int64_t axis : op->axes) sizes.push_back(type.shape[axis]);
     return Emit(prim::DynamicSlice{op->axes, sizes}, WithStarts({g}, 2));
-  }
-
-  Result operator()(const prim::Gather* op) const {
-    // A scatter rounds after every term, so a sum of ones in bf16 stops at 256.
-    const Tensor terms = Widened(g);
-    TensorType whole = terms.type();
-    const int64_t extent = whole.shape[op->axis] = type.shape[op->axis];
-    const Tensor indices =
-        Clamp(Wrapped(forward.operand(1), extent), 0, extent - 1);
-    return Narrowed(Emit(prim::Scatter{op->axis, Combiner::kSum},
-                         {Filled(whole, 0), indices, terms}),
-                    type.dtype);
   }
 
   Result operator()(const prim::Scatter* op) const {
@@ -133,11 +122,12 @@ struct PullbackRules {
       return Emit(prim::Scatter{op->axis, combiner}, {x, indices, with});
     };
     if (op->combiner == Combiner::kReplace) {
+      if (slot == 0)
+        return scatter(op->combiner, g, Filled(forward.types[2], 0));
       // Each element remembers which update, if any, it ends up with.
       const Tensor number = Emit(prim::Iota{kI64, updates, op->axis}, {});
       const Tensor winner =
           scatter(op->combiner, Filled({kI64, g.shape()}, -1), number);
-      if (slot == 0) return Select(winner < 0, g, 0);
       const Tensor won = Equal(gather(winner), number);
       return Select(won, gather(g), 0);
     }
@@ -159,7 +149,7 @@ struct PullbackRules {
       const Tensor with = Ties(forward.operand(2), reference);
       // Dropped updates are not counted, and get nothing below.
       const Tensor count = at_terms(scatter(Combiner::kSum, x, with));
-      share = (slot == 0 ? x : with) * (share / count);
+      share = Select((slot == 0 ? x : with) > 0, share / count, 0);
     }
     if (slot == 0) return share;
     const Tensor place = Wrapped(indices, extent);
@@ -230,7 +220,8 @@ struct PullbackRules {
                            "give that one with WithGradient");
   }
 
-  // The rest take no float, or go to ControlPullback, or have no derivative.
+  // The rest have no float result, or go to AddPart or ControlPullback, or have
+  // no derivative.
   Result operator()(const void*) const {
     return InvalidArgument("it has no derivative");
   }
@@ -246,6 +237,24 @@ struct PullbackRules {
   const TensorType& type = forward.types[slot];
   const Tensor& g = forward.gradients[0];
 };
+
+// Whether its rule has steps whose results may not fit 16 bits, such as squares
+// and counts.
+bool NeedsRoom(const Primitive& primitive) {
+  using enum ScalarFunction;
+  if (const auto* op = primitive.As<prim::Elementwise>()) {
+    return !absl::c_linear_search(
+        std::array{kNeg, kAbs, kRelu, kAdd, kSub, kMul, kSelect}, op->function);
+  }
+  const auto is_nonlinear = [](const auto* op) {
+    return op != nullptr && op->combiner != Combiner::kSum &&
+           op->combiner != Combiner::kReplace;
+  };
+  return is_nonlinear(primitive.As<prim::Reduce>()) ||
+         is_nonlinear(primitive.As<prim::Scan>()) ||
+         is_nonlinear(primitive.As<prim::Scatter>()) ||
+         primitive.As<prim::Pool>();
+}
 
 }  // namespace
 
@@ -290,8 +299,58 @@ Tensor Embed(const Tensor& x, const Ints& starts, const Ints& steps,
 }
 
 Result Pullback(const Forward& forward, int slot) {
-  return std::visit(PullbackRules{forward, slot},
-                    prim::Unwrap(forward.op.primitive));
+  const Primitive& primitive = forward.op.primitive;
+  SLUICE_RETURN_IF_ERROR(prim::CheckKnown(primitive));
+  const DType dtype = forward.types[slot].dtype;
+  if (WideDType(dtype) == dtype || !NeedsRoom(primitive)) {
+    return std::visit(PullbackRules{forward, slot}, prim::Unwrap(primitive));
+  }
+  const auto recall = [&](ValueId id) { return Widened(forward.recall(id)); };
+  Forward wide = {forward.op,
+                  recall,
+                  forward.types,
+                  forward.wanted,
+                  {Widened(forward.gradients[0])}};
+  for (TensorType& type : wide.types) type.dtype = WideDType(type.dtype);
+  SLUICE_ASSIGN_OR_RETURN(const Tensor share, Pullback(wide, slot));
+  return share.ok() ? Narrowed(share, dtype) : share;
+}
+
+Tensor AddPart(const Forward& forward, const Tensor& sum) {
+  const Primitive& primitive = forward.op.primitive;
+  const TensorType& type = forward.types[0];
+  Tensor part = forward.gradients[0];
+  if (const auto* gather = primitive.As<prim::Gather>()) {
+    // A scatter rounds after every term, so a sum of ones in bf16 stops at 256.
+    part = Widened(part);
+    TensorType whole = part.type();
+    const int64_t extent = whole.shape[gather->axis] = type.shape[gather->axis];
+    const Tensor indices =
+        Clamp(Wrapped(forward.operand(1), extent), 0, extent - 1);
+    const prim::Scatter add = {gather->axis, Combiner::kSum};
+    if (sum.ok() && whole.shape == type.shape)
+      return Emit(add, {Widened(sum), indices, part});
+    return Plus(
+        Widened(sum),
+        SumTo(Emit(add, {Filled(whole, 0), indices, part}), type.shape));
+  }
+  prim::DynamicSlice window;
+  Tensors starts;
+  if (const auto* slice = primitive.As<prim::Slice>()) {
+    window = {Consecutive(0, type.rank()), slice->sizes};
+    for (const int64_t start : slice->starts)
+      starts.push_back(AsTensor(start, kI64));
+  } else {
+    window = *primitive.As<prim::DynamicSlice>();
+    for (int i = 1; i < forward.types.size(); ++i)
+      starts.push_back(forward.operand(i));
+  }
+  if (sum.ok()) {
+    part = Narrowed(part, sum.dtype());
+    part = Emit(window, Chained({{sum}, starts})) + part;
+  }
+  return Emit(prim::DynamicUpdate{window.axes},
+              Chained({{OrZeros(sum, type), part}, starts}));
 }
 
 }  // namespace sluice::internal

@@ -13,7 +13,11 @@ namespace sluice::internal {
 // The gradient of the operand in `slot`, or an empty handle if it is zero. It
 // may still have the axes that the op broadcast the operand to.
 Result Pullback(const Forward& forward, int slot);
-// The same for every slot of op `id` of `draft`, which runs graphs. It changes
+// For a Gather, a DynamicSlice or a Slice with steps of 1: adds the gradient of
+// its first operand to `sum`, and touches only the part that the op read. `sum`
+// may be an empty handle. It and the result may be wider than the operand.
+Tensor AddPart(const Forward& forward, const Tensor& sum);
+// Pullback for every slot of op `id` of `draft`, which runs graphs. It changes
 // the op to one that also outputs what the gradients need.
 absl::StatusOr<Tensors> ControlPullback(const Forward& forward, Draft& draft,
                                         OpId id);

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "sluice/ir/control_flow.h"
@@ -59,6 +60,7 @@ void TakeSnapshots(Draft& draft, OpId id) {
                return outputs;
              })};
   if (!OpCall::Current().ok()) return;
+  builder.digests.Stamp(call.primitive, builder.program);
   for (int32_t slot : call.updates) {
     call.results.push_back(
         builder.NewValue(draft, parameters[slot].type, {.producer = id}));
@@ -80,6 +82,8 @@ GraphId Define(std::string name, const Parameters& parameters,
   BuilderState& builder = *call.builder();
   Scopes outer = std::exchange(ThreadScopes(), {});
   builder.OpenSubgraph(std::move(name));
+  const absl::Cleanup leave = [&] { ThreadScopes() = std::move(outer); };
+  absl::Cleanup if_unwinding = [&] { builder.Abandon(); };
   Tensors inputs;
   inputs.reserve(parameters.size());
   for (const Parameter& parameter : parameters) {
@@ -90,7 +94,7 @@ GraphId Define(std::string name, const Parameters& parameters,
   for (const Tensor& output : body(inputs)) {
     if (call.ok()) call.Check(builder.AddOutput("", output.value()));
   }
-  ThreadScopes() = std::move(outer);
+  std::move(if_unwinding).Cancel();
   return builder.CloseSubgraph();
 }
 
@@ -132,6 +136,7 @@ ValueIds Widen(Draft& draft, OpId id, const Primitive& wider) {
         {.producer = id}));
   }
   op.primitive = wider;
+  builder.digests.Stamp(op.primitive, builder.program);
   op.results.insert(updated, outputs.begin() + (updated - op.results.begin()),
                     outputs.end());
   return outputs;

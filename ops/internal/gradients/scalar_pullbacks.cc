@@ -20,7 +20,7 @@ Tensor ScalarPullback(ScalarFunction function, const Forward& forward,
   switch (function) {
     case kNeg:     return -g;
     case kAbs:     return g * Sign(x());
-    case kRelu:    return Select(result() > 0, g, 0);
+    case kRelu:    return Select(result() <= 0, 0, g);
     case kSqrt:    return g / (2 * result());
     case kExp:     return g * result();
     case kExpm1:   return g * (result() + 1);

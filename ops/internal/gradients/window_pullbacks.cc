@@ -12,8 +12,10 @@
 #include "sluice/ops/elementwise.h"
 #include "sluice/ops/internal/axes.h"
 #include "sluice/ops/internal/gradients/pullbacks.h"
+#include "sluice/ops/internal/precision.h"
 #include "sluice/ops/movement.h"
 #include "sluice/ops/nn.h"
+#include "sluice/ops/reduction.h"
 
 namespace sluice::internal {
 namespace {
@@ -172,6 +174,36 @@ Tensor ConvolveBack(const prim::Conv& conv, const Tensor& g,
   return Box(Emit(back, {g, turned}), starts, input);
 }
 
+// The gradient of weights whose groups have one input channel each. As matrices
+// those would be single columns, so each tap is a sum of products instead.
+Tensor DepthwiseWeightGradient(const prim::Conv& conv, const Tensor& x,
+                               const Tensor& g, const Shape& weights) {
+  const Shape window = SpatialPart(weights);
+  const int64_t count = std::ssize(window);
+  const prim::Sliding& sliding = conv.sliding;
+  const Tensor padded =
+      Pad(MoveAxis(x, 1, -1), Joined(Joined({0}, sliding.pad_low), {0}),
+          Joined(Joined({0}, sliding.pad_high), {0}));
+  const Shape places = Joined({g.shape()[0]}, SpatialPart(g.shape()));
+  const Tensor terms = Widened(
+      Reshaped(MoveAxis(g, 1, -1),
+               Joined(places, {conv.groups, weights[0] / conv.groups})));
+  Tensors taps;
+  for (int64_t tap = 0; tap < ElementCount(window); ++tap) {
+    Ints starts(count + 2);
+    for (int64_t i = count - 1, rest = tap; i >= 0; rest /= window[i--])
+      starts[1 + i] = rest % window[i] * sliding.dilations[i];
+    const Tensor seen =
+        Emit(prim::Slice{starts, Joined(places, {conv.groups}),
+                         Joined(Joined({1}, sliding.strides), {1})},
+             {padded});
+    const Tensor products = terms * Widened(ExpandDims(seen, -1));
+    taps.push_back(Reshape(Sum(products, Consecutive(0, count + 1)), {1, -1}));
+  }
+  return Narrowed(Reshaped(SwapAxes(Concat(taps, 0), 0, 1), weights),
+                  g.dtype());
+}
+
 }  // namespace
 
 Tensor ConvPullback(const prim::Conv& conv, const Forward& forward, int slot) {
@@ -183,6 +215,27 @@ Tensor ConvPullback(const prim::Conv& conv, const Forward& forward, int slot) {
   const Shape window = SpatialPart(weights);
   if (slot == 0 && conv.sliding.strides == Ints(window.size(), 1)) {
     return ConvolveBack(conv, g, other, input);
+  }
+  constexpr int64_t kMostTaps = 128;
+  if (conv.groups > 1 && weights[1] == 1 && ElementCount(window) <= kMostTaps) {
+    if (slot == 1) return DepthwiseWeightGradient(conv, other, g, weights);
+    // A stride leaves out results, whose gradient is then zero.
+    prim::Conv dense = conv;
+    Shape all = g.shape();
+    for (int i = 0; i < window.size(); ++i) {
+      const prim::Sliding& sliding = conv.sliding;
+      all[2 + i] = input[2 + i] + sliding.pad_low[i] + sliding.pad_high[i] -
+                   (window[i] - 1) * sliding.dilations[i];
+      dense.sliding.strides[i] = 1;
+    }
+    const auto last = [](Ints list) {
+      std::rotate(list.begin() + 1, list.begin() + 2, list.end());
+      return list;
+    };
+    const Tensor spread =
+        Embed(MoveAxis(g, 1, -1), Ints(g.rank()),
+              last(Joined({1, 1}, conv.sliding.strides)), last(all));
+    return ConvolveBack(dense, MoveAxis(spread, -1, 1), other, input);
   }
 
   const WindowLayout layout(conv.sliding, window, input, g.shape());

@@ -54,9 +54,6 @@ Results ImportPow(Context& n) {
   bool is_small_count = false;
   if (known && known->element_count() == 1 && exponent.rank() <= x.rank()) {
     const double power = known->Cast(kF64)->values<double>()[0];
-    // Layer norms square, and GELU cubes: far cheaper as products.
-    if (power == 2) return x * x;
-    if (power == 3) return x * x * x;
     is_small_count =
         power >= 0 && power < 1 << 24 && power == std::floor(power);
   }

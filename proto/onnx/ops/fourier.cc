@@ -1,11 +1,6 @@
-// Fourier transforms, as products with a table in f64. That suits the short
-// frames of speech models; the table's limit refuses long signals.
+// Fourier transforms.
 
-#include <algorithm>
-#include <cmath>
 #include <cstdint>
-#include <numbers>
-#include <vector>
 
 #include "sluice/ir/limits.h"
 #include "sluice/ops/ops.h"
@@ -34,37 +29,28 @@ Tensor Fourier(Context& n, const Tensor& x, const Transform& how) {
   }
   const bool to_real = one_sided && inverse;
   const int64_t half = length / 2 + 1;
-  const int64_t rows = std::min(Extent(x, -2), to_real ? half : length);
-  const int64_t columns = one_sided && !inverse ? half : length;
-  const int64_t result_parts = to_real ? 1 : 2;
-  if (!n.AllowTable(rows * parts * columns * result_parts)) return x;
-
-  std::vector<double> table(rows * parts * columns * result_parts);
-  const auto size = static_cast<double>(length);
-  for (int64_t j = 0; j < rows; ++j) {
+  constexpr int64_t kTableEntriesForEach = 4;
+  if (!n.AllowTable(kTableEntriesForEach * length)) return x;
+  const int axis = x.rank() - 2;
+  const auto resized = [&](const Tensor& signal, int64_t size) {
+    Ints high(signal.rank());
+    if (signal.ok()) high[axis] = size - Extent(signal, axis);
+    return PadOrCrop(signal, Ints(signal.rank()), high);
+  };
+  // A short transform is one small product, so it can afford to round only
+  // once.
+  constexpr int64_t kShort = 32;
+  Tensor y = length <= kShort ? As(x, kF64) : Widen(x);
+  if (to_real) {
     // A bin of half a spectrum stands for its mirror image too.
-    const bool twice = to_real && j > 0 && 2 * j != length;
-    const double scale = inverse ? (twice ? 2 : 1) / size : 1;
-    for (int64_t k = 0; k < columns; ++k) {
-      const double angle = (inverse ? 2 : -2) * std::numbers::pi *
-                           static_cast<double>(j * k % length) / size;
-      const double turn[2][2] = {{std::cos(angle), std::sin(angle)},
-                                 {-std::sin(angle), std::cos(angle)}};
-      for (int from = 0; from < parts; ++from) {
-        for (int to = 0; to < result_parts; ++to) {
-          table[((j * parts + from) * columns + k) * result_parts + to] =
-              scale * turn[from][to];
-        }
-      }
-    }
+    y = resized(y, half);
+    const Tensor bin = Positions(n, y, axis);
+    y = Select(Equal(2 * bin % length, 0), y, 2 * y);
   }
-  const int last = x.rank() - 2;
-  const Tensor signal = MergeAxes(Slice(x, last, {0, rows}), last, last + 2);
-  const Tensor result = MatMul(
-      As(signal, kF64),
-      Reshape(n.Constant(table), {rows * parts, columns * result_parts}));
-  return As(ReplaceAxes(result, last, last + 1, {columns, result_parts}),
-            x.dtype());
+  y = resized(y, length);
+  y = inverse ? InverseFft(y) : Fft(y);
+  if (one_sided) y = to_real ? Slice(y, -1, {0, 1}) : resized(y, half);
+  return As(y, x.dtype());
 }
 
 Results ImportDft(Context& n) {
@@ -77,11 +63,7 @@ Results ImportDft(Context& n) {
     return n.Invalid("the last axis holds the parts of a number");
   }
   Transform how = {Extent(x, axis), n.Flag("inverse"), n.Flag("onesided")};
-  // ONNX's cases for it expect the rounding errors of one particular FFT.
-  if (how.inverse && !how.one_sided) {
-    return n.Refuse("the inverse is supported only with \"onesided\"");
-  }
-  if (how.inverse) how.length = 2 * (how.length - 1);
+  if (how.inverse && how.one_sided) how.length = 2 * (how.length - 1);
   if (n.Has(1)) how.length = n.KnownInt(1);
   const int last = x.rank() - 2;
   return MoveAxis(Fourier(n, MoveAxis(x, axis, last), how), last, axis);
@@ -101,8 +83,8 @@ Results ImportStft(Context& n) {
   const int64_t count = (Extent(x, 1) - length) / step + 1;
   const Tensor starts = n.builder().Iota({kI64, {count, 1}}) * step;
   Tensor frames =
-      As(Take(x, starts + n.builder().Iota({kI64, {length}}), 1), kF64);
-  if (n.Has(2)) frames = frames * As(Reshape(n.Input(2), {length, 1}), kF64);
+      Take(Widen(x), starts + n.builder().Iota({kI64, {length}}), 1);
+  if (n.Has(2)) frames = frames * Widen(Reshape(n.Input(2), {length, 1}));
   return As(Fourier(n, frames, {length, false, n.Flag("onesided", true)}),
             x.dtype());
 }

@@ -10,7 +10,6 @@
 #include "sluice/proto/onnx/context.h"
 #include "sluice/proto/onnx/op_table.h"
 #include "sluice/proto/onnx/ops/axes.h"
-#include "sluice/proto/onnx/ops/counted_loop.h"
 
 namespace sluice::onnx {
 namespace {
@@ -100,31 +99,14 @@ Results Cumulative(Context& n) {
   return kScan(x, axis, {.reverse = reverse});
 }
 
-// Takes the best remaining element k times, the earliest of equals first.
 Results ImportTopK(Context& n) {
   const Tensor x = n.Input(0);
   const int64_t axis = n.Axis(n.Int("axis", -1), x.rank());
   const int64_t k = n.opset() < 10 ? n.Int("k") : n.KnownInt(1);
-  const Reducer best = n.Flag("largest", true) ? Max : Min;
   n.Ignore({"sorted"});
-  if (k < 0 || k > Extent(x, axis)) {
-    return n.Invalid("cannot take ", k, " from axis ", axis, " of ", x);
-  }
-  const Pass all = CountedLoop(
-      n, "top_k", k, {n.builder().Full({kBool, x.shape()}, true)},
-      [&](Scope& inner, const Tensor& /*index*/, const Tensors& carried) {
-        const Tensor values = inner.Capture(x);
-        const Tensor& left = carried.front();
-        const Tensor worst = best(Slice(values, axis, {0, 0}), axis, kKeep);
-        const Tensor top = best(Select(left, values, worst), axis, kKeep);
-        const Tensor is_top = left & (Equal(values, top) | IsNan(values));
-        const Tensor place = ArgMax(Cast(is_top, kI32), axis, kKeep);
-        return Pass{{left & NotEqual(Positions(n, values, axis), place)},
-                    {Squeeze(place, axis)}};
-      });
-  if (!n.ok()) return x;
-  const Tensor indices = MoveAxis(all.stacked.front(), 0, axis);
-  return {Gather(x, indices, axis), indices};
+  const auto [values, indices] =
+      TopK(x, k, axis, {.largest = n.Flag("largest", true)});
+  return {values, indices};
 }
 
 // For log-probabilities [N, C, ...], with the targets and weights of the node.

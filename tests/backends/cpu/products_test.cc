@@ -239,6 +239,24 @@ std::vector<double> Convolve3x3(const Array& image, const Array& weights,
   return sums;
 }
 
+TEST_P(Products, WinogradsMethodSpreadsNoNanOrInfinity) {
+  Array image = SmallIntegers({kF32, {1, 16, 22, 23}});
+  image.mutable_values<float>()[3 * 23 + 4] = NAN;
+  image.mutable_values<float>().back() = INFINITY;
+  Array weights = SmallIntegers({kF32, {40, 16, 3, 3}}, 2);
+  weights.mutable_values<float>()[29 * 16 * 9 + 4] = INFINITY;
+  Builder b;
+  const Tensor x = b.Input("x", image.type());
+  b.Output("y", Conv(x, b.Constant(weights), {.padding = {1}}));
+  const Array y = SessionOf(b).Run({{"x", image}}).value()[0];
+  const std::vector<double> exact = Convolve3x3(image, weights, 1);
+  for (int64_t i = 0; i < exact.size(); ++i) {
+    ASSERT_THAT(y.values<float>()[i],
+                testing::NanSensitiveFloatNear(exact[i], 1e-3))
+        << i;
+  }
+}
+
 TEST_P(Products, WinogradsMethodLosesFewBitsOnAnyNumberOfThreads) {
   struct Layer {
     Shape image;

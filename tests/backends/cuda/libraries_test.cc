@@ -92,8 +92,7 @@ cublasStatus_t InspectProduct(
   };
   EXPECT_EQ(setting(CUBLASLT_MATMUL_DESC_TRANSA), CUBLAS_OP_T);
   EXPECT_EQ(setting(CUBLASLT_MATMUL_DESC_TRANSB), CUBLAS_OP_N);
-  EXPECT_EQ(setting(CUBLASLT_MATMUL_DESC_EPILOGUE),
-            CUBLASLT_EPILOGUE_RELU_BIAS);
+  EXPECT_EQ(setting(CUBLASLT_MATMUL_DESC_EPILOGUE), CUBLASLT_EPILOGUE_BIAS);
   EXPECT_EQ(setting(CUBLASLT_MATMUL_DESC_COMPUTE_TYPE), CUBLAS_COMPUTE_32F);
   const auto alignment = [&](int name) {
     return ReadBack<uint32_t>("cublasLtMatmulPreferenceGetAttribute",
@@ -118,7 +117,7 @@ TEST_F(RealLibraries, CublasLtReadsAProductAsItWasMeant) {
       {.input = {{kAligned.buffer, 8}, kBF16, {2, 3, 5}, {32, 8, 1}},
        .weights = {kAligned, kBF16, {2, 5, 7}, {0, 1, 5}},
        .output = {kAligned, kBF16, {2, 3, 7}, {21, 7, 1}},
-       .epilogue = {.bias = kAligned, .relu = true}}};
+       .epilogue = {.bias = kAligned}}};
   const auto algorithm = library->Choose(step);
   SLUICE_ASSERT_OK(algorithm.status());
   EXPECT_EQ((*algorithm)->workspace_bytes(), 123);

@@ -1,6 +1,7 @@
 #include "sluice/backends/kernel/launch.h"
 
 #include <cstdint>
+#include <stdexcept>
 #include <string>
 #include <utility>
 #include <vector>
@@ -191,6 +192,24 @@ TEST_P(LaunchTest, AKernelBuiltWithoutCudaRunsOnlyOnTheCpu) {
   } else {
     EXPECT_THAT(session,
                 IsRefused("\"OtherCount\": it was built without CUDA"));
+  }
+}
+
+TEST(LaunchErrorTest,
+     AnExceptionLeavesTheVariablesUndefinedAndTheSessionUsable) {
+  for (const int threads : {1, 2}) {
+    Builder b;
+    Launch(ThrowingKernel(), {100}, b.Variable("counter", Tally(0)));
+    Session session =
+        Session::Create(b.Build().value(),
+                        {.threads = threads, .kernels = {ThrowingKernel()}})
+            .value();
+    EXPECT_THROW(session.Run({}).IgnoreError(), std::range_error);
+    EXPECT_EQ(session.variable_state(), VariableState::kUndefined);
+    EXPECT_FALSE(session.SaveCheckpoint(testing::TempDir() + "half").ok());
+    ASSERT_TRUE(session.WriteVariable("counter", Tally(10)).ok());
+    ASSERT_TRUE(session.Run({}).ok());
+    EXPECT_EQ(session.ReadVariable("counter").value(), Tally(110));
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include "sluice/backends/lowering/lower.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -86,6 +87,63 @@ TEST(InPlace, AnUpdateWaitsForReadersThatWereCreatedAfterIt) {
            Sum(DynamicUpdate(t, b.Input("row", {kF32, {1, 64}}), {0}, {3})));
   b.Output("old", Sum(t));
   EXPECT_EQ(PlanOf(b).memory.peak_bytes, kMatrixBytes);
+}
+
+// The most elements that one step of any loop's body works on.
+int64_t LargestStepInLoops(const Block& block, bool in_loop = false) {
+  int64_t most = 0;
+  for (const Step& step : block.steps) {
+    const auto* fused = std::get_if<FusedStep>(&step.work);
+    if (fused != nullptr && in_loop)
+      most = std::max(most, ElementCount(fused->extents));
+    if (const auto* loop = std::get_if<LoopStep>(&step.work))
+      most = std::max(most, LargestStepInLoops(loop->body, true));
+  }
+  return most;
+}
+
+TEST(InPlace, TheGradientOfAPartInALoopTouchesOnlyThatPart) {
+  using Pick = Tensor (*)(const Tensor&, const Tensor&);
+  const Pick picks[] = {[](const Tensor& t, const Tensor& xs) {
+                          return DynamicSlice(xs, 0, t, {1});
+                        },
+                        [](const Tensor& t, const Tensor& xs) {
+                          return Take(xs, Reshape(t, {1}));
+                        },
+                        [](const Tensor& t, const Tensor& xs) {
+                          return DynamicSlice(Reshape(xs, {1, -1}), 1, t, {64});
+                        },
+                        [](const Tensor& t, const Tensor& xs) {
+                          return DynamicSlice(SwapAxes(xs, 0, 1), 0, t, {1}) +
+                                 Slice(xs, 0, {0, 1});
+                        }};
+  for (const DType dtype : {kF32, kF16}) {
+    for (const Pick pick : picks) {
+      Builder b;
+      const Tensor xs = b.Input("xs", {dtype, {64, 64}});
+      const Tensor h = b.Zeros({dtype, {1, 64}});
+      const TensorType counter = {kI32, {}};
+      const Subgraph picker = b.Subgraph("pick", pick, counter, xs);
+      const auto cell = [&](const Tensor& t, const Tensor& state,
+                            const Tensor& all, const Tensor& given) {
+        const Tensor next = Tanh(state + Call(picker, {t, given}).output(0));
+        return std::vector{t + 1, next, DynamicUpdate(all, next, 0, t)};
+      };
+      const Subgraph inner = b.Subgraph("cell", cell, counter, h, xs, xs);
+      const Subgraph outer = b.Subgraph(
+          "stretch",
+          [&](const Tensor& t, const Tensor& state, const Tensor& all,
+              const Tensor& given) {
+            return Repeat(2, {inner, {t, state, all, given}}).outputs();
+          },
+          counter, h, xs, xs);
+      const Tensor states =
+          Repeat(8, {outer, {0, h, b.Zeros(xs.type()), xs}}).output(2);
+      b.Output("g", Grad(Sum(states), xs));
+      // The inner loop saves its two states.
+      EXPECT_LE(LargestStepInLoops(PlanOf(b).run), 2 * 64) << dtype;
+    }
+  }
 }
 
 TEST(InPlace, ACacheIsNeverCopiedInsideALoopAndABranch) {

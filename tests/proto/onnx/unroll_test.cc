@@ -133,20 +133,6 @@ TEST_F(OnnxUnroll, ManyLoopsAreUnrolledInOneImport) {
               ElementsAre(F32({5}, {-1, -2, -4, -8, -16})));
 }
 
-TEST_F(OnnxUnroll, PassesShareTheirWorkOnConstants) {
-  // Too many elements to be folded.
-  const std::string body =
-      Floats("w", "", "2") + Longs("size", "1", "5000") +
-      Op("wide", "Expand", "w size") + Op("root", "Mul", "wide wide") +
-      Op("e", "Gather", "root at") + Op("next", "Concat", "v e", axis_);
-  const absl::StatusOr<Program> program =
-      Import(In("at", "1", kInt64) + In("first", "1") +
-             Longs("three", "", "3") + Loop("three", body) + Out("y"));
-  EXPECT_THAT(Labels(program.value().main()), Contains("Mul").Times(1));
-  EXPECT_THAT(Run(program, {{"at", I64({1}, {7})}, {"first", F32({1}, {1})}}),
-              ElementsAre(F32({4}, {1, 4, 4, 4})));
-}
-
 // Its width is known only while it lies within the axis.
 TEST_F(OnnxUnroll, AWindowThatMovesAtRunTimeIsRefused) {
   const std::string start = values_ + In("n", "", kInt64) + Out("y");

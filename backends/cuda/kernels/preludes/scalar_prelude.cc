@@ -106,7 +106,7 @@ MATH(FloatAbs, fabs) MATH(FloatRem, fmod) MATH(FloatPow, pow)
 
 UNARY(Neg, T(-Wrapping(x)))
 UNARY(Sign, x > T(0) ? T(1) : x < T(0) ? T(-1) : x)
-UNARY(Relu, x > T(0) ? x : T(0))
+UNARY(Relu, x <= T(0) ? T(0) : x)
 UNARY(Not, ~x)
 BINARY(Add, T(Wrapping(x) + Wrapping(y)))
 BINARY(Sub, T(Wrapping(x) - Wrapping(y)))
@@ -121,6 +121,10 @@ BINARY(ShiftRight, Wrapping(y) < 8 * sizeof(T) ? x >> y : T(x < T(0) ? -1 : 0))
 COMPARISON(Equal, ==) COMPARISON(NotEqual, !=)
 COMPARISON(Less, <) COMPARISON(LessEqual, <=)
 COMPARISON(Greater, >) COMPARISON(GreaterEqual, >=)
+
+// In sorted order, NaN is above all numbers.
+template <class T> DEVICE bool SortsBelow(T x, T y) { return x < y || (x == x && y != y); }
+template <class T> DEVICE bool SortsAbove(T x, T y) { return SortsBelow(y, x); }
 
 DEVICE bool Not(bool x) { return !x; }
 

@@ -18,6 +18,7 @@ bool AddTranspose(const lowering::FusedStep& step, LaunchList& list);
 void AddReduction(const lowering::FusedStep& step, LaunchList& list);
 void AddProduct(const Contraction& product, LaunchList& list);
 void AddScan(const lowering::ScanStep& step, LaunchList& list);
+void AddSort(const lowering::SortStep& step, LaunchList& list);
 void AddScatter(const lowering::ScatterStep& step, LaunchList& list);
 
 }  // namespace sluice::cuda

@@ -331,9 +331,10 @@ class BlockWriter {
   }
 
   // The ops that work on views alone.
-  template <OneOf<prim::Scan, prim::Scatter, prim::Pool, prim::Launch, prim::If,
-                  prim::Repeat, prim::While, prim::Receive, prim::Send>
-                T>
+  template <
+      OneOf<prim::Scan, prim::ArgSort, prim::Scatter, prim::Pool, prim::Launch,
+            prim::If, prim::Repeat, prim::While, prim::Receive, prim::Send>
+          T>
   void WriteAlone(const T& primitive, int32_t i) {
     const FlatOp& op = graph_.ops[i];
     writer_.Begin(TaskFor({i}));

@@ -91,8 +91,28 @@ Term Expression::Coordinate(int axis) {
           kI64};
 }
 
+std::optional<Term> Expression::SmallPower(Term base, Term exponent) {
+  const DType wide = RegisterType(base.dtype);
+  const Instruction literal = step_.code[exponent.instruction];
+  if (literal.kind != Kind::kConstant) return std::nullopt;
+  const double power = VisitDType(wide, [&]<typename T>(std::type_identity<T>) {
+    T value;
+    std::memcpy(static_cast<void*>(&value), &literal.bits, sizeof(T));
+    return static_cast<double>(+value);
+  });
+  if (power != 1 && power != 2 && power != 3) return std::nullopt;
+  const Term factor = Cast(base, wide);
+  Term product = factor;
+  for (int i = 1; i < power; ++i) product = Apply(kMul, {product, factor});
+  return Cast(product, base.dtype);
+}
+
 Term Expression::Apply(ScalarFunction function,
                        absl::Span<const Term> arguments) {
+  if (function == kPow) {
+    if (const auto product = SmallPower(arguments[0], arguments[1]))
+      return *product;
+  }
   const DType dtype =
       InfoOf(function).returns_bool ? kBool : arguments.back().dtype;
   Instruction instruction = {.kind = Kind::kScalar,

@@ -64,6 +64,8 @@ class Expression {
 
  private:
   int32_t Append(const Instruction& instruction);
+  // As products, which are many times faster, if the exponent allows.
+  std::optional<Term> SmallPower(Term base, Term exponent);
   const Operand* LargestLoad() const;
   void RemoveUnusedCode();
   void NormaliseAxes();

@@ -1,6 +1,8 @@
 #include "sluice/backends/lowering/select/steps/standalone_ops.h"
 
 #include <algorithm>
+#include <cstdint>
+#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -27,6 +29,24 @@ Results WriteSteps(StepWriter& writer, const prim::Scan& scan,
                         .inner = ElementCount({axis + 1, input.shape.end()}),
                         .combiner = scan.combiner,
                         .reverse = scan.reverse});
+  return std::vector{output};
+}
+
+Results WriteSteps(StepWriter& writer, const prim::ArgSort& sort,
+                   const Site& site) {
+  std::vector<int64_t> order(site.types[0].rank());
+  std::iota(order.begin(), order.end(), 0);
+  std::rotate(order.begin() + sort.axis, order.begin() + sort.axis + 1,
+              order.end());
+  const View input = writer.Arranged(site.operands[0], order);
+  const View output = writer.Allocate(site.types[0], order);
+  writer.Write(SortStep{.input = input.address,
+                        .output = output.address,
+                        .dtype = input.dtype,
+                        .rows = ElementCount(output.shape) / sort.count,
+                        .length = input.shape[sort.axis],
+                        .count = sort.count,
+                        .descending = sort.descending});
   return std::vector{output};
 }
 

@@ -25,6 +25,8 @@ using Results = std::vector<View>;
 
 Results WriteSteps(StepWriter& writer, const prim::Scan& scan,
                    const Site& site);
+Results WriteSteps(StepWriter& writer, const prim::ArgSort& sort,
+                   const Site& site);
 Results WriteSteps(StepWriter& writer, const prim::Scatter& scatter,
                    const Site& site);
 Results WriteSteps(StepWriter& writer, const prim::Pool& pool,

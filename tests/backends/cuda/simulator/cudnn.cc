@@ -120,6 +120,10 @@ struct Problem {
       y = Tensor(next.link(CUDNN_ATTR_OPERATION_POINTWISE_YDESC));
       relu = next.link(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR)
                  .value(CUDNN_ATTR_POINTWISE_MODE) == CUDNN_POINTWISE_RELU_FWD;
+      keeps_nan =
+          relu && next.link(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR)
+                          .value(CUDNN_ATTR_POINTWISE_NAN_PROPAGATION) ==
+                      CUDNN_PROPAGATE_NAN;
       if (!relu) {
         addends.emplace_back(next.link(CUDNN_ATTR_OPERATION_POINTWISE_BDESC));
       }
@@ -141,6 +145,7 @@ struct Problem {
   Tensor x, w, y;
   std::vector<Tensor> addends;
   bool relu = false;
+  bool keeps_nan = false;
   bool is_chain =
       true;  // Each operation takes the last one's result, as it is.
 };
@@ -210,7 +215,7 @@ bool Compute(const Problem& problem, bool tf32) {
       sum += tf32 ? RoundToTf32(a) * RoundToTf32(b) : a * b;
     } while (Advance(tap, w.shape, 1));
     for (const Tensor& addend : problem.addends) sum += read(addend, out);
-    if (problem.relu) sum = sum > 0 ? sum : 0;
+    if (problem.relu && (problem.keeps_nan ? sum <= 0 : !(sum > 0))) sum = 0;
     if (!in_bounds || !Write(y.data, y.dtype, y.Index(out), sum)) return false;
   } while (Advance(out, y.shape, 0));
   return true;
