@@ -12,6 +12,7 @@
 #include "sluice/backends/cpu/compile.h"
 #include "sluice/backends/cpu/host_memory.h"
 #include "sluice/backends/cpu/kernel.h"
+#include "sluice/backends/cpu/products/pool.h"
 #include "sluice/backends/cpu/setup.h"
 #include "sluice/backends/cpu/tracer.h"
 #include "sluice/backends/cpu/workers.h"
@@ -181,6 +182,10 @@ class CpuBackend final : public Backend, public lowering::Target {
   // The same at any thread count, so that the results are too.
   bool FusesRows(int64_t row_count, int64_t row_length) const override {
     return row_count >= 16 || row_length <= int64_t{1} << 16;
+  }
+
+  bool TakesPool(const lowering::PoolStep& step) const override {
+    return SuitsPoolKernel(step);
   }
 
   std::optional<lowering::Needs> Query(const lowering::Work& work) override {

@@ -12,6 +12,7 @@
 #include "absl/functional/overload.h"
 #include "sluice/backends/cpu/fused/fused_kernel.h"
 #include "sluice/backends/cpu/launch.h"
+#include "sluice/backends/cpu/products/pool.h"
 #include "sluice/backends/cpu/products/products.h"
 #include "sluice/backends/cpu/sequential_steps.h"
 #include "sluice/backends/cpu/sort.h"
@@ -98,6 +99,9 @@ struct StepCompiler {
   Compiled operator()(const lowering::ConvStep& step) const {
     return CompileProduct(step, workspace, compilation.threads);
   }
+  Compiled operator()(const lowering::PoolStep& step) const {
+    return CompilePool(step, workspace, compilation.threads);
+  }
   Compiled operator()(const lowering::PackStep& step) const {
     return CompilePack(step, compilation.threads);
   }
@@ -153,6 +157,9 @@ std::optional<lowering::Needs> QueryStep(const lowering::Work& work,
           },
           [&](const lowering::ConvStep& step) {
             return QueryProduct(step, threads);
+          },
+          [&](const lowering::PoolStep& step) -> Answer {
+            return lowering::Needs{PoolWorkspaceBytes(step, threads)};
           },
           [&](const lowering::SortStep& step) -> Answer {
             return lowering::Needs{SortWorkspaceBytes(step, threads)};

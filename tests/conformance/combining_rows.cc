@@ -332,6 +332,16 @@ void PoolingRows(Rows& rows) {
   for (const auto& [shape, pool] : geometries) {
     rows.Row(pool, {rows.Noise({kF32, shape})}, kAnyOrder);
   }
+  // Planes and channels-last images, with lines longer than a vector, in bands.
+  for (const Tensor& x :
+       {rows.Small({kF32, {1, 2, 70, 67}}, 99),
+        Transposed(rows, rows.Small({kF32, {2, 6, 7, 19}}, 99),
+                   {0, 3, 1, 2})}) {
+    rows.Row(prim::Pool{Combiner::kMax, {3, 3}, halving}, {x}, kAnyOrder);
+    rows.Row(
+        prim::Pool{Combiner::kSum, {2, 3}, {{1, 1}, {4, 0}, {3, 2}, {2, 2}}},
+        {x}, kAnyOrder);
+  }
   rows.Row(prim::Pool{Combiner::kMax, {3, 3}, halving},
            {rows.Op(prim::Reshape{{1, 1, 4, 37}}, {NonFinite(rows, kF32)})});
 }

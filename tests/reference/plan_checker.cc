@@ -249,6 +249,11 @@ class StepRun {
     Contract(step, prim::Conv{step.sliding, step.groups}, 1);
   }
 
+  void Do(const lowering::PoolStep& step) {
+    Store(step.output,
+          Evaluate(step.pool, {Load(step.input)}, step.output.type()));
+  }
+
   void Do(const lowering::PackStep& step) {
     const View& weights = AsLibraryStep(step.consumer)->weights;
     Store(RowMajor(step.destination, weights.type()), Load(weights));

@@ -32,6 +32,9 @@ class CheckerTarget final : public lowering::Target {
   int64_t alignment() const override;
   bool FusesRows(int64_t row_count, int64_t row_length) const override;
   bool FusesVectorProducts() const override { return variant_ % 3 == 1; }
+  bool TakesPool(const lowering::PoolStep& /*step*/) const override {
+    return variant_ % 3 == 2;
+  }
   int64_t speculation_limit() const override {
     return variant_ & 1 ? 1 << 20 : 0;
   }

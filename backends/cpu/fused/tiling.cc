@@ -66,15 +66,15 @@ int TransposedAxis(const FusedStep& step, int column_axis) {
   return of(step.store());
 }
 
-// The innermost axis that nearly fills the tile, kept axes first, or else the
-// longest.
+// The innermost axis that nearly fills the tile, kept axes first, or else one
+// that is much longer. An outer axis steps far, which the caches take badly.
 int RowAxis(const FusedStep& step, int column_axis, int64_t wanted) {
   int longest = Tiling::kNoAxis;
   for (int i = 1; i <= step.rank(); ++i) {
     const int axis = (step.kept_rank() - i + step.rank()) % step.rank();
     if (axis == column_axis) continue;
     if (4 * step.extents[axis] >= wanted) return axis;
-    if (longest < 0 || step.extents[axis] > step.extents[longest]) {
+    if (longest < 0 || step.extents[axis] > 4 * step.extents[longest]) {
       longest = axis;
     }
   }

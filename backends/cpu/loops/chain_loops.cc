@@ -220,6 +220,7 @@ Link FloatLink(ScalarFunction function, int held, bool scalar) {
     case kNeg:     return LinkOf<Unary<NegOp>>();
     case kAbs:     return LinkOf<Unary<AbsOp>>();
     case kRelu:    return LinkOf<Unary<ReluOp>>();
+    case kRound:   return LinkOf<Unary<RoundOp>>();
     case kSqrt:    return LinkOf<Unary<SqrtOp>>();
     case kExp:     return LinkOf<Transcendental<ExpOp>>();
     case kTanh:    return LinkOf<Transcendental<TanhOp>>();

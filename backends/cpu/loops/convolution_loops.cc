@@ -1,5 +1,6 @@
 #include "sluice/backends/cpu/loops/convolution_loops.h"
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <numbers>
@@ -12,6 +13,7 @@
 #include "hwy/foreach_target.h"  // IWYU pragma: keep
 #include "hwy/highway.h"
 #include "sluice/backends/cpu/loops/destination-inl.h"
+#include "sluice/backends/cpu/loops/vector_ops-inl.h"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
@@ -21,7 +23,6 @@ using winograd::kInputs;
 using winograd::kOutputs;
 using winograd::kPoints;
 using winograd::kWindow;
-using Floats = Vector<float>;
 
 constexpr hn::ScalableTag<float> kFloats;
 constexpr int64_t kFloatLanes = kLanes<float>;
@@ -158,6 +159,45 @@ void Depthwise(const DepthwiseRun& run) {
   for (; pixel + 5 <= run.pixels; pixel += 5) DepthwisePixels<5>(run, pixel);
   for (; pixel + 2 <= run.pixels; pixel += 2) DepthwisePixels<2>(run, pixel);
   if (pixel < run.pixels) DepthwisePixels<1>(run, pixel);
+}
+
+template <typename Op>
+HWY_INLINE void PoolLines(const PoolRun& given, auto load, int64_t spacing) {
+  const PoolRun run = given;  // So that no store can change it.
+  const auto combined = [&](const float* from) HWY_ATTR {
+    Floats total = run.taps > 0 ? load(from) : hn::Set(kFloats, run.identity);
+    for (int64_t k = 1; k < run.taps; ++k)
+      total = Op::Apply(kFloats, total, load(from + k * run.tap_stride));
+    return total;
+  };
+  for (int64_t line = 0; line < run.lines; ++line) {
+    const float* input = run.input + line * run.input_stride;
+    float* output = run.output + line * run.output_stride;
+    if (run.length < kFloatLanes) {
+      hn::StoreN(combined(input), kFloats, output, run.length);
+      continue;
+    }
+    // The last vector overlaps the one before.
+    for (int64_t i = 0; i < run.length; i += kFloatLanes) {
+      const int64_t at = std::min(i, run.length - kFloatLanes);
+      hn::StoreU(combined(input + at * spacing), kFloats, output + at);
+    }
+  }
+}
+
+template <typename Op>
+void Pool(const PoolRun& run) {
+  const auto alternate = [](const float* from) HWY_ATTR {
+    return hn::ConcatEven(kFloats, hn::LoadU(kFloats, from + kFloatLanes),
+                          hn::LoadU(kFloats, from));
+  };
+  const auto few = [count = run.length](const float* from)
+                       HWY_ATTR { return hn::LoadN(kFloats, from, count); };
+  const auto whole = [](const float* from)
+                         HWY_ATTR { return hn::LoadU(kFloats, from); };
+  if (run.skips) return PoolLines<Op>(run, alternate, 2);
+  if (run.length < kFloatLanes) return PoolLines<Op>(run, few, 1);
+  PoolLines<Op>(run, whole, 1);
 }
 
 // The points are 0, a, -a, b, -b and infinity. These two lose fewer bits than
@@ -304,7 +344,8 @@ int64_t TransformOutput(Planes<const float> from, int64_t height, int64_t width,
 }
 
 ConvolutionLoops FindConvolutionLoops() {
-  return {&Depthwise, &TransformInput, &TransformWeights, &TransformOutput};
+  return {&Depthwise,      &Pool<AddOp>,      &Pool<MaxOp>,
+          &TransformInput, &TransformWeights, &TransformOutput};
 }
 
 }  // namespace sluice::cpu::simd::HWY_NAMESPACE

@@ -1,4 +1,5 @@
-// The inner loops of the f32 convolutions that are no plain matrix product.
+// The inner loops of the f32 convolutions that are no plain matrix product,
+// and of pools.
 // Panels and strides are as in product_loops.h.
 
 #ifndef SLUICE_BACKENDS_CPU_LOOPS_CONVOLUTION_LOOPS_H_
@@ -34,6 +35,23 @@ struct DepthwiseRun {
   Destination to;
 };
 
+// Lines of adjacent results, each of which combines some equally spaced inputs.
+struct PoolRun {
+  const float* input = nullptr;
+  float* output = nullptr;
+  int64_t lines = 0;
+  int64_t input_stride = 0;
+  int64_t output_stride = 0;
+  int64_t length = 0;
+  // Neighbouring results are two inputs apart, not one. Then kPoolSlack floats
+  // behind the last input must be readable.
+  bool skips = false;
+  int64_t taps = 0;
+  int64_t tap_stride = 0;
+  float identity = 0;
+};
+inline constexpr int64_t kPoolSlack = 32;
+
 // Winograd's F(4 x 4, 3 x 3) evaluates a tile of the image and a window as
 // polynomials at 6 x 6 points, where convolving them is multiplying them.
 namespace winograd {
@@ -53,6 +71,8 @@ struct Planes {
 // The counts are multiples of half a panel's width.
 struct ConvolutionLoops {
   void (*depthwise)(const DepthwiseRun& run) = nullptr;
+  void (*pool_sums)(const PoolRun& run) = nullptr;
+  void (*pool_maxima)(const PoolRun& run) = nullptr;
 
   void (*transform_input)(
       const std::array<const float*, winograd::kPoints>& pixels, int64_t count,

@@ -199,12 +199,22 @@ void Gather(const Call& call, const Frame& frame) {
   const int64_t stride = call.in[0].column_stride;
   const bool copies_rows = call.in[1].column_stride == 0 && stride == kBytes &&
                            call.out.column_stride == kBytes;
+  const bool picks_from_rows = stride == 0 && call.in[1].column_stride == 8 &&
+                               call.out.column_stride == kBytes;
   for (int64_t row = 0; row < frame[call.rows]; ++row) {
     const Cursor<T> out(frame, call.out, row);
     const Cursor<int64_t> offsets(frame, call.in[1], row);
     const char* source = frame.Row<char>(call.in[0], row);
     if (copies_rows) {
       std::memcpy(&out[0], source + offsets[0] * kBytes, columns * kBytes);
+      continue;
+    }
+    if (picks_from_rows) {
+      T* const to = &out[0];
+      const int64_t* const places = &offsets[0];
+#pragma GCC unroll 8
+      for (int64_t i = 0; i < columns; ++i)
+        std::memcpy(to + i, source + places[i] * kBytes, kBytes);
       continue;
     }
     for (int64_t i = 0; i < columns; ++i) {

@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
 #include <utility>
 
 #include "hwy/highway.h"
@@ -211,6 +212,14 @@ inline void Transpose(const Call& call, const Frame& frame) {
     std::swap(in.row_stride, in.column_stride);
     std::swap(out.row_stride, out.column_stride);
     std::swap(rows, columns);
+  }
+  // Adjacent pairs, such as complex numbers, move as one.
+  if (columns == 2 && in.column_stride == 4 && out.column_stride == 4) {
+    const char* from = frame.Row<char>(in, 0);
+    char* to = frame.Row<char>(out, 0);
+    for (int64_t i = 0; i < rows; ++i)
+      std::memcpy(to + i * out.row_stride, from + i * in.row_stride, 8);
+    return;
   }
   if (call.in[0].column_stride == 8 && call.out.column_stride == 4) {
     CopyAlternateWords(call, frame);

@@ -1,6 +1,5 @@
 #include "sluice/backends/cpu/products/depthwise.h"
 
-#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <vector>
@@ -11,47 +10,6 @@
 
 namespace sluice::cpu {
 namespace {
-
-// The taps of a window that lie within the image.
-struct TapRange {
-  int64_t first = 0;
-  int64_t count = 0;
-
-  bool operator==(const TapRange&) const = default;
-};
-
-TapRange TapsInside(const Slide& slide, int64_t position) {
-  const int64_t origin = slide.Source(position, 0);
-  const auto taps_before = [&](int64_t source) {
-    return std::min(slide.window, CeilDiv(std::max<int64_t>(source - origin, 0),
-                                          slide.dilation));
-  };
-  return {taps_before(0), taps_before(slide.input) - taps_before(0)};
-}
-
-// Neighbours in a line that have the same taps.
-struct Stretch {
-  int64_t first = 0;
-  int64_t pixels = 0;
-  TapRange taps;
-};
-
-std::vector<Stretch> StretchesOf(const Slide& slide) {
-  std::vector<Stretch> stretches;
-  for (int64_t x = 0; x < slide.output; x += stretches.back().pixels) {
-    const TapRange taps = TapsInside(slide, x);
-    // Both ends of the range only ever fall, so it does not come back.
-    int64_t pixels = 1;
-    for (int64_t step = slide.output; step > 0; step /= 2) {
-      while (x + pixels + step <= slide.output &&
-             TapsInside(slide, x + pixels + step - 1) == taps) {
-        pixels += step;
-      }
-    }
-    stretches.push_back({x, pixels, taps});
-  }
-  return stretches;
-}
 
 class DepthwiseKernel final : public ProductKernel {
  public:

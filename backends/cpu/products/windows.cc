@@ -5,22 +5,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <vector>
+
+#include "sluice/backends/lowering/plan/rounding.h"
 
 namespace sluice::cpu {
 namespace {
-
-// `from_end` is 1 for the innermost spatial axis.
-Slide SlideOf(const lowering::ConvStep& step, int from_end) {
-  const int axis = step.input.rank() - from_end;
-  if (axis < 2) return {};
-  Slide slide = {.input = step.input.shape[axis],
-                 .output = step.output.shape[axis],
-                 .window = step.weights.shape[axis],
-                 .pad = step.sliding.pad_low[axis - 2]};
-  if (slide.output > 1) slide.stride = step.sliding.strides[axis - 2];
-  if (slide.window > 1) slide.dilation = step.sliding.dilations[axis - 2];
-  return slide;
-}
 
 // Copies `count` runs of `bytes` from a line, one every `step` bytes from
 // `start` on. What is outside the line is zero.
@@ -49,14 +39,56 @@ void CopyRuns(const std::byte* line, int64_t line_bytes, int64_t start,
 
 }  // namespace
 
+Slide SlideOf(const Shape& input, const Shape& output, const Shape& window,
+              const prim::Sliding& sliding, int from_end) {
+  const int64_t axis = std::ssize(input) - from_end;
+  if (axis < 2) return {};
+  Slide slide = {.input = input[axis],
+                 .output = output[axis],
+                 .window = window.end()[-from_end],
+                 .pad = sliding.pad_low[axis - 2]};
+  if (slide.output > 1) slide.stride = sliding.strides[axis - 2];
+  if (slide.window > 1) slide.dilation = sliding.dilations[axis - 2];
+  return slide;
+}
+
+TapRange TapsInside(const Slide& slide, int64_t position) {
+  const int64_t origin = slide.Source(position, 0);
+  const auto taps_before = [&](int64_t source) {
+    return std::min(slide.window, CeilDiv(std::max<int64_t>(source - origin, 0),
+                                          slide.dilation));
+  };
+  return {taps_before(0), taps_before(slide.input) - taps_before(0)};
+}
+
+std::vector<Stretch> StretchesOf(const Slide& slide) {
+  std::vector<Stretch> stretches;
+  for (int64_t x = 0; x < slide.output; x += stretches.back().pixels) {
+    const TapRange taps = TapsInside(slide, x);
+    // Both ends of the range only ever fall, so it does not come back.
+    int64_t pixels = 1;
+    for (int64_t step = slide.output; step > 0; step /= 2) {
+      while (x + pixels + step <= slide.output &&
+             TapsInside(slide, x + pixels + step - 1) == taps) {
+        pixels += step;
+      }
+    }
+    stretches.push_back({x, pixels, taps});
+  }
+  return stretches;
+}
+
 Windows::Windows(const lowering::ConvStep& step)
     : size(ByteSize(step.input.dtype)),
       images(step.input.shape[0]),
       channels(step.input.shape[1]),
       group_channels(channels / step.groups),
-      depth(SlideOf(step, 3)),
-      height(SlideOf(step, 2)),
-      width(SlideOf(step, 1)) {}
+      depth(SlideOf(step.input.shape, step.output.shape, step.weights.shape,
+                    step.sliding, 3)),
+      height(SlideOf(step.input.shape, step.output.shape, step.weights.shape,
+                     step.sliding, 2)),
+      width(SlideOf(step.input.shape, step.output.shape, step.weights.shape,
+                    step.sliding, 1)) {}
 
 bool Windows::IsPointwise() const {
   const auto stays = [](const Slide& slide) {

@@ -1,10 +1,11 @@
-// Where the windows of a convolution lie in its channels-last input.
+// Where the windows of a convolution or a pool lie in its input.
 
 #ifndef SLUICE_BACKENDS_CPU_PRODUCTS_WINDOWS_H_
 #define SLUICE_BACKENDS_CPU_PRODUCTS_WINDOWS_H_
 
 #include <cstddef>
 #include <cstdint>
+#include <vector>
 
 #include "sluice/backends/lowering/plan/plan.h"
 
@@ -26,7 +27,31 @@ struct Slide {
   int64_t pad = 0;
 };
 
-// A convolution of fewer axes has the outer ones at extent 1.
+// Of [N, C, spatial...]. `from_end` is 1 for the innermost spatial axis.
+Slide SlideOf(const Shape& input, const Shape& output, const Shape& window,
+              const prim::Sliding& sliding, int from_end);
+
+// The taps of a window that lie within the image.
+struct TapRange {
+  int64_t first = 0;
+  int64_t count = 0;
+
+  bool operator==(const TapRange&) const = default;
+};
+
+TapRange TapsInside(const Slide& slide, int64_t position);
+
+// Neighbours in a line that have the same taps.
+struct Stretch {
+  int64_t first = 0;
+  int64_t pixels = 0;
+  TapRange taps;
+};
+
+std::vector<Stretch> StretchesOf(const Slide& slide);
+
+// Of a convolution, whose input is channels-last. One of fewer axes has the
+// outer ones at extent 1.
 struct Windows {
   explicit Windows(const lowering::ConvStep& step);
 

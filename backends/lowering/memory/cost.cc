@@ -33,6 +33,10 @@ double ArithmeticCost(const Work& work) {
     return 2 * CountOf(conv->output.shape) *
            CountOf({weights.begin() + 1, weights.end()});
   }
+  if (const auto* pool = std::get_if<PoolStep>(&work)) {
+    return kCostOfInstruction * CountOf(pool->output.shape) *
+           CountOf(pool->pool.window);
+  }
   if (const auto* sort = std::get_if<SortStep>(&work)) {
     return kCostOfInstruction * CountOf({sort->rows, sort->length}) *
            std::log2(2 * sort->count);

@@ -57,6 +57,11 @@ struct Describer {
     Visit(step.output, kWrites);
   }
 
+  void operator()(PoolStep& step) const {
+    Visit(step.input, kReads);
+    Visit(step.output, kWrites);
+  }
+
   void operator()(PackStep& step) const {
     std::visit([&](LibraryStep& consumer) { Visit(consumer.weights, kReads); },
                step.consumer);

@@ -98,6 +98,13 @@ struct ConvStep : LibraryStep {
   int64_t groups = 1;
 };
 
+// Only for a target that TakesPool. Others get fused steps.
+struct PoolStep {
+  View input;
+  View output;
+  prim::Pool pool;
+};
+
 // Rewrites the weights of `consumer` (the one address in it that means
 // anything) in the target's own layout.
 struct PackStep {
@@ -184,9 +191,9 @@ struct LoopStep {
 // Does nothing but join its edges, which keeps their number linear.
 struct BarrierStep {};
 
-using Work = std::variant<FusedStep, MatMulStep, ConvStep, PackStep, ScanStep,
-                          SortStep, ScatterStep, LaunchStep, TransferStep,
-                          IfStep, LoopStep, BarrierStep>;
+using Work = std::variant<FusedStep, MatMulStep, ConvStep, PoolStep, PackStep,
+                          ScanStep, SortStep, ScatterStep, LaunchStep,
+                          TransferStep, IfStep, LoopStep, BarrierStep>;
 
 struct Step {
   Work work;

@@ -38,6 +38,9 @@ class Target {
   // which fuses with what follows it, than as a MatMulStep.
   virtual bool FusesVectorProducts() const { return false; }
 
+  // Whether it has code of its own for this pool.
+  virtual bool TakesPool(const PoolStep& /*step*/) const { return false; }
+
   // An If that computes fewer elements than this, in both branches together,
   // runs both and selects the results.
   virtual int64_t speculation_limit() const { return 0; }

@@ -36,6 +36,13 @@ std::string ToText(const Operand& operand, int32_t run_time_offset) {
                           : absl::StrCat(" offset v", run_time_offset));
 }
 
+std::string ToText(const prim::Sliding& sliding) {
+  const auto& [strides, pad_low, pad_high, dilations] = sliding;
+  return absl::StrCat("strides ", ShapeToString(strides), " padding ",
+                      ShapeToString(pad_low), " and ", ShapeToString(pad_high),
+                      " dilations ", ShapeToString(dilations));
+}
+
 std::string LiteralText(DType dtype, uint64_t bits) {
   return VisitDType(dtype, [&]<typename T>(std::type_identity<T>) {
     T value;
@@ -107,11 +114,15 @@ struct WorkPrinter {
   }
 
   void operator()(const ConvStep& step) const {
-    const auto& [strides, pad_low, pad_high, dilations] = step.sliding;
-    text.Line("strides ", ShapeToString(strides), " padding ",
-              ShapeToString(pad_low), " and ", ShapeToString(pad_high),
-              " dilations ", ShapeToString(dilations), " groups ", step.groups);
+    text.Line(ToText(step.sliding), " groups ", step.groups);
     (*this)(static_cast<const LibraryStep&>(step));
+  }
+
+  void operator()(const PoolStep& step) const {
+    text.Line(NameOf(step.pool.combiner), " of ",
+              ShapeToString(step.pool.window), " ", ToText(step.pool.sliding));
+    text.Line("input ", ToText(step.input));
+    text.Line("output ", ToText(step.output));
   }
 
   void operator()(const PackStep& step) const {

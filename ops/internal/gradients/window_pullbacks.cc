@@ -20,6 +20,9 @@
 namespace sluice::internal {
 namespace {
 
+// Some rules add ops for each tap, or each overlapping window, up to this many.
+constexpr int64_t kMostTaps = 128;
+
 int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 Ints WithEntry(Ints list, int64_t index, int64_t value) {
@@ -71,13 +74,16 @@ class WindowLayout {
         extents_(SpatialPart(input)),
         positions_(SpatialPart(output)) {}
 
-  Tensor Unfold(Tensor x, double padding) const {
+  // The batch axis may be padded too.
+  Tensor Unfold(Tensor x, double padding, int64_t before = 0,
+                int64_t after = 0) const {
     Shape padded = x.shape();
     if (!x.ok()) return x;
+    padded[0] += before + after;
     for (int i = 0; i < window_.size(); ++i) {
       padded[1 + i] = Blocks(i) * sliding_.strides[i];
     }
-    x = Shifted(x, Offsets(1), padded, padding);
+    x = Shifted(x, WithEntry(Offsets(1), 0, before), padded, padding);
     for (int i = 0; i < window_.size() && x.ok(); ++i) {
       const int64_t stride = sliding_.strides[i];
       Shape split = WithEntry(x.shape(), 1 + i, stride);
@@ -128,6 +134,79 @@ class WindowLayout {
         Joined(Joined({x.shape()[0]}, extents_), {x.shape().back()}));
   }
 
+  // How many windows can hold one element.
+  int64_t Overlap() const { return ElementCount(Spans()); }
+
+  // Fold without the unfolded tensor, for windows that overlap little. Each
+  // element of x gets the sum of `term` over the windows that hold it. That is
+  // given the element, and the window's entry of each of `by_window`.
+  Tensor SumOverWindows(
+      const TensorType& type, const Tensor& x, const Tensors& by_window,
+      absl::FunctionRef<Tensor(const Tensor&, const Tensors&)> term) const {
+    const int64_t count = std::ssize(window_);
+    const Shape spans = Spans();
+    // Each axis as two, the blocks and the places in a block.
+    Shape padded = type.shape, blocked = {type.shape[0]}, wider = type.shape;
+    Ints lead(count + 2);
+    for (int i = 0; i < count; ++i) {
+      padded[1 + i] = Blocks(i) * sliding_.strides[i];
+      blocked.insert(blocked.end(), {Blocks(i), sliding_.strides[i]});
+      lead[1 + i] = spans[i] - 1;
+      wider[1 + i] = Blocks(i) + lead[1 + i];
+    }
+    blocked.push_back(type.shape.back());
+    const Tensor elements =
+        x.ok() ? Reshaped(Shifted(x, Offsets(1), padded,
+                                  std::numeric_limits<double>::quiet_NaN()),
+                          blocked)
+               : x;
+    Tensors tables;
+    for (const Tensor& table : by_window)
+      tables.push_back(Shifted(table, lead, wider));
+
+    Tensor sum;
+    for (int64_t way = 0; way < Overlap(); ++way) {
+      Ints starts(count + 2);
+      Shape sizes = type.shape, spread = blocked;
+      Tensor is_tap;
+      for (int64_t i = 0, rest = way; i < count; rest /= spans[i++]) {
+        starts[1 + i] = lead[1 + i] - rest % spans[i];
+        sizes[1 + i] = Blocks(i);
+        spread[2 + 2 * i] = 1;
+        const Tensor here = IsTap(i, rest % spans[i]);
+        if (here.ok()) is_tap = is_tap.ok() ? is_tap & here : here;
+      }
+      Tensors entries;
+      for (const Tensor& table : tables)
+        entries.push_back(Reshaped(Box(table, starts, sizes), spread));
+      const Tensor all = Broadcast(term(elements, entries), blocked);
+      sum = Plus(sum, is_tap.ok() ? Select(is_tap, all, 0) : all);
+    }
+    return Shifted(Reshaped(sum, padded), Offsets(-1), type.shape);
+  }
+
+  // The elements that each window has at one tap, for all taps.
+  Tensors Taps(const Tensor& x, double padding) const {
+    const int64_t count = std::ssize(window_);
+    Shape padded = x.shape();
+    if (!x.ok()) return {x};
+    for (int i = 0; i < count; ++i)
+      padded[1 + i] = Blocks(i) * sliding_.strides[i];
+    const Tensor whole = Shifted(x, Offsets(1), padded, padding);
+    Tensors taps;
+    for (int64_t tap = 0; tap < ElementCount(window_); ++tap) {
+      Ints starts(count + 2);
+      for (int64_t i = count - 1, rest = tap; i >= 0; rest /= window_[i--])
+        starts[1 + i] = rest % window_[i] * sliding_.dilations[i];
+      taps.push_back(Emit(
+          prim::Slice{starts,
+                      Joined(Joined({padded[0]}, positions_), {padded.back()}),
+                      Joined(Joined({1}, sliding_.strides), {1})},
+          {whole}));
+    }
+    return taps;
+  }
+
   Shape Unfolded(int64_t batch, int64_t channels) const {
     return Joined(Joined(Joined({batch}, positions_), window_), {channels});
   }
@@ -138,6 +217,24 @@ class WindowLayout {
   }
   int64_t Blocks(int i) const {
     return positions_[i] - 1 + DivideUp(Reach(i), sliding_.strides[i]);
+  }
+  // By axis: the blocks that a window reaches into.
+  Shape Spans() const {
+    Shape spans(window_.size());
+    for (int i = 0; i < spans.size(); ++i)
+      spans[i] = DivideUp(Reach(i), sliding_.strides[i]);
+    return spans;
+  }
+  // Which places of a window's block j along axis i are taps, to broadcast
+  // against the blocked x. An empty handle if all are.
+  Tensor IsTap(int i, int64_t j) const {
+    const int64_t stride = sliding_.strides[i];
+    if (sliding_.dilations[i] == 1 && (j + 1) * stride <= Reach(i)) return {};
+    Shape line(2 * (window_.size() - i), 1);
+    line[0] = stride;
+    const Tensor place = Emit(prim::Iota{kI64, line, 0}, {}) + j * stride;
+    const Tensor is_inside = place < Reach(i);
+    return is_inside & Equal(place % sliding_.dilations[i], 0);
   }
   Ints Offsets(int sign) const {
     Ints offsets = Joined(Joined({0}, sliding_.pad_low), {0});
@@ -178,30 +275,52 @@ Tensor ConvolveBack(const prim::Conv& conv, const Tensor& g,
 // those would be single columns, so each tap is a sum of products instead.
 Tensor DepthwiseWeightGradient(const prim::Conv& conv, const Tensor& x,
                                const Tensor& g, const Shape& weights) {
-  const Shape window = SpatialPart(weights);
-  const int64_t count = std::ssize(window);
-  const prim::Sliding& sliding = conv.sliding;
-  const Tensor padded =
-      Pad(MoveAxis(x, 1, -1), Joined(Joined({0}, sliding.pad_low), {0}),
-          Joined(Joined({0}, sliding.pad_high), {0}));
+  const WindowLayout layout(conv.sliding, SpatialPart(weights), x.shape(),
+                            g.shape());
   const Shape places = Joined({g.shape()[0]}, SpatialPart(g.shape()));
   const Tensor terms = Widened(
       Reshaped(MoveAxis(g, 1, -1),
                Joined(places, {conv.groups, weights[0] / conv.groups})));
-  Tensors taps;
-  for (int64_t tap = 0; tap < ElementCount(window); ++tap) {
-    Ints starts(count + 2);
-    for (int64_t i = count - 1, rest = tap; i >= 0; rest /= window[i--])
-      starts[1 + i] = rest % window[i] * sliding.dilations[i];
-    const Tensor seen =
-        Emit(prim::Slice{starts, Joined(places, {conv.groups}),
-                         Joined(Joined({1}, sliding.strides), {1})},
-             {padded});
-    const Tensor products = terms * Widened(ExpandDims(seen, -1));
-    taps.push_back(Reshape(Sum(products, Consecutive(0, count + 1)), {1, -1}));
+  Tensors taps = layout.Taps(MoveAxis(x, 1, -1), 0);
+  for (Tensor& tap : taps) {
+    const Tensor products = terms * Widened(ExpandDims(tap, -1));
+    tap = Reshape(Sum(products, Consecutive(0, std::ssize(places))), {1, -1});
   }
   return Narrowed(Reshaped(SwapAxes(Concat(taps, 0), 0, 1), weights),
                   g.dtype());
+}
+
+// The weights' gradient over some images, as [groups, outputs, taps *
+// channels]. The first spatial axis has stride 1 and is not unfolded: once it
+// is outermost, each of its taps sees one stretch of the same matrix.
+Tensor WeightGradientByLines(const prim::Conv& conv, const Tensor& x,
+                             const Tensor& g, const Shape& weights) {
+  if (!x.ok() || !g.ok()) return x.ok() ? g : x;
+  // The first axis and the images change roles.
+  prim::Sliding rest = conv.sliding;
+  rest.pad_low[0] = rest.pad_high[0] = 0;
+  const Ints window = WithEntry(SpatialPart(weights), 0, 1);
+  const Tensor lines = SwapAxes(x, 0, 2);
+  const Tensor results = SwapAxes(g, 0, 2);
+  const WindowLayout layout(rest, window, lines.shape(), results.shape());
+  const Tensor unfolded =
+      layout.Unfold(MoveAxis(lines, 1, -1), 0, conv.sliding.pad_low[0],
+                    conv.sliding.pad_high[0]);
+  const Tensor windows =
+      Reshape(unfolded, {-1, ElementCount(window), conv.groups, weights[1]});
+  const Tensor matrix =
+      Reshape(MoveAxis(windows, 2, 0),
+              {conv.groups, -1, ElementCount(window) * weights[1]});
+  const Tensor left = Reshape(SwapAxes(results, 0, 1),
+                              {conv.groups, weights[0] / conv.groups, -1});
+  const int64_t line = ElementCount(SpatialPart(results.shape()));
+  Tensors parts;
+  for (int64_t tap = 0; tap < weights[2]; ++tap) {
+    const int64_t first = tap * conv.sliding.dilations[0] * line;
+    parts.push_back(
+        MatMul(left, Slice(matrix, 1, {first, first + g.shape()[2] * line})));
+  }
+  return Concat(parts, 2);
 }
 
 }  // namespace
@@ -216,7 +335,6 @@ Tensor ConvPullback(const prim::Conv& conv, const Forward& forward, int slot) {
   if (slot == 0 && conv.sliding.strides == Ints(window.size(), 1)) {
     return ConvolveBack(conv, g, other, input);
   }
-  constexpr int64_t kMostTaps = 128;
   if (conv.groups > 1 && weights[1] == 1 && ElementCount(window) <= kMostTaps) {
     if (slot == 1) return DepthwiseWeightGradient(conv, other, g, weights);
     // A stride leaves out results, whose gradient is then zero.
@@ -264,7 +382,10 @@ Tensor ConvPullback(const prim::Conv& conv, const Forward& forward, int slot) {
   constexpr int64_t kFewElements = 1 << 18;
   const int64_t room = std::max({ElementCount(input), ElementCount(weights),
                                  g.type().element_count(), kFewElements});
-  const int64_t fit = room / ElementCount(layout.Unfolded(1, input[1]));
+  const bool by_lines =
+      conv.sliding.strides[0] == 1 && window[0] > 1 && window[0] <= kMostTaps;
+  const int64_t fit = room * (by_lines ? window[0] : 1) /
+                      ElementCount(layout.Unfolded(1, input[1]));
   const int64_t step =
       DivideUp(batch, DivideUp(batch, std::max<int64_t>(fit, 1)));
   Tensor sum;
@@ -273,6 +394,11 @@ Tensor ConvPullback(const prim::Conv& conv, const Forward& forward, int slot) {
       return Box(x, WithEntry(Ints(x.rank()), 0, first),
                  WithEntry(x.shape(), 0, std::min(step, batch - first)));
     };
+    if (by_lines) {
+      const Tensor some = images(other);
+      sum = Plus(sum, WeightGradientByLines(conv, some, images(g), weights));
+      continue;
+    }
     const Tensor windows =
         Reshape(layout.Unfold(MoveAxis(images(other), 1, -1), 0),
                 {-1, taps, groups, channels});
@@ -293,6 +419,30 @@ Tensor PoolPullback(const prim::Pool& pool, const Forward& forward) {
   const double padding = pool.combiner == Combiner::kProduct
                              ? 1
                              : std::numeric_limits<double>::quiet_NaN();
+  const TensorType type = {
+      g.dtype(), Joined(Joined({input[0]}, SpatialPart(input)), {input[1]})};
+  const bool is_small =
+      layout.Overlap() <= kMostTaps && ElementCount(pool.window) <= kMostTaps;
+  if (is_small && pool.combiner == Combiner::kSum) {
+    return MoveAxis(
+        layout.SumOverWindows(
+            type, {}, {MoveAxis(g, 1, -1)},
+            [](const Tensor&, const Tensors& entries) { return entries[0]; }),
+        -1, 1);
+  }
+  if (is_small && pool.combiner != Combiner::kProduct) {
+    const Tensor x = MoveAxis(forward.operand(0), 1, -1);
+    const Tensor extreme = MoveAxis(forward.result(), 1, -1);
+    Tensor ties;
+    for (const Tensor& tap : layout.Taps(x, padding))
+      ties = Plus(ties, Cast(Equal(tap, extreme), type.dtype));
+    const auto term = [](const Tensor& element, const Tensors& entries) {
+      return Select(Equal(element, entries[1]), entries[0], 0);
+    };
+    return MoveAxis(layout.SumOverWindows(
+                        type, x, {MoveAxis(g, 1, -1) / ties, extreme}, term),
+                    -1, 1);
+  }
   const Tensor windows = ReducePullback(
       {pool.combiner, Consecutive(1 + count, 1 + 2 * count)},
       MoveAxis(g, 1, -1), layout.Unfolded(input[0], input[1]),

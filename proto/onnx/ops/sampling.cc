@@ -238,9 +238,12 @@ Results ImportResize(Context& n) {
   const Resizing how = ReadResizing(n);
   Tensor x = how.mode == "nearest" ? n.Input(0) : Interpolable(n.Input(0));
   std::optional<Tensor> outside;
-  for (const ResizedAxis& axis : ReadResizedAxes(n, how)) {
-    x = ResizeAxis(n, x, how, axis, outside);
-  }
+  std::vector<ResizedAxis> axes = ReadResizedAxes(n, how);
+  // Lookups along the last axis are the slowest, so they get the smallest
+  // tensor.
+  if (!axes.empty() && axes.back().size > axes.back().extent)
+    std::ranges::reverse(axes);
+  for (const ResizedAxis& axis : axes) x = ResizeAxis(n, x, how, axis, outside);
   if (outside) x = Select(*outside, n.Scalar(how.extrapolation, x.dtype()), x);
   if (IsFloat(x.dtype()) && IsInteger(n.Input(0).dtype())) x = Round(x);
   return As(x, n.Input(0).dtype());
@@ -333,18 +336,32 @@ Results ImportAffineGrid(Context& n) {
   const bool corners = n.Flag("align_corners");
   const int count = static_cast<int>(size.size()) - 2;
   if (count < 2 || count > 3) return n.Invalid("size needs 4 or 5 entries");
-  const TensorType space = {theta.dtype(), Shape(size.begin() + 2, size.end())};
-  Tensors coordinates;
-  for (int axis = count - 1; axis >= 0; --axis) {
-    const auto extent = static_cast<double>(space.shape[axis]);
-    const Tensor i = n.builder().Iota(space, axis);
-    coordinates.push_back(corners ? i * 2 / std::max(extent - 1, 1.0) - 1
-                                  : (i * 2 + 1) / extent - 1);
+  const auto coordinates = [&](const Shape& space, int axis) {
+    const auto extent = static_cast<double>(space[axis]);
+    const Tensor i = n.builder().Iota({theta.dtype(), space}, axis);
+    return corners ? i * 2 / std::max(extent - 1, 1.0) - 1
+                   : (i * 2 + 1) / extent - 1;
+  };
+  // A product with two or three columns would be slow. So each line of the grid
+  // is a row, and what depends on the place in the line is in the matrix.
+  const auto column = [&](int i) {
+    return SwapAxes(Slice(theta, 2, {i, i + 1}), 1, 2);
+  };
+  const Tensor along = column(0) * coordinates({size.back(), 1}, 0);
+  Tensors matrix = {along + column(count)};
+  const Shape lines(size.begin() + 2, size.end() - 1);
+  Tensors factors = {n.builder().Full({theta.dtype(), lines}, 1)};
+  for (int i = 1; i < count; ++i) {
+    matrix.push_back(Broadcast(column(i), along.shape()));
+    factors.push_back(coordinates(lines, count - 1 - i));
   }
-  coordinates.push_back(n.builder().Full(space, 1));
-  const Tensor points = MergeAxes(Stack(coordinates, -1), 0, count);
+  if (Extent(theta, 1) != count || Extent(theta, 2) != count + 1)
+    return n.Invalid(theta, " does not suit ", count, " axes");
+  const Tensor rows = MergeAxes(Stack(factors, -1), 0, count - 1);
+  Shape grid(size.begin() + 2, size.end());
+  grid.push_back(count);
   return As(
-      ReplaceAxes(MatMul(points, SwapAxes(theta, 1, 2)), 1, 2, space.shape),
+      ReplaceAxes(MatMul(rows, MergeAxes(Stack(matrix, 1), 2, 4)), 1, 3, grid),
       n.Input(0).dtype());
 }
 

@@ -171,9 +171,13 @@ Results ImportPad(Context& n) {
       return n.Refuse("mode ", mode, " cannot crop, or pad an empty axis");
     }
     if (!n.AllowTable(low[axis] + extent + high[axis])) break;
-    Ints sources = Consecutive(-low[axis], extent + high[axis]);
-    for (int64_t& i : sources) i = PaddingSource(mode, i, extent);
-    x = Take(x, n.Constant(sources), axis);
+    const auto margin = [&](int64_t first, int64_t end) {
+      Ints sources = Consecutive(first, end);
+      for (int64_t& i : sources) i = PaddingSource(mode, i, extent);
+      return Take(x, n.Constant(sources), axis);
+    };
+    x = Concat({margin(-low[axis], 0), x, margin(extent, extent + high[axis])},
+               axis);
   }
   return x;
 }

@@ -278,6 +278,33 @@ Results ImportMaxUnpool(Context& n) {
                  shape);
 }
 
+constexpr int64_t kFewTaps = 64;
+
+// Col2Im with no indices: each tap of [N, C, taps * windows] is one shifted
+// image.
+Tensor SumOfTaps(const Tensor& columns, const Window& window,
+                 const Shape& windows, const Shape& image) {
+  const int64_t each = ElementCount(windows);
+  Tensor sum;
+  for (int64_t tap = 0; tap < ElementCount(window.sizes); ++tap) {
+    Ints low(image.size());
+    Ints high(image.size());
+    Ints gaps(image.size());
+    for (int64_t i = window.count() - 1, rest = tap; i >= 0;
+         rest /= window.sizes[i--]) {
+      const int64_t stride = window.sliding.strides[i];
+      low[2 + i] = rest % window.sizes[i] * window.sliding.dilations[i];
+      high[2 + i] = image[2 + i] - low[2 + i] - (windows[i] - 1) * stride - 1;
+      gaps[2 + i] = stride - 1;
+    }
+    const Tensor part = ReplaceAxes(
+        Slice(columns, 2, {tap * each, (tap + 1) * each}), 2, 3, windows);
+    const Tensor spread = Pad(part, low, high, 0, gaps);
+    sum = tap == 0 ? spread : sum + spread;
+  }
+  return sum;
+}
+
 // Adds each element of [N, C * taps, windows] to its place in an image.
 Results ImportCol2Im(Context& n) {
   const Tensor columns = n.Input(0, 3, 3);
@@ -313,6 +340,11 @@ Results ImportCol2Im(Context& n) {
                              Extent(places, count, 2 * int64_t{count})}),
                 2, 4);
   padded.insert(padded.begin(), {Extent(updates, 0), Extent(updates, 1)});
+  if (n.ok() && taps <= kFewTaps && std::ranges::max(strides) <= 2) {
+    const Shape windows(places.shape().begin() + count, places.shape().end());
+    return PadOrCrop(SumOfTaps(updates, window, windows, padded), before,
+                     after);
+  }
   const Tensor zeros = n.builder().Zeros({columns.dtype(), padded});
   const Tensor sums =
       Scatter(MergeAxes(zeros, 2, zeros.rank()), Reshape(places, {1, 1, -1}),

@@ -111,6 +111,11 @@ void Contract(StepWriter& writer, const View& a, const View& b,
 
 void WritePool(StepWriter& writer, const prim::Pool& pool, const View& input,
                const View& output) {
+  if (const PoolStep step = {input, output, pool};
+      ElementCount(input.shape) > 0 && writer.state().target.TakesPool(step)) {
+    writer.Write(step);
+    return;
+  }
   std::vector<Box> boxes = UnpaddedBoxes(pool, input, output);
   if (boxes.empty()) {
     boxes = {{Windows(writer, input, pool.sliding, pool.window, output.shape,
