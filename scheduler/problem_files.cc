@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <iterator>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -93,6 +94,7 @@ class Reader {
     return bytes;
   }
 
+  int64_t line() const { return line_; }
   void set_line(int64_t line) { line_ = line; }
 
  private:
@@ -194,16 +196,20 @@ class CsvReader : Reader {
   absl::StatusOr<LifetimeFile> Read() {
     SLUICE_RETURN_IF_ERROR(ReadHeader());
     LifetimeFile file;
+    std::optional<std::pair<size_t, int64_t>>
+        labelled;  // The last such row, and its line.
     while (true) {
       SLUICE_ASSIGN_OR_RETURN(std::vector<std::string> row, NextRow());
-      if (row.empty()) return file;
+      if (row.empty()) break;
+      if (HasLabelOfTotals(row)) {
+        if (LacksBounds(row)) continue;
+        labelled = {file.ids.size(), line()};
+      }
       if (row.size() != field_count_) {
         return Fault(absl::StrCat("expected ", field_count_, " fields, found ",
                                   row.size()));
       }
       const auto [id, lower, upper, size] = field_of_column_;
-      SLUICE_ASSIGN_OR_RETURN(const bool is_total, IsTotal(row, file));
-      if (is_total) continue;
       Lifetime lifetime;
       SLUICE_ASSIGN_OR_RETURN(lifetime.begin, Integer(row[lower], "lower"));
       SLUICE_ASSIGN_OR_RETURN(lifetime.end, Integer(row[upper], "upper"));
@@ -215,6 +221,11 @@ class CsvReader : Reader {
       file.lifetimes.push_back(lifetime);
       file.ids.push_back(std::move(row[id]));
     }
+    if (labelled) {
+      set_line(labelled->second);
+      SLUICE_RETURN_IF_ERROR(DropIfTotal(labelled->first, file));
+    }
+    return file;
   }
 
  private:
@@ -225,36 +236,47 @@ class CsvReader : Reader {
   static constexpr std::array<std::string_view, 4> kConstraints = {
       "align", "alignment", "gaps", "offset"};
 
-  // Whether the row adds up the buffers above it. A buffer may have such a name
-  // too, so the numbers decide.
-  absl::StatusOr<bool> IsTotal(const std::vector<std::string>& row,
-                               const LifetimeFile& above) const {
-    const auto [id, lower, upper, size] = field_of_column_;
-    const std::string label = absl::AsciiStrToLower(
-        absl::StripSuffix(row[row[id].empty() ? 0 : id], ":"));
-    if (label != "total" && label != "totals" && label != "grand total" &&
-        label != "sum") {
-      return false;
-    }
-    if (row[lower].empty() && row[upper].empty()) return true;
-    if (above.lifetimes.empty() ||
-        rest_.find_first_not_of(",; \t\r\n") != std::string_view::npos) {
-      return false;
-    }
-    const auto adds_up = [&](ptrdiff_t field, int64_t Lifetime::* member) {
-      absl::int128 sum = 0;
-      for (const Lifetime& each : above.lifetimes) sum += each.*member;
-      const absl::StatusOr<int64_t> stated = Integer(row[field], "");
-      return stated.ok() && *stated == sum;
+  // Spreadsheets put the label under the ids, and pandas in its index.
+  bool HasLabelOfTotals(const std::vector<std::string>& row) const {
+    constexpr std::array<std::string_view, 5> kLabels = {
+        "all", "grand total", "sum", "total", "totals"};
+    const auto is_label = [&](size_t field) {
+      return field < row.size() &&
+             std::ranges::count(
+                 kLabels,
+                 absl::AsciiStrToLower(absl::StripSuffix(row[field], ":"))) > 0;
     };
-    if (!adds_up(size, &Lifetime::bytes)) return false;
-    if (above.lifetimes.size() > 1 && adds_up(lower, &Lifetime::begin) &&
-        adds_up(upper, &Lifetime::end)) {
-      return true;
+    return is_label(0) || is_label(field_of_column_[0]);
+  }
+
+  // Whether a row with such a label has no lifetime, as a buffer would.
+  bool LacksBounds(const std::vector<std::string>& row) const {
+    const auto [id, lower, upper, size] = field_of_column_;
+    return row.size() < field_count_ ||
+           (!Integer(row[lower], "").ok() && !Integer(row[upper], "").ok());
+  }
+
+  // A buffer may have such a label too, so the numbers decide whether row `i`
+  // is to be dropped.
+  absl::Status DropIfTotal(size_t i, LifetimeFile& file) const {
+    const Lifetime row = file.lifetimes[i];
+    const auto adds_up = [&](int64_t Lifetime::* member) {
+      absl::int128 sum = 0;
+      for (const Lifetime& each : file.lifetimes) sum += each.*member;
+      return sum == 2 * absl::int128(row.*member);
+    };
+    if (file.lifetimes.size() < 2 || !adds_up(&Lifetime::bytes))
+      return absl::OkStatus();
+    const bool adds_all = file.lifetimes.size() > 2 &&
+                          adds_up(&Lifetime::begin) && adds_up(&Lifetime::end);
+    if (!adds_all && row.begin != row.end) {
+      return Fault(absl::StrCat(Quote(file.ids[i]),
+                                " may be a buffer or the sum of the other "
+                                "sizes; rename or remove the row"));
     }
-    if (label == "sum") return false;
-    return Fault(absl::StrCat(Quote(label), " may be a buffer or the sum of ",
-                              "the sizes above it; rename or remove the row"));
+    file.lifetimes.erase(file.lifetimes.begin() + i);
+    file.ids.erase(file.ids.begin() + i);
+    return absl::OkStatus();
   }
 
   absl::Status ReadHeader() {

@@ -13,7 +13,9 @@ namespace sluice::transforms {
 // earlier result must still be needed at that point, so a tensor
 // that is computed again to be dropped in between stays so. And merging must
 // save an op that `is_costly`: a cheap op fuses into its reader and takes no
-// memory, but with two readers it would.
+// memory, but with two readers it would. The exception is what costly ops read
+// of weights, such as a transposed matrix: it is prepared once and kept, so it
+// is merged at any distance.
 void MergeEqualOps(Rewriter& rewriter,
                    absl::FunctionRef<bool(const Op&)> is_costly);
 

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <exception>
 #include <thread>
 #include <utility>
 
@@ -40,7 +41,17 @@ void SpinPool::Serve(Slot& slot, int64_t number) {
   slot.occupied = false;
 }
 
-void SpinPool::Run(int64_t parts, absl::FunctionRef<void(int64_t)> part) {
+void SpinPool::Run(int64_t parts, absl::FunctionRef<void(int64_t)> body) {
+  std::atomic<bool> has_failed = false;
+  std::exception_ptr failure;
+  const auto guarded = [&](int64_t i) {
+    try {
+      body(i);
+    } catch (...) {
+      if (!has_failed.exchange(true)) failure = std::current_exception();
+    }
+  };
+  const absl::FunctionRef<void(int64_t)> part = guarded;
   for (int64_t i = 1; i < parts; ++i) {
     Slot& slot = slots_[i - 1];
     slot.part = &part;
@@ -61,6 +72,7 @@ void SpinPool::Run(int64_t parts, absl::FunctionRef<void(int64_t)> part) {
   for (int64_t i = 1, waits = 0; i < parts; ++i) {
     while (slots_[i - 1].state == State::kTaken) Pause(waits++);
   }
+  if (failure != nullptr) std::rethrow_exception(failure);
 }
 
 void SpinPool::Dismiss() {

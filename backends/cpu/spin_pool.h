@@ -25,8 +25,9 @@ class SpinPool {
 
   int64_t most_parts() const { return std::ssize(slots_) + 1; }
 
-  // Calls part(0) on this thread, and the others side by side with it.
-  void Run(int64_t parts, absl::FunctionRef<void(int64_t)> part);
+  // Calls body(0) on this thread, and the others side by side with it. If any
+  // throws, the first exception comes here once all have ended.
+  void Run(int64_t parts, absl::FunctionRef<void(int64_t)> body);
 
   // Returns the helpers to oneTBB. Call it before leaving the arena.
   void Dismiss();

@@ -41,6 +41,8 @@ absl::StatusOr<Tensors> Context::Run(Results (*import)(Context&)) && {
   if (is_widened && ok()) {
     outputs.tensors.front() =
         scope().half_chains().Leave(outputs.tensors.front());
+  } else if (ok() && !outputs.tensors.empty()) {
+    scope().half_chains().Note(node_.op, inputs_, outputs.tensors.front());
   }
   SLUICE_RETURN_IF_ERROR(status_);
   SLUICE_RETURN_IF_ERROR(WithoutLocation(builder().status()));

@@ -4,45 +4,88 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/algorithm/container.h"
 #include "sluice/ops/ops.h"
 
 namespace sluice::onnx {
 namespace {
 
-// Each of these ops has one result, with the dtype of its first input.
-constexpr std::string_view kMayOverflow[] = {
-    "Exp",      "Mul",        "Pow",       "ReduceL1",
-    "ReduceL2", "ReduceProd", "ReduceSum", "ReduceSumSquare"};
+// Each of these ops has one result, with the dtype of its data.
+constexpr std::string_view kMayOverflow[] = {"Add",
+                                             "Div",
+                                             "Exp",
+                                             "Mul",
+                                             "Pow",
+                                             "Reciprocal",
+                                             "ReduceL1",
+                                             "ReduceL2",
+                                             "ReduceProd",
+                                             "ReduceSum",
+                                             "ReduceSumSquare",
+                                             "Sub",
+                                             "Sum"};
 constexpr std::string_view kGoOn[] = {
-    "Abs",       "Add",        "Clip",    "Div",     "Erf",      "Expand",
-    "Log",       "LogSoftmax", "Max",     "Min",     "Neg",      "Reciprocal",
-    "ReduceMax", "ReduceMean", "Reshape", "Sigmoid", "Softmax",  "Sqrt",
-    "Squeeze",   "Sub",        "Sum",     "Tanh",    "Unsqueeze"};
+    "Abs",       "AveragePool", "Clip",       "Erf",
+    "Expand",    "Flatten",     "Gather",     "GlobalAveragePool",
+    "Identity",  "Log",         "LogSoftmax", "Max",
+    "Mean",      "Min",         "Neg",        "Pad",
+    "ReduceMax", "ReduceMean",  "ReduceMin",  "Relu",
+    "Reshape",   "Sigmoid",     "Slice",      "Softmax",
+    "Sqrt",      "Squeeze",     "Tanh",       "Transpose",
+    "Unsqueeze", "Where"};
+
+bool IsHalf(const Tensor& x) { return x.ok() && x.dtype() == kF16; }
 
 }  // namespace
 
 bool HalfChains::Enter(std::string_view op, std::vector<Tensor>& inputs) const {
-  auto is_half = [](const Tensor& x) { return x.ok() && x.dtype() == kF16; };
-  auto is_rounded = [&](const Tensor& x) {
-    return is_half(x) && unrounded_.contains(x.value());
-  };
-  if (inputs.empty() || !is_half(inputs.front())) return false;
+  const int data = op == "Where" ? 1 : 0;
+  if (inputs.size() <= data || !IsHalf(inputs[data])) return false;
   // Widening must not hide that the dtypes differ.
   if (op != "Pow" && std::ranges::any_of(inputs, [](const Tensor& x) {
         return x.ok() && x.dtype() == kF32;
       })) {
     return false;
   }
-  if (std::ranges::count(kMayOverflow, op) == 0 &&
-      (std::ranges::count(kGoOn, op) == 0 ||
-       std::ranges::none_of(inputs, is_rounded))) {
-    return false;
-  }
+  const auto is_rounded = [&](const Tensor& x) {
+    return IsHalf(x) && unrounded_.contains(x.value());
+  };
+  const auto is_product = [&](const Tensor& x) {
+    return IsHalf(x) && products_.contains(x.value());
+  };
+  // A product adds its bias itself, before it rounds.
+  const bool is_bias = op == "Add" && std::ranges::any_of(inputs, is_product);
+  const bool may_overflow = absl::c_linear_search(kMayOverflow, op);
+  const bool goes_on =
+      op == "Concat" ? std::ranges::all_of(inputs, is_rounded)
+                     : (may_overflow || absl::c_linear_search(kGoOn, op)) &&
+                           std::ranges::any_of(inputs, is_rounded);
+  if (!goes_on && (is_bias || !may_overflow)) return false;
+
+  const bool scales =
+      (op == "Mul" || op == "Div") && inputs.back().type().element_count() == 1;
   for (Tensor& x : inputs) {
-    if (is_half(x))
-      x = is_rounded(x) ? unrounded_.at(x.value()) : Cast(x, kF32);
+    if (scales && is_product(x) && !products_.at(x.value()).empty()) {
+      const std::vector<Tensor>& factors = products_.at(x.value());
+      const Tensor left = Cast(factors[0], kF32);
+      x = MatMul(left, Cast(factors[1], kF32));
+    } else if (IsHalf(x)) {
+      x = is_rounded(x) ? Unrounded(x) : Cast(x, kF32);
+    }
   }
   return true;
+}
+
+void HalfChains::Note(std::string_view op, const std::vector<Tensor>& inputs,
+                      const Tensor& result) {
+  if (!IsHalf(result)) return;
+  if (op == "MatMul") products_[result.value()] = inputs;
+  if (op == "Conv" || op == "Gemm") products_[result.value()] = {};
+}
+
+Tensor HalfChains::Unrounded(const Tensor& x) const {
+  const auto found = IsHalf(x) ? unrounded_.find(x.value()) : unrounded_.end();
+  return found != unrounded_.end() ? found->second : x;
 }
 
 Tensor HalfChains::Leave(const Tensor& wide) {

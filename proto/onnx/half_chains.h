@@ -22,9 +22,17 @@ class HalfChains {
   bool Enter(std::string_view op, std::vector<Tensor>& inputs) const;
   // The f16 form of such an op's result.
   Tensor Leave(const Tensor& wide);
+  // For every other op.
+  void Note(std::string_view op, const std::vector<Tensor>& inputs,
+            const Tensor& result);
+
+  // The f32 that x was rounded from, or else x.
+  Tensor Unrounded(const Tensor& x) const;
 
  private:
   absl::flat_hash_map<ValueId, Tensor> unrounded_;
+  // The results of products, with the operands if it is a MatMul.
+  absl::flat_hash_map<ValueId, std::vector<Tensor>> products_;
 };
 
 }  // namespace sluice::onnx

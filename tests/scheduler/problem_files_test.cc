@@ -95,11 +95,19 @@ TEST(ParseLifetimes, TakesOtherColumnsAndWholeNumbersWrittenAsFloats) {
 
 TEST(ParseLifetimes, ARowOfTotalsIsNoBuffer) {
   const std::string head = "id,lower,upper,size\na,1,3,8\nb,2,5,4\n";
-  for (const char* row : {"Total,3,8,12\n,,,\n", "TOTAL:,,,12", "Sum,3,8,12"}) {
+  for (const char* row :
+       {"Total,3,8,12\n,,,\n", "TOTAL:,,,12", "Sum,3,8,12", "All,3,8,12",
+        "Total,-,-,12", "Total,NaN,NaN,12", "Total,0,0,12", "Total,12"}) {
     EXPECT_THAT(ParseLifetimes(head + row).value().ids, ElementsAre("a", "b"));
   }
-  for (const char* row : {"total,4,6,8", "sum,4,6,12"}) {
+  for (const char* row : {"total,4,6,8", "sum,4,6,11"}) {
     EXPECT_EQ(ParseLifetimes(head + row).value().ids.size(), 3);
+  }
+  // As pandas writes its sums, and before the buffers.
+  for (const char* text :
+       {",id,lower,upper,size\n0,a,1,3,8\n1,b,2,5,4\nTotal,ab,3,8,12",
+        "id,lower,upper,size\nTotal,3,8,12\na,1,3,8\nb,2,5,4"}) {
+    EXPECT_THAT(ParseLifetimes(text).value().ids, ElementsAre("a", "b"));
   }
 }
 
@@ -114,7 +122,7 @@ TEST(ParseLifetimes, FaultsNameTheirLine) {
       {head + "c,0,1,1.000", "line 5: size '1.000' is not an integer"},
       {head + "c,0,1,1.23457E+11", "line 5: size '1.23457E+11' is not an"},
       {head + "c,0,1,1e", "line 5: size '1e' is not an integer"},
-      {head + "c,1,2,4\nTotal,0,2,8", "line 6: 'total' may be a buffer or"},
+      {head + "c,1,2,4\nTotal,0,2,8", "line 6: 'Total' may be a buffer or"},
       {head + "c,0,1", "line 5: expected 4 fields, found 3"},
       {head + "c,0,1,4,", "line 5: expected 4 fields, found 5"},
       {head + "c,x,1,4", "line 5: lower 'x' is not an integer"},

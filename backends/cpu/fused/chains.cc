@@ -22,7 +22,7 @@ class Chainer {
 
   void Add(AssembledOp& next) {
     if (!members_.empty() && !Suits(next)) Finish();
-    if (IsWideEnough(next) && TryLink(next)) return;
+    if (IsWideEnough(next) && (TryLink(next) || TryNarrowing(next))) return;
     Finish();
     calls_.push_back(std::move(next.call));
   }
@@ -73,7 +73,24 @@ class Chainer {
     return true;
   }
 
-  void Finish() {
+  // Ends the chain with a cast of what it holds.
+  bool TryNarrowing(AssembledOp& next) {
+    const TileOp& op = *next.op;
+    if (members_.empty() || op.function.has_value() || op.in.size() != 1 ||
+        op.in[0].dtype != kF32)
+      return false;
+    const AssembledOp& last = *members_.back();
+    const std::optional<Link> link =
+        simd::NarrowingLink(op.out.dtype, next.call.out);
+    if (!link.has_value() || !last.dies_next ||
+        op.in[0].place != last.op->out.place)
+      return false;
+    members_.push_back(&next);
+    Finish(link);
+    return true;
+  }
+
+  void Finish(const std::optional<Link>& store = std::nullopt) {
     if (members_.empty()) return;
     // Entering a chain costs about as much as a store and a load, but a
     // polynomial always gains from a block of vectors.
@@ -86,7 +103,8 @@ class Chainer {
       for (AssembledOp* member : members_)
         calls_.push_back(std::move(member->call));
     } else {
-      links_.push_back(WithOperand(loop_.store, members_.back()->call.out));
+      links_.push_back(
+          store.value_or(WithOperand(loop_.store, members_.back()->call.out)));
       links_.push_back(loop_.end);
       // Rows are run together only if that suits every member.
       const Call& shape =
@@ -121,6 +139,7 @@ std::vector<Call> Chained(std::vector<AssembledOp> ops, const Tiling& tiling) {
 bool MakeStreaming(Call& call) {
   if (call.links.empty()) return false;
   Link& store = call.links.end()[-2];
+  if (store.block != simd::Chain().store.block) return false;
   store = WithOperand(simd::Chain().stream, store.operand);
   return true;
 }

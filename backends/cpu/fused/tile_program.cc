@@ -230,7 +230,10 @@ class Compiler {
       const TileValue& offset = values_[load.arguments[0]];
       if (offset.form != Form{}) {
         const Form form = x.form | offset.form;
-        return Emit({.strided = scalar::GatherLoop(ByteSize(x.dtype)),
+        const Loop gather = simd::GatherLoop(ByteSize(x.dtype));
+        return Emit({.strided = gather != nullptr
+                                    ? gather
+                                    : scalar::GatherLoop(ByteSize(x.dtype)),
                      .form = form,
                      .out = NewRegister(x.dtype, form),
                      .in = {x, offset}});

@@ -61,7 +61,7 @@ struct Cursor {
 // Only a tail call keeps the chain cheap, but its depth is bounded without one.
 template <typename Action, typename... V>
 void Perform(const BoundLink* link, int64_t column, int64_t count, V... v) {
-  const int64_t address = link->address + (Action::kScalar ? 0 : 4 * column);
+  const int64_t address = link->address + Action::kColumnBytes * column;
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   Cursor<(sizeof...(V) > 1)> cursor = {reinterpret_cast<float*>(address),
                                        count};
@@ -101,7 +101,7 @@ HWY_INLINE Floats ApplyAs(V... v) {
 
 template <typename Op>
 struct Unary {
-  static constexpr bool kScalar = true;
+  static constexpr int64_t kColumnBytes = 0;
   static HWY_INLINE void Do(auto& /*cursor*/, auto&... v) {
     ((v = ApplyAs<Op, float>(v)), ...);
   }
@@ -110,7 +110,7 @@ struct Unary {
 // For functions that take a Batch.
 template <typename Op>
 struct Transcendental {
-  static constexpr bool kScalar = true;
+  static constexpr int64_t kColumnBytes = 0;
   static HWY_INLINE void Do(auto& /*cursor*/, Floats& v) { v = Op::Of(v); }
   static HWY_INLINE void Do(auto& cursor, Floats& a, Floats& b, Floats& c,
                             Floats& d, auto&... rest) {
@@ -122,9 +122,9 @@ struct Transcendental {
 
 template <typename Op, typename T, bool kIsScalar>
 struct Binary {
-  static constexpr bool kScalar = kIsScalar;
+  static constexpr int64_t kColumnBytes = kIsScalar ? 0 : 4;
   static HWY_INLINE void Do(auto& cursor, auto&... v) {
-    if constexpr (kScalar) {
+    if constexpr (kIsScalar) {
       const hn::ScalableTag<T> d;
       const Floats other =
           hn::BitCast(FloatTag(), hn::Set(d, *reinterpret_cast<T*>(cursor.at)));
@@ -147,14 +147,27 @@ struct SecondOp {
 };
 
 struct Store {
-  static constexpr bool kScalar = false;
+  static constexpr int64_t kColumnBytes = 4;
   static HWY_INLINE void Do(auto& cursor, auto&... v) {
     (cursor.Write(v), ...);
   }
 };
 
+template <typename Byte>
+struct StoreBytes {
+  static constexpr int64_t kColumnBytes = 1;
+  static HWY_INLINE void Do(auto& cursor, auto&... v) {
+    const hn::Rebind<Byte, FloatTag> d;
+    auto* to = reinterpret_cast<Byte*>(cursor.at);
+    ((cursor.whole() ? hn::StoreU(ToInteger(d, v), d, to)
+                     : hn::StoreN(ToInteger(d, v), d, to, cursor.count),
+      to += kLanes),
+     ...);
+  }
+};
+
 struct Stream {
-  static constexpr bool kScalar = false;
+  static constexpr int64_t kColumnBytes = 4;
   static HWY_INLINE void Do(auto& cursor, auto&... v) {
     if (cursor.whole() && hn::IsAligned(FloatTag(), cursor.at)) {
       (hn::Stream(v, FloatTag(), cursor.Advance()), ...);
@@ -165,7 +178,7 @@ struct Stream {
 };
 
 struct Prefetch {
-  static constexpr bool kScalar = false;
+  static constexpr int64_t kColumnBytes = 4;
   static HWY_INLINE void Do(auto& cursor, auto&... v) {
     constexpr int64_t kLineColumns = 16;
 #pragma GCC unroll 8
@@ -262,6 +275,11 @@ Link FindLink(ScalarFunction function, DType dtype, int held, bool scalar) {
   return WordLink(function, dtype == kI32, held, scalar);
 }
 
+Link FindNarrowing(DType dtype) {
+  if (dtype == kU8) return LinkOf<StoreBytes<uint8_t>>();
+  return dtype == kI8 ? LinkOf<StoreBytes<int8_t>>() : Link();
+}
+
 ChainLoop FindChain() {
   return {.run = &RunChain,
           .block_columns = kBlockColumns,
@@ -280,6 +298,7 @@ namespace sluice::cpu::simd {
 
 HWY_EXPORT(FindChain);
 HWY_EXPORT(FindLink);
+HWY_EXPORT(FindNarrowing);
 
 ChainLoop Chain() { return HWY_DYNAMIC_DISPATCH(FindChain)(); }
 
@@ -289,6 +308,13 @@ std::optional<Link> FunctionLink(ScalarFunction function, DType dtype, int held,
                                              other.column_stride == 0);
   if (link.block == nullptr) return std::nullopt;
   link.operand = other;
+  return link;
+}
+
+std::optional<Link> NarrowingLink(DType dtype, const Place& to) {
+  Link link = HWY_DYNAMIC_DISPATCH(FindNarrowing)(dtype);
+  if (link.block == nullptr) return std::nullopt;
+  link.operand = to;
   return link;
 }
 

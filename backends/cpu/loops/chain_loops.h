@@ -40,6 +40,10 @@ ChainLoop Chain();
 std::optional<Link> FunctionLink(ScalarFunction function, DType dtype, int held,
                                  const Place& other);
 
+// The link that converts the chain's f32 to `dtype` and stores it, if there is
+// one.
+std::optional<Link> NarrowingLink(DType dtype, const Place& to);
+
 // Orders this thread's streamed stores before its later ones.
 void FinishStreams();
 

@@ -161,13 +161,15 @@ void Depthwise(const DepthwiseRun& run) {
   if (pixel < run.pixels) DepthwisePixels<1>(run, pixel);
 }
 
-template <typename Op>
+// With kTaps of 0, for any number.
+template <typename Op, int kTaps = 0>
 HWY_INLINE void PoolLines(const PoolRun& given, auto load, int64_t spacing) {
   const PoolRun run = given;  // So that no store can change it.
+  const int64_t taps = kTaps > 0 ? kTaps : run.taps;
   const auto combined = [&](const float* from) HWY_ATTR {
-    Floats total = run.taps > 0 ? load(from) : hn::Set(kFloats, run.identity);
-    for (int64_t k = 1; k < run.taps; ++k)
-      total = Op::Apply(kFloats, total, load(from + k * run.tap_stride));
+    Floats total = taps > 0 ? load(from) : hn::Set(kFloats, run.identity);
+    SLUICE_UNROLLED for (int64_t k = 1; k < taps; ++k) total =
+        Op::Apply(kFloats, total, load(from + k * run.tap_stride));
     return total;
   };
   for (int64_t line = 0; line < run.lines; ++line) {
@@ -197,6 +199,8 @@ void Pool(const PoolRun& run) {
                          HWY_ATTR { return hn::LoadU(kFloats, from); };
   if (run.skips) return PoolLines<Op>(run, alternate, 2);
   if (run.length < kFloatLanes) return PoolLines<Op>(run, few, 1);
+  if (run.taps == 3) return PoolLines<Op, 3>(run, whole, 1);
+  if (run.taps == 5) return PoolLines<Op, 5>(run, whole, 1);
   PoolLines<Op>(run, whole, 1);
 }
 

@@ -161,6 +161,40 @@ inline void CopyAlternateWords(const Call& call, const Frame& frame) {
   }
 }
 
+inline void GatherWords(const Call& call, const Frame& frame) {
+  const hn::ScalableTag<uint32_t> d;
+  constexpr int64_t kLanes = hn::MaxLanes(d);
+  const auto& [source, offsets, unused] = call.in;
+  const int64_t rows = frame[call.rows];
+  const int64_t columns = frame[call.columns];
+  const auto* places = frame.Row<int64_t>(offsets, 0);
+  if (rows < 4 || columns < kLanes || source.column_stride != 0 ||
+      offsets.row_stride != 0 || offsets.column_stride != 8 ||
+      call.out.column_stride != 4) {
+    return scalar::GatherLoop(4)(call, frame);
+  }
+  for (int64_t i = 0; i < columns; i += kLanes) {
+    const int64_t first = std::min(i, columns - kLanes);
+    int64_t low = places[first];
+    int64_t high = low;
+    for (int64_t j = 1; j < kLanes; ++j) {
+      low = std::min(low, places[first + j]);
+      high = std::max(high, places[first + j]);
+    }
+    if (high - low >= kLanes) return scalar::GatherLoop(4)(call, frame);
+    HWY_ALIGN int32_t lanes[kLanes];
+    for (int64_t j = 0; j < kLanes; ++j)
+      lanes[j] = static_cast<int32_t>(places[first + j] - low);
+    const auto picks = hn::SetTableIndices(d, lanes);
+    for (int64_t row = 0; row < rows; ++row) {
+      const auto near =
+          hn::LoadN(d, frame.Row<uint32_t>(source, row) + low, high - low + 1);
+      hn::StoreU(hn::TableLookupLanes(near, picks), d,
+                 frame.Row<uint32_t>(call.out, row) + first);
+    }
+  }
+}
+
 // A block is one or two squares of four, side by side. This is a column of
 // each.
 template <typename D>

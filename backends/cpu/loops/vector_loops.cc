@@ -300,6 +300,10 @@ Loop FindColumnFold(Combiner combiner, DType dtype) {
 FindBeyond FindFirstBeyond() { return &FirstBeyond; }
 AddToTotals FindRunningSums() { return &RunningSums; }
 
+Loop FindGather(int64_t element_bytes) {
+  return element_bytes == 4 ? &GatherWords : nullptr;
+}
+
 Loop FindTranspose(int64_t element_bytes) {
   return element_bytes == 4 ? &Transpose : nullptr;
 }
@@ -313,6 +317,7 @@ namespace sluice::cpu::simd {
 HWY_EXPORT(FindFunction);
 HWY_EXPORT(FindCast);
 HWY_EXPORT(FindCopy);
+HWY_EXPORT(FindGather);
 HWY_EXPORT(FindTranspose);
 HWY_EXPORT(FindFold);
 HWY_EXPORT(FindColumnFold);
@@ -335,6 +340,10 @@ Loop CastLoop(DType from, DType to) {
 
 Loop CopyLoop(int64_t element_bytes) {
   return HWY_DYNAMIC_DISPATCH(FindCopy)(element_bytes);
+}
+
+Loop GatherLoop(int64_t element_bytes) {
+  return HWY_DYNAMIC_DISPATCH(FindGather)(element_bytes);
 }
 
 Loop TransposeLoop(int64_t element_bytes) {

@@ -38,6 +38,9 @@ Loop CopyLoop(int64_t element_bytes);
 // takes every second column.
 Loop TransposeLoop(int64_t element_bytes);
 
+// As scalar::GatherLoop, and fast if all rows have the same, close offsets.
+Loop GatherLoop(int64_t element_bytes);
+
 // Combines each row of in[0], whose elements are adjacent, with in[1] (the
 // combiner's identity) into one element of `out`.
 Loop FoldLoop(Combiner combiner, DType dtype);

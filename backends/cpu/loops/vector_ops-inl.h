@@ -59,11 +59,17 @@ HWY_INLINE Floats FromUnsigned(hn::Vec<hn::RebindToUnsigned<FloatTag>> x) {
 template <typename D, typename V>
 HWY_INLINE hn::Vec<D> ToInteger(D d, V x) {
   const hn::RebindToSigned<hn::DFromV<V>> words;
-  const auto whole = hn::ConvertTo(words, hn::IfThenZeroElse(hn::IsNaN(x), x));
-  if constexpr (sizeof(hn::TFromD<D>) < sizeof(hn::TFromV<V>)) {
-    return hn::DemoteTo(d, whole);
+  const hn::DFromV<V> floats;
+  using T = hn::TFromD<D>;
+  x = hn::IfThenZeroElse(hn::IsNaN(x), x);
+  if constexpr (sizeof(T) < sizeof(hn::TFromV<V>)) {
+    x = hn::Clamp(x, hn::Set(floats, hwy::LowestValue<T>()),
+                  hn::Set(floats, hwy::HighestValue<T>()));
+    const auto whole = hn::BitCast(hn::RebindToUnsigned<decltype(words)>(),
+                                   hn::ConvertInRangeTo(words, x));
+    return hn::BitCast(d, hn::TruncateTo(hn::RebindToUnsigned<D>(), whole));
   } else {
-    return whole;
+    return hn::ConvertTo(words, x);
   }
 }
 

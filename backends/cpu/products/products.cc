@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <type_traits>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -130,6 +131,24 @@ class Recipe {
     wide.stable_weights = false;
     kernels_.push_back(Convert(step.input, wide.input, threads_));
     kernels_.push_back(Convert(step.weights, wide.weights, threads_));
+    // The epilogue comes before the rounding, as a sum may fit only after it.
+    if (const auto& bias = step.epilogue.bias) {
+      const Shape& shape = step.output.shape;
+      const View narrow = {
+          *bias,
+          step.output.dtype,
+          {std::is_same_v<Step, ConvStep> ? shape[1] : shape.back()},
+          {1}};
+      wide.epilogue.bias = Take(ByteSize(kF32) * narrow.shape[0]);
+      kernels_.push_back(
+          Convert(narrow, {*wide.epilogue.bias, kF32}, threads_));
+    }
+    if (const auto& residual = step.epilogue.residual) {
+      View narrow = step.output;
+      narrow.address = *residual;
+      wide.epilogue.residual = wide.output.address;
+      kernels_.push_back(Convert(narrow, wide.output, threads_));
+    }
     AddWide(wide);
     kernels_.push_back(Convert(wide.output, step.output, threads_));
   }
@@ -160,8 +179,7 @@ class Recipe {
 bool Takes(const lowering::LibraryStep& step) {
   const DType dtype = step.output.dtype;
   if (dtype == kF32 || dtype == kF64) return true;
-  return IsFloat(dtype) && step.epilogue == lowering::Epilogue() &&
-         lowering::IsDense(WithoutBroadcast(step.input)) &&
+  return IsFloat(dtype) && lowering::IsDense(WithoutBroadcast(step.input)) &&
          lowering::IsDense(WithoutBroadcast(step.weights));
 }
 

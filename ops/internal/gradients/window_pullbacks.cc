@@ -335,8 +335,12 @@ Tensor ConvPullback(const prim::Conv& conv, const Forward& forward, int slot) {
   if (slot == 0 && conv.sliding.strides == Ints(window.size(), 1)) {
     return ConvolveBack(conv, g, other, input);
   }
-  if (conv.groups > 1 && weights[1] == 1 && ElementCount(window) <= kMostTaps) {
-    if (slot == 1) return DepthwiseWeightGradient(conv, other, g, weights);
+  const bool is_depthwise = conv.groups > 1 && weights[1] == 1;
+  if (is_depthwise && slot == 1 && ElementCount(window) <= kMostTaps) {
+    return DepthwiseWeightGradient(conv, other, g, weights);
+  }
+  if (is_depthwise && slot == 0 &&
+      std::ranges::max(conv.sliding.strides) <= 2) {
     // A stride leaves out results, whose gradient is then zero.
     prim::Conv dense = conv;
     Shape all = g.shape();
@@ -421,8 +425,12 @@ Tensor PoolPullback(const prim::Pool& pool, const Forward& forward) {
                              : std::numeric_limits<double>::quiet_NaN();
   const TensorType type = {
       g.dtype(), Joined(Joined({input[0]}, SpatialPart(input)), {input[1]})};
+  // A term of the input's size for each overlap, against a few copies of all
+  // windows.
   const bool is_small =
-      layout.Overlap() <= kMostTaps && ElementCount(pool.window) <= kMostTaps;
+      layout.Overlap() <= kMostTaps && ElementCount(pool.window) <= kMostTaps &&
+      layout.Overlap() * type.element_count() <=
+          4 * ElementCount(pool.window) * g.type().element_count();
   if (is_small && pool.combiner == Combiner::kSum) {
     return MoveAxis(
         layout.SumOverWindows(

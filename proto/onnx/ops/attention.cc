@@ -55,7 +55,8 @@ Masks ReadMasks(Context& n, const Tensor& scores) {
       high.back() = missing;
       mask = PadOrCrop(mask, Ints(mask.rank()), high, is_bool ? 0 : kMasked);
     }
-    (is_bool ? masks.allowed : masks.bias) = mask;
+    if (!is_bool) masks.bias = mask;
+    masks.allowed = is_bool ? mask : NotEqual(mask, kMasked);
   }
   const Tensor key = Positions(n, scores, 3);
   // The queries come after the cache's keys.
@@ -119,10 +120,13 @@ Results ImportAttention(Context& n) {
     weights = Select(SeesNothing(n, masks, scores.dtype()), 0, weights);
 
   Tensor values = As(value, weights.dtype());
-  // The unused end of a cache may hold anything, and 0 times NaN is NaN.
-  if (n.Has(6)) {
-    const Tensor length = Along(n.Input(6), 0, 4);
-    values = Select(Positions(n, values, 2) < length, values, 0);
+  // What no query sees, such as the unused end of a cache, may hold anything,
+  // and 0 times NaN is NaN.
+  if (masks.allowed && (n.Has(3) || n.Has(6)) && n.ok()) {
+    Shape shape = masks.allowed->shape();
+    shape.insert(shape.begin(), scores.rank() - shape.size(), 1);
+    const Tensor is_seen = Max(Reshape(*masks.allowed, shape), {1, 2}, kKeep);
+    values = Select(SwapAxes(is_seen, 2, 3), values, 0);
   }
   const DType dtype = query.dtype();
   const Tensor y = As(GroupedMatMul(weights, values), dtype);

@@ -106,7 +106,9 @@ Results ImportWhere(Context& n) {
 Results CastTo(Context& n, DType dtype) {
   // Both concern only the 8-bit floats.
   n.Ignore({"saturate", "round_mode"});
-  return As(n.Input(0), dtype);
+  const bool widens = dtype == kF32 || dtype == kF64;
+  return As(widens ? n.scope().half_chains().Unrounded(n.Input(0)) : n.Input(0),
+            dtype);
 }
 
 Results ImportClip(Context& n) {

@@ -83,9 +83,20 @@ Combiner Reduction(Context& n) {
   return name == "max" ? Combiner::kMax : Combiner::kReplace;
 }
 
+// f16 and bf16 are combined in f32, since a sum of ones would stop at 2,048.
+Tensor Scattered(Context& n, const Tensor& x, const Tensor& indices,
+                 const Tensor& updates, int64_t axis) {
+  const Combiner combiner = Reduction(n);
+  if ((combiner != Combiner::kSum && combiner != Combiner::kProduct) ||
+      x.dtype() != updates.dtype()) {
+    return Scatter(x, indices, updates, axis, combiner);
+  }
+  const Tensor wide = Widen(x);
+  return As(Scatter(wide, indices, Widen(updates), axis, combiner), x.dtype());
+}
+
 Results ImportScatterElements(Context& n) {
-  return Scatter(n.Input(0), n.Input(1), n.Input(2), n.Int("axis", 0),
-                 Reduction(n));
+  return Scattered(n, n.Input(0), n.Input(1), n.Input(2), n.Int("axis", 0));
 }
 
 Results ImportScatterND(Context& n) {
@@ -96,10 +107,10 @@ Results ImportScatterND(Context& n) {
   const int64_t end = Extent(indices, -1);
   const int64_t count = flat.type().element_count();
   const int64_t width = Extent(x, end, x.rank());
-  return Reshape(
-      Scatter(Reshape(x, {Extent(x, 0, end), width}), Reshape(flat, {count, 1}),
-              Reshape(n.Input(2), {count, width}), 0, Reduction(n)),
-      x.shape());
+  return Reshape(Scattered(n, Reshape(x, {Extent(x, 0, end), width}),
+                           Reshape(flat, {count, 1}),
+                           Reshape(n.Input(2), {count, width}), 0),
+                 x.shape());
 }
 
 Results ImportTensorScatter(Context& n) {

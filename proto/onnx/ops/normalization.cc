@@ -81,15 +81,16 @@ Results ImportBatchNorm(Context& n) {
 }
 
 // Normalises each of `groups` runs of channels over all of its elements.
-Results NormalizeGroups(Context& n, int64_t groups) {
+Results NormalizeGroups(Context& n, int64_t groups,
+                        bool scales_groups = false) {
   const Tensor x = Widen(n.Input(0, 2, kMaxRank));
   const Tensor split = SplitAxis(x, 1, groups);
-  const Tensor normal = Reshape(
-      LayerNorm(split,
-                {.axes = Consecutive(2, split.rank()), .epsilon = Epsilon(n)}),
-      x.shape());
-  const Tensor scaled = normal * PerChannel(n, 1, x);
-  return As(scaled + PerChannel(n, 2, x), n.Input(0).dtype());
+  Tensor y = LayerNorm(
+      split, {.axes = Consecutive(2, split.rank()), .epsilon = Epsilon(n)});
+  if (!scales_groups) y = Reshape(y, x.shape());
+  y = y * PerChannel(n, 1, y);
+  y = y + PerChannel(n, 2, y);
+  return As(scales_groups ? Reshape(y, x.shape()) : y, n.Input(0).dtype());
 }
 
 // The input, at least as wide as f32 and as `stash`.
@@ -160,9 +161,9 @@ constexpr OpRow kNormalizationRows[] = {
     {"GroupNormalization",
      [](Context& n) {
        n.Ignore({"stash_type"});
-       return NormalizeGroups(n, n.Count("num_groups"));
-     },
-     21},
+       return NormalizeGroups(n, n.Count("num_groups"),
+                              /*scales_groups=*/n.opset() < 21);
+     }},
     {"Hardmax", ImportHardmax},
     {"InstanceNormalization",
      [](Context& n) { return NormalizeGroups(n, Extent(n.Input(0), 1)); }},

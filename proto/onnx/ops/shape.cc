@@ -129,6 +129,9 @@ Results ImportSlice(Context& n) {
     // Unlike Python, ONNX starts inside the axis even when going backwards.
     ranges[axes[i]] = {std::max((*starts)[i], -Extent(x, axes[i])), (*ends)[i],
                        steps[i]};
+    // For ONNX Runtime, these mean "to the end" in either direction.
+    if (steps[i] < 0 && ((*ends)[i] == INT64_MAX || (*ends)[i] == INT32_MAX))
+      ranges[axes[i]].stop.reset();
   }
   return Slice(x, ranges);
 }
@@ -164,12 +167,18 @@ Results ImportPad(Context& n) {
   }
   if (mode == "constant") return PadOrCrop(x, low, high, value);
 
+  const auto cropping = [](Ints amounts) {
+    for (int64_t& amount : amounts) amount = std::min<int64_t>(amount, 0);
+    return amounts;
+  };
+  x = PadOrCrop(x, cropping(low), cropping(high));
   for (int64_t axis : axes) {
+    low[axis] = std::max<int64_t>(low[axis], 0);
+    high[axis] = std::max<int64_t>(high[axis], 0);
     if (low[axis] == 0 && high[axis] == 0) continue;
     const int64_t extent = Extent(x, axis);
-    if (extent == 0 || low[axis] < 0 || high[axis] < 0) {
-      return n.Refuse("mode ", mode, " cannot crop, or pad an empty axis");
-    }
+    if (extent == 0)
+      return n.Refuse("mode ", mode, " cannot pad an empty axis");
     if (!n.AllowTable(low[axis] + extent + high[axis])) break;
     const auto margin = [&](int64_t first, int64_t end) {
       Ints sources = Consecutive(first, end);

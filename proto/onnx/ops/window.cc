@@ -105,8 +105,11 @@ Results ImportConvTranspose(Context& n) {
   Ints wanted = n.IntsOf("output_shape", leading + count, -1);
   wanted.erase(wanted.begin(), wanted.begin() + leading);
   if (!n.ok()) return x;
-  Tensor y =
-      SpreadAndConvolve(n, x, weights, window.sliding, n.Count("group", 1));
+  // The bias comes later, and f16 is not to be rounded before it.
+  const bool widens = n.Has(2) && x.dtype() == weights.dtype();
+  Tensor y = widens ? Widen(x) : x;
+  y = SpreadAndConvolve(n, y, widens ? Widen(weights) : weights, window.sliding,
+                        n.Count("group", 1));
   if (!n.ok()) return y;
 
   Ints low(x.rank());
@@ -130,8 +133,9 @@ Results ImportConvTranspose(Context& n) {
     high[2 + i] = full - window.sliding.pad_high[i] - Extent(y, 2 + i);
   }
   y = PadOrCrop(y, low, high);
-  return n.Has(2) ? y + Along(Reshape(n.Input(2), {Extent(y, 1)}), 1, y.rank())
-                  : y;
+  if (n.Has(2))
+    y = y + Along(Reshape(Widen(n.Input(2)), {Extent(y, 1)}), 1, y.rank());
+  return As(y, x.dtype());
 }
 
 // The further padding with which ceil_mode's last, partial windows fit.

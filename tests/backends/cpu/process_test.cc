@@ -82,6 +82,13 @@ TEST(Process, WorkersServeAgainAfterAnException) {
     cpu::BalancedFor(100, [](int64_t, int64_t) { throw std::range_error(""); });
   };
   EXPECT_THROW(workers.Enter(work), std::range_error);
+  for (int round = 0; round < 100; ++round) {
+    const auto fail_one_part = [&](int64_t begin, int64_t /*end*/) {
+      if (begin == round % 2) throw std::range_error("");
+    };
+    EXPECT_THROW(workers.Enter([&] { cpu::ParallelFor(2, 2, fail_one_part); }),
+                 std::range_error);
+  }
   workers.Enter([&] { cpu::ParallelFor(100, 2, add); });
   EXPECT_EQ(total, 200);
 }

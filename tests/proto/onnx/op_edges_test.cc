@@ -229,6 +229,61 @@ TEST_F(OnnxOpEdges, ANormThatIsSpelledOutInF16DoesNotOverflow) {
   }
 }
 
+TEST_F(OnnxOpEdges, AChainOfF16OpsIsRoundedOnlyAtItsEnd) {
+  const Array big = Typed(kF16, {1, 1}, {32768});
+  const Array four = Typed(kF16, {1, 1}, {4});
+  const Array eight = Typed(kF16, {}, {8});
+  EXPECT_THAT(RunNodes(14, Op("p", "MatMul", "a b") + Op("y", "Div", "p c"),
+                       {big, four, eight}),
+              IsAbout({16384}));
+  EXPECT_THAT(RunNodes(14,
+                       Op("s", "Add", "a a") + Op("t", "Transpose", "s") +
+                           Op("y", "Div", "t b"),
+                       {big, eight}),
+              IsAbout({8192}));
+  EXPECT_EQ(
+      RunNodes(14,
+               Op("p", "Mul", "a b") + Op("y", "Cast", "p", IntAttr("to", 1)),
+               {big, four}),
+      F32({1, 1}, {131072}));
+}
+
+TEST_F(OnnxOpEdges, AScatterSumsF16InF32) {
+  constexpr int kCount = 4096;
+  EXPECT_THAT(RunOp("ScatterElements", 18,
+                    {Typed(kF16, {1}, {0}),
+                     I64({kCount}, std::vector<int64_t>(kCount, 0)),
+                     Typed(kF16, {kCount}, std::vector<float>(kCount, 1))},
+                    TextAttr("reduction", "add")),
+              IsAbout({kCount}));
+}
+
+TEST_F(OnnxOpEdges, ExportersSpellEndsMarginsAndGroupsTheirOwnWay) {
+  const Array x = F32({4}, {1, 2, 3, 4});
+  EXPECT_EQ(RunOp("Slice", 13,
+                  {x, I64({1}, {-1}), I64({1}, {INT64_MAX}), I64({1}, {0}),
+                   I64({1}, {-1})}),
+            F32({4}, {4, 3, 2, 1}));
+  EXPECT_EQ(RunOp("Pad", 13, {x, I64({2}, {-1, 2})}, TextAttr("mode", "edge")),
+            F32({5}, {2, 3, 4, 4, 4}));
+  // Opset 18 has a scale and a bias for each group, not for each channel.
+  EXPECT_THAT(RunOp("GroupNormalization", 18,
+                    {F32({1, 4, 1}, {1, 3, 5, 9}), F32({2}, {1, 10}),
+                     F32({2}, {0, 100})},
+                    IntAttr("num_groups", 2) + FloatAttr("epsilon", 0)),
+              IsAbout({-1, 1, 90, 110}, 1e-4f));
+}
+
+TEST_F(OnnxOpEdges, AKeyThatAMaskHidesMayHoldNan) {
+  const Array hidden = F32({1, 1, 3, 1}, {1, 2, kNan});
+  for (const Array& mask :
+       {Typed(kBool, {1, 3}, {1, 1, 0}), F32({1, 3}, {0, 0, -INFINITY})}) {
+    EXPECT_THAT(
+        RunOp("Attention", 23, {F32({1, 1, 1, 1}, {0}), hidden, hidden, mask}),
+        IsAbout({1.5}));
+  }
+}
+
 TEST_F(OnnxOpEdges, NanReachesOnlyWhatDependsOnIt) {
   EXPECT_THAT(RunOp("GridSample", 20,
                     {F32({1, 1, 2, 2}, {kNan, 1, 2, 3}),
