@@ -128,9 +128,9 @@ absl::Status CheckSupport(const Model& model, Blockers& blockers) {
 }
 
 void CheckAttributes(const Model& model, Blockers& blockers) {
-  const std::map<std::string, Array> examples;
+  const OnnxOptions options;
   ControlForms forms;
-  Scope scope(examples, forms);
+  Scope scope(options, forms);
   std::vector<std::pair<const NodeGraph*, int64_t>> pending = {
       {&model.graph, model.opset}};
   std::set<std::string> called;

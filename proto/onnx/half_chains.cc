@@ -24,15 +24,20 @@ constexpr std::string_view kMayOverflow[] = {"Add",
                                              "ReduceSumSquare",
                                              "Sub",
                                              "Sum"};
+constexpr std::string_view kProducts[] = {"Conv", "ConvTranspose", "Einsum",
+                                          "Gemm", "MatMul"};
 constexpr std::string_view kGoOn[] = {
-    "Abs",       "AveragePool", "Clip",       "Erf",
-    "Expand",    "Flatten",     "Gather",     "GlobalAveragePool",
-    "Identity",  "Log",         "LogSoftmax", "Max",
-    "Mean",      "Min",         "Neg",        "Pad",
-    "ReduceMax", "ReduceMean",  "ReduceMin",  "Relu",
-    "Reshape",   "Sigmoid",     "Slice",      "Softmax",
-    "Sqrt",      "Squeeze",     "Tanh",       "Transpose",
-    "Unsqueeze", "Where"};
+    "Abs",        "AveragePool", "Clip",
+    "Erf",        "Expand",      "Flatten",
+    "Gather",     "Gelu",        "GlobalAveragePool",
+    "Identity",   "Log",         "LogSoftmax",
+    "Max",        "Mean",        "Min",
+    "Neg",        "Pad",         "ReduceMax",
+    "ReduceMean", "ReduceMin",   "Relu",
+    "Reshape",    "Sigmoid",     "Slice",
+    "Softmax",    "Sqrt",        "Squeeze",
+    "Tanh",       "Transpose",   "Unsqueeze",
+    "Where"};
 
 bool IsHalf(const Tensor& x) { return x.ok() && x.dtype() == kF16; }
 
@@ -55,7 +60,9 @@ bool HalfChains::Enter(std::string_view op, std::vector<Tensor>& inputs) const {
   };
   // A product adds its bias itself, before it rounds.
   const bool is_bias = op == "Add" && std::ranges::any_of(inputs, is_product);
-  const bool may_overflow = absl::c_linear_search(kMayOverflow, op);
+  const bool may_overflow =
+      absl::c_linear_search(kMayOverflow, op) ||
+      (!allow_f16_products_ && absl::c_linear_search(kProducts, op));
   const bool goes_on =
       op == "Concat" ? std::ranges::all_of(inputs, is_rounded)
                      : (may_overflow || absl::c_linear_search(kGoOn, op)) &&

@@ -1,7 +1,8 @@
 // Models that are converted to f16 spell out formulas whose steps do not fit
 // f16, such as the squares in a norm. ONNX Runtime keeps those in f32. So here
 // a step that may overflow gives f32, and the arithmetic after it goes on from
-// that. All other readers see the rounded value.
+// that. Unless the options allow less, so do products. All other readers see
+// the rounded value.
 
 #ifndef SLUICE_PROTO_ONNX_HALF_CHAINS_H_
 #define SLUICE_PROTO_ONNX_HALF_CHAINS_H_
@@ -18,6 +19,9 @@ namespace sluice::onnx {
 // For one graph.
 class HalfChains {
  public:
+  explicit HalfChains(bool allow_f16_products)
+      : allow_f16_products_(allow_f16_products) {}
+
   // Whether the op computes in f32. If so, widens its f16 inputs.
   bool Enter(std::string_view op, std::vector<Tensor>& inputs) const;
   // The f16 form of such an op's result.
@@ -30,6 +34,7 @@ class HalfChains {
   Tensor Unrounded(const Tensor& x) const;
 
  private:
+  bool allow_f16_products_;
   absl::flat_hash_map<ValueId, Tensor> unrounded_;
   // The results of products, with the operands if it is a MatMul.
   absl::flat_hash_map<ValueId, std::vector<Tensor>> products_;

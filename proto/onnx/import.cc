@@ -95,7 +95,7 @@ absl::StatusOr<Program> Import(Model model, const OnnxOptions& options) {
 
   ControlForms control_forms;
   while (true) {
-    Scope scope(options.inputs, control_forms);
+    Scope scope(options, control_forms);
     Frame frame(model, scope, model.opset);
     const Sizes sizes = DeclareInputs(graph, options, frame, blockers);
     frame.DefineInitializers(graph);

@@ -26,6 +26,11 @@ struct OnnxOptions {
   // Their shapes fix the dimensions that they have. An input whose values
   // decide a shape becomes a constant, and so is not an input of the program.
   std::map<std::string, Array> inputs;
+
+  // Lets the products of an f16 model round their operands and results to f16,
+  // which on a GPU is much faster and takes half the memory. Otherwise they
+  // compute in f32, as ONNX Runtime's do on a CPU.
+  bool allow_f16_products = false;
 };
 
 // The program has the model's inputs and outputs, in order and by name; if "y"

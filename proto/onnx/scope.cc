@@ -17,17 +17,16 @@
 
 namespace sluice::onnx {
 
-Scope::Scope(const std::map<std::string, Array>& examples,
-             ControlForms& control_forms)
+Scope::Scope(const OnnxOptions& options, ControlForms& control_forms)
     : builder_state_(std::make_shared<internal::BuilderState>()),
       builder_(internal::Access::MakeBuilder(builder_state_)),
-      examples_(examples),
+      options_(options),
       control_forms_(control_forms) {}
 
 Scope::Scope(Scope* parent)
     : builder_state_(parent->builder_state_),
       builder_(parent->builder_),
-      examples_(parent->examples_),
+      options_(parent->options_),
       control_forms_(parent->control_forms_),
       parent_(parent),
       subgraph_(&builder_.current_graph()) {}
@@ -63,7 +62,7 @@ absl::StatusOr<Array> Scope::Demand(const Tensor& tensor) {
 absl::StatusOr<Array> Scope::DemandInput(int place) {
   if (parent_ == nullptr) {
     const std::string& name = graph().inputs[place].name;
-    if (examples_.contains(name)) return examples_.at(name);
+    if (options_.inputs.contains(name)) return options_.inputs.at(name);
     missing_examples_.insert(name);
     return Unsupported("it depends on the values of input ", Quoted(name),
                        ", which were not given");

@@ -7,7 +7,6 @@
 #define SLUICE_PROTO_ONNX_SCOPE_H_
 
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <optional>
 #include <set>
@@ -25,6 +24,7 @@
 #include "sluice/ops/tensor.h"
 #include "sluice/proto/onnx/control_forms.h"
 #include "sluice/proto/onnx/half_chains.h"
+#include "sluice/proto/onnx/import.h"
 #include "sluice/transforms/fold.h"
 
 namespace sluice::onnx {
@@ -34,8 +34,7 @@ using Tensors = std::vector<Tensor>;
 class Scope {
  public:
   // The main graph of a new program. The arguments must outlive the scope.
-  Scope(const std::map<std::string, Array>& examples,
-        ControlForms& control_forms);
+  Scope(const OnnxOptions& options, ControlForms& control_forms);
 
   Builder& builder() { return builder_; }
   ControlForms& control_forms() { return control_forms_; }
@@ -105,7 +104,7 @@ class Scope {
 
   std::shared_ptr<internal::BuilderState> builder_state_;
   Builder builder_;
-  const std::map<std::string, Array>& examples_;
+  const OnnxOptions& options_;
   ControlForms& control_forms_;
   Scope* parent_ = nullptr;
   const Graph* subgraph_ = nullptr;
@@ -113,7 +112,7 @@ class Scope {
   transforms::KnownValues known_;
   absl::flat_hash_map<ValueId, Tensors> sequences_;
   int64_t table_entries_ = 0;
-  HalfChains half_chains_;
+  HalfChains half_chains_{options_.allow_f16_products};
   std::set<std::string> missing_examples_;
   absl::flat_hash_set<ValueId> placeholders_;
 };

@@ -1,7 +1,8 @@
 """Times one-op ONNX models on one thread, beside ONNX Runtime.
 
 Both sides write into buffers that exist already. They take turns, and each time is
-that of the quickest run. The command fails if any result differs.
+that of the quickest run. The command fails if a result agrees neither with the peer's
+nor with that of ONNX's reference implementation.
 """
 
 import argparse
@@ -19,6 +20,7 @@ import onnx
 import onnxruntime
 from building import built
 from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 from op_cases import Case, Data, all_cases
 
 TURN_SECONDS = 0.03
@@ -108,10 +110,12 @@ def measure(case: Case, tool: Path, rounds: int) -> tuple[float, float, bool]:
 
         peer = Peer(folder / "model.onnx", inputs)
         outputs = sluice("run", f"--output-dir={folder / 'out'}")["outputs"]
-        same = all(
-            agrees(numpy.load(output["path"]), expected)
-            for output, expected in zip(outputs, peer.results, strict=True)
-        )
+        results = [numpy.load(output["path"]) for output in outputs]
+        same = all(map(agrees, results, peer.results))
+        if not same:
+            # The peer may be the one that is off, as in a DFT of prime length.
+            exact: Any = ReferenceEvaluator(flags[0]).run(None, inputs)
+            same = all(map(agrees, results, exact))
         ours, theirs = float("inf"), float("inf")
         for _ in range(rounds):
             theirs = min(theirs, peer.milliseconds())

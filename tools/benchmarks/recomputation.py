@@ -31,7 +31,7 @@ Figures = dict[str, Any]
 
 
 class Peer:
-    def __init__(self, name: str, checkpointed: bool) -> None:
+    def __init__(self, name: str, checkpointed: bool, layout: Any) -> None:
         size: dict[str, Any] = dict(SIZES[name])
         batch = size.pop("batch")
         self.model: Any
@@ -40,7 +40,9 @@ class Peer:
             self.batch = tuple(torch.randint(10, (2, batch, size["sequence"])))
         else:
             self.model = ResNet(**size, checkpointed=checkpointed)
-            self.batch = (torch.randn(batch, 3, 32, 32), torch.randint(10, (batch,)))
+            self.model.to(memory_format=layout)
+            images = torch.randn(batch, 3, 32, 32).to(memory_format=layout)
+            self.batch = (images, torch.randint(10, (batch,)))
         self.optimizer = self.model.optimizer()
 
     def seconds(self) -> float:
@@ -59,9 +61,9 @@ class Peer:
         return int(max(itertools.accumulate(change for _, change in changes)))
 
 
-def peer_figures(name: str, steps: int) -> list[Figures]:
+def peer_figures(name: str, steps: int, layout: Any) -> list[Figures]:
     """Without and with checkpointing, taking turns."""
-    peers = [Peer(name, checkpointed) for checkpointed in (False, True)]
+    peers = [Peer(name, checkpointed, layout) for checkpointed in (False, True)]
     rounds = [[peer.seconds() for peer in peers] for _ in range(steps)]
     return [
         {"bytes": peer.peak_bytes(), "seconds": seconds}
@@ -123,9 +125,13 @@ def main() -> int:
                 note += f"; {TARGET_TIME}: {met}"
             print_row(name, f"Sluice within {share:.0%}", ours, plain, note)
             sound = sound and ours["identical"]
-        plain, checkpointed = peer_figures(name, steps)
-        print_row(name, f"PyTorch {torch.__version__}", plain, plain, "")
-        print_row(name, "PyTorch, checkpointed", checkpointed, plain, "")
+        layouts = {f"PyTorch {torch.__version__}": torch.contiguous_format}
+        if name == "resnet":
+            layouts["PyTorch, channels last"] = torch.channels_last
+        for peer, layout in layouts.items():
+            plain, checkpointed = peer_figures(name, steps, layout)
+            print_row(name, peer, plain, plain, "")
+            print_row(name, f"{peer}, checkpointed", checkpointed, plain, "")
         # The peer's threads spin for a while after a run, which would slow Sluice.
         time.sleep(0.3)
     return 0 if sound else 1

@@ -115,6 +115,9 @@ void AddProgramFlags(CLI::App& command, Flags& flags,
             "Fix a symbolic ONNX dimension; repeatable",
             [&](const std::string& text) { return ParseDim(text, flags); })
       ->take_all();
+  command.add_flag("--f16-products", flags.f16_products,
+                   "Keep the products of an f16 ONNX model in f16, as is done "
+                   "anyway for a CUDA device");
   AddParsed(command, "--input", "NAME=PATH",
             "An input, as .npy, .safetensors or ONNX .pb; repeatable. An ONNX "
             "model takes its sizes, and values that decide a shape, from these",

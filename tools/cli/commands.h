@@ -23,6 +23,7 @@ namespace sluice::cli {
 struct Flags {
   std::string file;
   std::map<std::string, int64_t> dims;
+  bool f16_products = false;
   std::map<std::string, std::string> inputs;   // Paths, by name.
   std::map<std::string, std::string> streams;  // Likewise.
   absl::Duration timeout = absl::InfiniteDuration();

@@ -62,10 +62,14 @@ absl::StatusOr<Model> LoadModel(const Flags& flags) {
 
   Model model;
   const bool is_onnx = ExtensionOf(flags.file) == ".onnx";
-  SLUICE_ASSIGN_OR_RETURN(
-      model.program,
-      is_onnx ? ImportOnnx(flags.file, {.dims = flags.dims, .inputs = given})
-              : LoadOwnForm(flags));
+  const OnnxOptions options = {
+      .dims = flags.dims,
+      .inputs = given,
+      .allow_f16_products =
+          flags.f16_products || flags.session.device != Device::Cpu()};
+  SLUICE_ASSIGN_OR_RETURN(model.program, is_onnx
+                                             ? ImportOnnx(flags.file, options)
+                                             : LoadOwnForm(flags));
 
   const std::vector<NamedType> ports = InputsOf(model.program);
   for (const NamedType& port : ports) {

@@ -11,6 +11,7 @@
 #include <variant>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "sluice/ops/ops.h"
@@ -141,7 +142,8 @@ TEST(InPlace, TheGradientOfAPartInALoopTouchesOnlyThatPart) {
           Repeat(8, {outer, {0, h, b.Zeros(xs.type()), xs}}).output(2);
       b.Output("g", Grad(Sum(states), xs));
       // The inner loop saves its two states.
-      EXPECT_LE(LargestStepInLoops(PlanOf(b).run), 2 * 64) << dtype;
+      EXPECT_LE(LargestStepInLoops(PlanOf(b).run), 2 * 64)
+          << absl::StrCat(dtype);
     }
   }
 }

@@ -56,7 +56,7 @@ class OnnxOpEdges : public ModelTest {
                  const std::vector<Array>& inputs) {
     const std::map<DType, int> codes = {{kF32, 1}, {kU8, 2},   {kI32, 6},
                                         {kI64, 7}, {kBool, 9}, {kF16, 10}};
-    OnnxOptions options;
+    OnnxOptions options = {.allow_f16_products = allow_f16_products_};
     for (int i = 0; i < inputs.size(); ++i) {
       const std::string name(1, static_cast<char>('a' + i));
       graph += In(name, absl::StrJoin(inputs[i].shape(), " "),
@@ -79,6 +79,7 @@ class OnnxOpEdges : public ModelTest {
     return RunNodes(opset, Op("y", op, names, attributes), inputs);
   }
 
+  bool allow_f16_products_ = true;
   const Array none_ = F32({0}, {});
 };
 
@@ -246,6 +247,19 @@ TEST_F(OnnxOpEdges, AChainOfF16OpsIsRoundedOnlyAtItsEnd) {
                Op("p", "Mul", "a b") + Op("y", "Cast", "p", IntAttr("to", 1)),
                {big, four}),
       F32({1, 1}, {131072}));
+}
+
+// 2,049 is the first whole number that f16 lacks.
+TEST_F(OnnxOpEdges, ProductsRoundToF16OnlyIfThatIsAllowed) {
+  const std::string nodes = Op("p", "MatMul", "a b") +
+                            Op("q", "MatMul", "p c") +
+                            Op("y", "Cast", "q", IntAttr("to", 1));
+  const std::vector<Array> inputs = {Typed(kF16, {1, 2}, {2048, 1}),
+                                     Typed(kF16, {2, 1}, {1, 1}),
+                                     Typed(kF16, {1, 1}, {1})};
+  EXPECT_THAT(RunNodes(14, nodes, inputs), IsAbout({2048}));
+  allow_f16_products_ = false;
+  EXPECT_THAT(RunNodes(14, nodes, inputs), IsAbout({2049}));
 }
 
 TEST_F(OnnxOpEdges, AScatterSumsF16InF32) {
