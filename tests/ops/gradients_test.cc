@@ -112,9 +112,10 @@ TEST_F(GradTest, NothingRunsTwiceAndACalleeIsDifferentiatedOnce) {
   Grad(Sum(h), w);
   EXPECT_EQ(CountOps(b.program(), "Sin"), 6);
   EXPECT_EQ(CountOps(b.program(), "MatMul"), 18);
+  // One for all calls and branches, and one that adds to a loop's running sums.
   EXPECT_EQ(
       std::ranges::count(b.program().graphs, "layer/backward", &Graph::name),
-      1);
+      2);
 }
 
 TEST_F(GradTest, CallsTakeNoMoreMemoryThanTheSameOpsInline) {

@@ -50,12 +50,12 @@ TEST(NumberTest, EdgeCasesHaveTheirDocumentedResults) {
       {kAdd, kF16, 2048, 1, 2048},
       {kAdd, kBF16, 256, 3, 260},
       {kMul, kF16, 256, 256, kInfinity},
-      {kRelu, kF32, std::nanl(""), 0, std::nanl("")},
       {kSigmoid, kF64, 0, 0, 0.5},
   };
   for (const auto& [function, dtype, a, b, result] : cases) {
     EXPECT_EQ(Apply(function, dtype, a, b), result) << NameOf(function);
   }
+  EXPECT_TRUE(std::isnan(Apply(kRelu, kF32, std::nanl(""), 0)));
   EXPECT_EQ(Convert(-300.5, kF32, kI8), -128);
   EXPECT_EQ(Convert(-300, kI32, kI8), -44);
 }

@@ -19,10 +19,10 @@ from building import built
 from model_zoo import pretrained, tokens
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
-MODELS = {
-    "t5-small's encoder": pretrained("T5EncoderModel", "google-t5/t5-small"),
-    "distilgpt2": pretrained("GPT2LMHeadModel", "distilbert/distilgpt2"),
-}
+T5 = pretrained("T5EncoderModel", "google-t5/t5-small")
+GPT2 = pretrained("GPT2LMHeadModel", "distilbert/distilgpt2")
+# Each with the exporter that can write it.
+MODELS = {"t5-small's encoder": (T5, "torchscript"), "distilgpt2": (GPT2, "dynamo")}
 INPUTS = tokens()(2, 32)
 
 
@@ -67,8 +67,8 @@ def main() -> int:
     sound = True
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder) / "f32.onnx"
-        for name, write in MODELS.items():
-            write(model, INPUTS, "dynamo")
+        for name, (write, exporter) in MODELS.items():
+            write(model, INPUTS, exporter)
             for output in ("f16", "f32"):
                 row = errors(tool, model, keeps_output=output == "f32")
                 print(f"| {name} | {output} |", *(f"{e:.1e} |" for e in row))

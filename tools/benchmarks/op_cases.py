@@ -86,7 +86,8 @@ def elementwise() -> Iterator[Case]:
     for dtype in "float64", "float16":
         for op in "Exp Log Relu Sigmoid Sin Sqrt Tanh".split():
             yield Case(op, replace(FRACTIONS, dtype=dtype))
-    for op in "Add Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min Mul Sub Sum".split():
+    comparisons = "Equal Greater GreaterOrEqual Less LessOrEqual"
+    for op in f"Add Div Max Mean Min Mul Sub Sum {comparisons}".split():
         yield Case(op, TOKENS, FRACTIONS)
     for dtype in "float16", "float64", "int32", "int64":
         x = replace(WORDS, dtype=dtype, high=100)
@@ -160,7 +161,7 @@ def movement() -> Iterator[Case]:
         below(500, 1),
         opset=24,
     )
-    yield Case("OneHot", below(1000, 512), int64(1000), f32([0, 1]))
+    yield Case("OneHot", below(1000, 512), int64(1000), numpy.array([0, 1], f32))
     yield Case("ReverseSequence", TOKENS, below(128, 8), batch_axis=0, time_axis=1)
 
 
@@ -266,11 +267,11 @@ def windows() -> Iterator[Case]:
         Case(f"Global{op}Pool", data(8, 2048, 7, 7)) for op in ("Average", "Max", "Lp")
     )
     for mode in "nearest", "linear", "cubic":
-        yield Case("Resize", IMAGE, None, f32([1, 1, 2, 2]), mode=mode)
+        yield Case("Resize", IMAGE, None, numpy.array([1, 1, 2, 2], f32), mode=mode)
     yield Case(
         "Resize", data(1, 3, 480, 640), None, None, [1, 3, 224, 224], mode="linear"
     )
-    yield Case("Upsample", IMAGE, f32([1, 1, 2, 2]), opset=9)
+    yield Case("Upsample", IMAGE, numpy.array([1, 1, 2, 2], f32), opset=9)
     yield Case("GridSample", IMAGE, Data((1, 56, 56, 2), low=-1, high=1))
     yield Case("AffineGrid", data(4, 2, 3), [4, 3, 224, 224])
 

@@ -152,8 +152,9 @@ def main() -> int:
             print(
                 f"| {name} | {ours:.3g} | {theirs:.3g} | {ratios[-1]:.2f} |", flush=True
             )
+    mean = statistics.geometric_mean(ratios)
     print(
-        f"\n{len(ratios)} cases: geometric mean {statistics.geometric_mean(ratios):.2f},",
+        f"\n{len(ratios)} cases: geometric mean {mean:.2f},",
         *(
             f"{sum(r > limit for r in ratios)} above {limit},"
             for limit in (1, 1.5, 2.5)

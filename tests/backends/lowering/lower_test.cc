@@ -264,6 +264,18 @@ TEST(Ordering, AnEdgeSurvivesViewsDeadOpsAndCalls) {
   EXPECT_FALSE(HappensBefore(plan.run, "Call#3/Sin#0", "Call#3/Cos#1"));
 }
 
+TEST(Ordering, AnEdgeHoldsBetweenWeightsThatArePreparedAhead) {
+  Builder b;
+  const Tensor x = b.Input("x", Matrix());
+  const Tensor v = b.Variable("v", Array::Zeros(Matrix()));
+  const auto [first, second] = [&] {
+    const InSequence in_order;
+    return std::pair{Exp(v), Sin(v)};
+  }();
+  b.Output("y", MatMul(MatMul(x, first), second));
+  EXPECT_TRUE(HappensBefore(PlanOf(b).load, "Exp#0", "Sin#1"));
+}
+
 TEST(Ordering, WideConcatsWithManyReadersNeedALinearNumberOfEdges) {
   constexpr int kWidth = 100;
   Builder b;

@@ -262,6 +262,12 @@ TEST_F(OnnxOpEdges, ProductsRoundToF16OnlyIfThatIsAllowed) {
   EXPECT_THAT(RunNodes(14, nodes, inputs), IsAbout({2049}));
 }
 
+TEST_F(OnnxOpEdges, AnInverseTransformGivesBackTheSignal) {
+  const Array spectrum = F32({1, 4, 2}, {10, 0, -2, 2, -2, 0, -2, -2});
+  EXPECT_THAT(RunOp("DFT", 20, {spectrum}, IntAttr("inverse", 1)),
+              IsAbout({1, 0, 2, 0, 3, 0, 4, 0}));
+}
+
 TEST_F(OnnxOpEdges, AScatterSumsF16InF32) {
   constexpr int kCount = 4096;
   EXPECT_THAT(RunOp("ScatterElements", 18,

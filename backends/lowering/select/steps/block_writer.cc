@@ -96,6 +96,7 @@ class BlockWriter {
       absl::StrAppend(&task.name, task.name.empty() ? "" : ", ", op.name);
       task.origins.push_back(op.origin);
       task.in_place |= op.source != nullptr && !op.source->updates.empty();
+      task.is_ordered |= !op.after.empty();
       for (int32_t before : op.after) more.push_back(done_[before]);
       // The pieces of a Concat each wait for their own operand.
       if (op.traits.parts == Parts::kAll) continue;

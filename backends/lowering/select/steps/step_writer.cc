@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstdlib>
+#include <numeric>
 #include <optional>
 #include <string>
 #include <utility>
@@ -31,13 +32,20 @@ StepWriter StepWriter::At(Phase phase) const {
       state_,
       phase == Phase::kSetup ? selection.on_constants : selection.on_variables,
       phase);
-  writer.Begin({task_.name});
+  writer.Begin({.name = task_.name, .is_ordered = task_.is_ordered});
   return writer;
 }
 
 void StepWriter::Begin(Task task) {
   task_ = std::move(task);
   written_.clear();
+  if (phase_ == Phase::kRun || !task_.is_ordered) return;
+  // An op that is computed ahead may be ordered after others that are.
+  Event& last = state_.last_joins[phase_];
+  std::vector<Event> all(draft_.steps.size() - last);
+  std::iota(all.begin(), all.end(), last);
+  task_.start = Join(std::move(all));
+  last = std::max(last, task_.start);
 }
 
 Event StepWriter::End() {

@@ -33,6 +33,8 @@ struct SelectionState {
   // form.
   absl::flat_hash_map<std::string, Address> prepared;
   int64_t transposed_bytes = 0;  // Of those, for AsColumns.
+  // In each block that is computed ahead, the last step that waits for all.
+  absl::flat_hash_map<Phase, int32_t> last_joins;
 };
 
 // A step's position in its draft, to wait for. kReady needs no waiting.
@@ -45,6 +47,7 @@ struct Task {
   absl::InlinedVector<OpId, 4> origins;
   Event start = kReady;  // All of them wait for this.
   bool in_place = false;
+  bool is_ordered = false;  // An ordering edge leads to one of its ops.
 };
 
 class StepWriter {
