@@ -34,6 +34,19 @@ bool SweepsRowsTwice(const FusedStep& step) {
                             &Instruction::kind) > 1;
 }
 
+// Whether the step only looks up one table, at indices that many elements
+// share. Its tiles can be larger, as the indices take little room.
+bool SharesIndices(const FusedStep& step) {
+  const Instruction& last = step.code[step.stores.front().value];
+  if (step.stores.size() > 1 || step.loads.size() != 2 ||
+      last.kind != Instruction::Kind::kLoad ||
+      last.arguments[0] == Instruction::kNone) {
+    return false;
+  }
+  return std::ranges::count(step.loads[1 - last.index].strides, 0) ==
+         step.rank() - 1;
+}
+
 // How badly loops would run along `axis`.
 double Awkwardness(const FusedStep& step, int axis) {
   const auto strided = std::ranges::count_if(step.loads, [&](const Operand& x) {
@@ -85,7 +98,9 @@ void ChooseShape(const FusedStep& step, Tiling& tiling) {
   const int64_t most = std::max<int64_t>(
       kMostRegisterBytes / (8 * step.code.size()), 2 * kTransposeColumns);
   const bool wide = ByteSize(step.store().dtype) == 8;
-  const int64_t elements = std::min(kTileElements / (wide ? 2 : 1), most);
+  const int64_t scale = step.rank() > 1 && SharesIndices(step) ? 4 : 1;
+  const int64_t elements =
+      std::min(scale * kTileElements / (wide ? 2 : 1), most);
   const int64_t longest_row = std::min(kLongestKeptRow, most);
 
   const int column_axis = tiling.column_axis = ColumnAxis(step);

@@ -82,7 +82,7 @@ class PanelKernel final : public ProductKernel {
         bias_stride_(windows ? weights_.columns() : 0),
         rows_(RowsOf(step_.output)),
         slab_(EvenPart(weights_.depth(), MostDepth())),
-        band_(std::min(weights_.count(), kMostColumns / weights_.width())),
+        band_(std::min(weights_.count(), MostColumns() / weights_.width())),
         gathers_(windows_ || (step_.input.strides.back() != 1 && slab_ > 1)),
         gathered_row_bytes_(Staggered(slab_ * size_)),
         copied_row_bytes_(Staggered(band_ * weights_.row_bytes())),
@@ -119,7 +119,22 @@ class PanelKernel final : public ProductKernel {
     int64_t panels = 0;
   };
 
+  // Whether the bands that are copied can be adjacent stretches of memory, as
+  // in the product with a transposed table of embeddings.
+  bool CopiesWholeColumns() const {
+    return reading_ == Reading::kCopies && !windows_ &&
+           RowStride(weights_.view()) == 1 &&
+           weights_.view().strides.back() == weights_.depth() &&
+           weights_.depth() <= 2 * kMostDepth;
+  }
+
+  int64_t MostColumns() const {
+    return CopiesWholeColumns() && slab_ > kMostDepth ? kMostColumns / 2
+                                                      : kMostColumns;
+  }
+
   int64_t MostDepth() const {
+    if (CopiesWholeColumns()) return weights_.depth();
     // Distant rows are read as this many streams, which the hardware follows.
     constexpr int64_t kMostStreams = 16;
     if (rows_ > kFewRows || reading_ == Reading::kCopies) return kMostDepth;
@@ -236,6 +251,10 @@ class PanelKernel final : public ProductKernel {
     const int64_t across = weights_.view().strides.back() * size_;
     if (across == size_) {
       return {weights, kTurn, down, depth / kTurn * down, row_bytes};
+    }
+    if (CopiesWholeColumns()) {
+      return {weights, kTurn * row_bytes / kAlignment, kAlignment,
+              depth / kTurn * kAlignment, weights_.width() * across};
     }
     // Each tile walks down one column.
     return {weights, weights_.width(), kTurn * down, across,
