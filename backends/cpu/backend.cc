@@ -184,6 +184,8 @@ class CpuBackend final : public Backend, public lowering::Target {
     return row_count >= 16 || row_length <= int64_t{1} << 16;
   }
 
+  int64_t longest_fused_image_row() const override { return 2048; }
+
   bool TakesPool(const lowering::PoolStep& step) const override {
     return SuitsPoolKernel(step);
   }

@@ -49,6 +49,13 @@ class Case:
             if x is not None
         ]
         self.name = " ".join([op, *shown, *(f"{k}={v}" for k, v in attributes.items())])
+        self.nodes = [self]
+
+    def then(self, op: str, *operands: Any, **attributes: Any) -> "Case":
+        """Adds an op whose first operand is the result so far."""
+        self.nodes.append(Case(op, *operands, **attributes))
+        self.name += f", {op}"
+        return self
 
 
 def data(*shape: int, dtype: str = "float32") -> Data:
@@ -207,6 +214,10 @@ def normalisation() -> Iterator[Case]:
     yield Case("GroupNormalization", IMAGE, channels, channels, num_groups=8)
     yield Case("MeanVarianceNormalization", IMAGE)
     yield Case("LRN", IMAGE, size=5)
+    # Fused, these must not be slower than they are apart.
+    kernel = weights(64, 64, 3, 3)
+    norm = Case("Conv", IMAGE, kernel).then("InstanceNormalization", channels, channels)
+    yield norm.then("Sin").then("Conv", kernel)
 
 
 def products() -> Iterator[Case]:

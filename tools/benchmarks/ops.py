@@ -30,19 +30,22 @@ TOLERANCES = {"float16": 2e-3, "float32": 1e-4, "float64": 1e-6}
 def save(case: Case, path: Path) -> dict[str, Any]:
     """Writes the model, and returns its inputs."""
     random = numpy.random.default_rng(0)
-    names, inputs, constants = [], {}, []
-    for number, operand in enumerate(case.operands):
-        names.append("" if operand is None else f"x{number}")
-        if operand is None:
-            continue
-        array = operand.make(random) if isinstance(operand, Data) else operand
-        if isinstance(operand, Data) and not operand.is_constant:
-            inputs[names[-1]] = array
-        else:
-            constants.append(numpy_helper.from_array(numpy.asarray(array), names[-1]))
-    outputs = [f"y{number}" for number in range(case.outputs)]
+    nodes, inputs, constants = [], {}, []
+    outputs: list[str] = []
+    for place, node in enumerate(case.nodes):
+        names = outputs[:1]
+        for number, operand in enumerate(node.operands):
+            names.append("" if operand is None else f"x{place}_{number}")
+            if isinstance(operand, Data) and not operand.is_constant:
+                inputs[names[-1]] = operand.make(random)
+            elif operand is not None:
+                value = operand.make(random) if isinstance(operand, Data) else operand
+                array = numpy.asarray(value)
+                constants.append(numpy_helper.from_array(array, names[-1]))
+        outputs = [f"y{place}_{number}" for number in range(node.outputs)]
+        nodes.append(helper.make_node(node.op, names, outputs, **node.attributes))
     graph = helper.make_graph(
-        [helper.make_node(case.op, names, outputs, **case.attributes)],
+        nodes,
         case.op,
         [
             helper.make_tensor_value_info(

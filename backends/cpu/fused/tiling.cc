@@ -119,12 +119,13 @@ void ChooseShape(const FusedStep& step, Tiling& tiling) {
     return;
   }
   tiling.row_axis = TransposedAxis(step, column_axis);
-  if (tiling.row_axis == Tiling::kNoAxis && step.rank() == 2 &&
+  if (tiling.row_axis == Tiling::kNoAxis &&
+      (step.rank() == 2 || step.row_length() >= kMostSummedRows) &&
       step.reduced_rank == 1 && !along_rows && !SweepsRowsTwice(step)) {
     // Each tile ends by adding to its columns' totals, so it needs many rows.
     const int64_t tall =
         step.code.size() <= kFewInstructions ? 4 * elements : elements;
-    tiling.row_axis = 1;
+    tiling.row_axis = step.rank() - 1;
     tiling.columns =
         std::min(width, std::max(tall / kSummedRows, kColumnMultiple));
     // But an f32 sum of many terms in a row loses accuracy.

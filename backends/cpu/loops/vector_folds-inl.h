@@ -173,24 +173,25 @@ inline void GatherWords(const Call& call, const Frame& frame) {
       call.out.column_stride != 4) {
     return scalar::GatherLoop(4)(call, frame);
   }
+  const hn::ScalableTag<int64_t> wide;
+  const int64_t in_step = source.row_stride / 4;
+  const int64_t out_step = call.out.row_stride / 4;
   for (int64_t i = 0; i < columns; i += kLanes) {
     const int64_t first = std::min(i, columns - kLanes);
-    int64_t low = places[first];
-    int64_t high = low;
-    for (int64_t j = 1; j < kLanes; ++j) {
-      low = std::min(low, places[first + j]);
-      high = std::max(high, places[first + j]);
-    }
+    const auto left = hn::LoadU(wide, places + first);
+    const auto right = hn::LoadU(wide, places + first + kLanes / 2);
+    const int64_t low = hn::ReduceMin(wide, hn::Min(left, right));
+    const int64_t high = hn::ReduceMax(wide, hn::Max(left, right));
     if (high - low >= kLanes) return scalar::GatherLoop(4)(call, frame);
     HWY_ALIGN int32_t lanes[kLanes];
     for (int64_t j = 0; j < kLanes; ++j)
       lanes[j] = static_cast<int32_t>(places[first + j] - low);
     const auto picks = hn::SetTableIndices(d, lanes);
+    const uint32_t* from = frame.Row<uint32_t>(source, 0) + low;
+    uint32_t* to = frame.Row<uint32_t>(call.out, 0) + first;
     for (int64_t row = 0; row < rows; ++row) {
-      const auto near =
-          hn::LoadN(d, frame.Row<uint32_t>(source, row) + low, high - low + 1);
-      hn::StoreU(hn::TableLookupLanes(near, picks), d,
-                 frame.Row<uint32_t>(call.out, row) + first);
+      const auto near = hn::LoadN(d, from + row * in_step, high - low + 1);
+      hn::StoreU(hn::TableLookupLanes(near, picks), d, to + row * out_step);
     }
   }
 }

@@ -1,6 +1,7 @@
 #include "sluice/backends/cpu/products/panel_product.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
@@ -43,9 +44,13 @@ enum class Reading : uint8_t {
 Reading ReadingOf(const View& weights, int64_t rows) {
   constexpr int64_t kNearRows = 64;
   if (rows <= kFewRows / 2 && RowStride(weights) == 1) return Reading::kColumns;
+  // A copy pays only if many rows use it, or if the stride crowds cache sets.
+  const auto stride = static_cast<uint64_t>(std::abs(RowStride(weights)));
+  const bool is_near =
+      stride <= kNearRows || (rows <= 2 * kNearRows && stride <= kMostDepth &&
+                              !std::has_single_bit(stride));
   const bool in_place =
-      weights.strides.back() == 1 &&
-      (rows <= kFewRows || std::abs(RowStride(weights)) <= kNearRows);
+      weights.strides.back() == 1 && (rows <= kFewRows || is_near);
   return in_place ? Reading::kRows : Reading::kCopies;
 }
 

@@ -34,6 +34,10 @@ class Target {
   // and the backend splits long rows itself, in its workspace.
   virtual bool FusesRows(int64_t row_count, int64_t row_length) const = 0;
 
+  // A further limit for the rows of an image, as in a batch norm. Its channels
+  // are adjacent, so one worker may end up with all the rows.
+  virtual int64_t longest_fused_image_row() const { return INT64_MAX; }
+
   // Whether a product of a matrix and a vector is better off as a reduction,
   // which fuses with what follows it, than as a MatMulStep.
   virtual bool FusesVectorProducts() const { return false; }

@@ -1,6 +1,8 @@
 // Which ops share a step, and what products do ahead of the run.
 
+#include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -40,6 +42,34 @@ TEST(Fusion, SoftmaxAndLayerNormAreOneStepEach) {
     EXPECT_THAT(fused.extents, ElementsAre(16, 64));
     EXPECT_EQ(fused.reduced_rank, 1);
   }
+}
+
+TEST(Fusion, LongRowsOfAnImageAreReducedInStepsOfTheirOwn) {
+  struct ThreadedTarget final : Target {
+    int64_t alignment() const override { return 64; }
+    bool FusesRows(int64_t, int64_t) const override { return true; }
+    int64_t longest_fused_image_row() const override { return 64; }
+    std::optional<Needs> Query(const Work&) override { return Needs(); }
+  } target;
+  const auto most_reductions_in_a_step = [&](int64_t side, bool convolves) {
+    Builder b;
+    Tensor x = b.Input("x", {kF32, {1, 8, side, side}});
+    if (convolves) x = Conv(x, b.Input("w", {kF32, {8, 8, 1, 1}}));
+    b.Output("y", LayerNorm(x, {.axes = {2, 3}}));
+    const Plan plan = Lower(b.Build().value(), target).value();
+    int64_t most = 0;
+    for (const Step& step : plan.run.steps) {
+      const auto* fused = std::get_if<FusedStep>(&step.work);
+      if (fused == nullptr) continue;
+      most = std::max<int64_t>(
+          most, std::ranges::count(fused->code, Instruction::Kind::kReduce,
+                                   &Instruction::kind));
+    }
+    return most;
+  };
+  EXPECT_EQ(most_reductions_in_a_step(8, /*convolves=*/true), 2);
+  EXPECT_EQ(most_reductions_in_a_step(9, /*convolves=*/true), 1);
+  EXPECT_EQ(most_reductions_in_a_step(9, /*convolves=*/false), 2);
 }
 
 TEST(Fusion, ABroadcastOperandIsComputedOnceAndNotForEachElement) {

@@ -132,6 +132,14 @@ std::vector<OpFacts> AnalyseDataflow(const FlatGraph& graph,
     for (ValueId result : op.results) producers[result.index()] = i;
     const OpClass kind = facts[i].kind = Classify(graph, op, target);
     facts[i].follows_reduction = kind == OpClass::kReduce;
+    const auto is_image = [&](ValueId operand) {
+      const int32_t producer = producers[operand.index()];
+      return producer >= 0 && facts[producer].follows_image;
+    };
+    facts[i].follows_image =
+        op.traits.layout == Layout::kChannelsLast ||
+        ((kind == OpClass::kMap || kind == OpClass::kReduce) &&
+         std::ranges::any_of(op.operands, is_image));
     if (kind > OpClass::kAxisMove || kind == OpClass::kReduce) continue;
     const int64_t count = graph.type(op.results[0]).element_count();
     for (const ValueId operand : op.operands) {

@@ -31,6 +31,9 @@ struct OpFacts {
   // It is a map that spreads each row's reduction over that row again, as the
   // end of a softmax does, or a map over such a result.
   bool spreads_rows = false;
+  // It is a convolution, whose channels lie side by side in memory,
+  // or maps or reduces such a result.
+  bool follows_image = false;
   // It combines temporaries that should not wait for yet more of them.
   bool frees_memory = false;
 };

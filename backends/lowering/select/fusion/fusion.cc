@@ -244,10 +244,13 @@ class Fuser {
     const AxisSet others = ToSet(OwnAxes(group.extents)) & ~own;
     const bool may_reduce = group.further_results.empty();
     auto take_rows = [&] {
+      const int64_t length = ElementCount(Extents(group.extents, others));
       const bool fits =
           may_reduce && (group.reduced == 0 || group.reduced == others) &&
           target_.FusesRows(ElementCount(Extents(group.extents, own)),
-                            ElementCount(Extents(group.extents, others)));
+                            length) &&
+          (!fusion_.facts[member.op].follows_image ||
+           length <= target_.longest_fused_image_row());
       if (fits) group.reduced = others;
       return fits;
     };
