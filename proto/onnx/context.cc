@@ -39,8 +39,7 @@ absl::StatusOr<Tensors> Context::Run(Results (*import)(Context&)) && {
   const bool is_widened = scope().half_chains().Enter(node_.op, inputs_);
   Results outputs = import(*this);
   if (is_widened && ok()) {
-    outputs.tensors.front() =
-        scope().half_chains().Leave(outputs.tensors.front());
+    scope().half_chains().Leave(node_.op, outputs.tensors);
   } else if (ok() && !outputs.tensors.empty()) {
     scope().half_chains().Note(node_.op, inputs_, outputs.tensors.front());
   }

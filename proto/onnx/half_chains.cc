@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/algorithm/container.h"
@@ -10,34 +11,22 @@
 namespace sluice::onnx {
 namespace {
 
-// Each of these ops has one result, with the dtype of its data.
-constexpr std::string_view kMayOverflow[] = {"Add",
-                                             "Div",
-                                             "Exp",
-                                             "Mul",
-                                             "Pow",
-                                             "Reciprocal",
-                                             "ReduceL1",
-                                             "ReduceL2",
-                                             "ReduceProd",
-                                             "ReduceSum",
-                                             "ReduceSumSquare",
-                                             "Sub",
-                                             "Sum"};
-constexpr std::string_view kProducts[] = {"Conv", "ConvTranspose", "Einsum",
-                                          "Gemm", "MatMul"};
-constexpr std::string_view kGoOn[] = {
-    "Abs",        "AveragePool", "Clip",
-    "Erf",        "Expand",      "Flatten",
-    "Gather",     "Gelu",        "GlobalAveragePool",
-    "Identity",   "Log",         "LogSoftmax",
-    "Max",        "Mean",        "Min",
-    "Neg",        "Pad",         "ReduceMax",
-    "ReduceMean", "ReduceMin",   "Relu",
-    "Reshape",    "Sigmoid",     "Slice",
-    "Softmax",    "Sqrt",        "Squeeze",
-    "Tanh",       "Transpose",   "Unsqueeze",
-    "Where"};
+// clang-format off
+constexpr std::string_view kMayOverflow[] = {
+    "Add", "Div", "Exp", "Mul", "Pow", "Reciprocal", "ReduceL1", "ReduceL2",
+    "ReduceProd", "ReduceSum", "ReduceSumSquare", "Sub", "Sum"};
+constexpr std::string_view kProducts[] = {
+    "Attention", "Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"};
+// What these do depends on the dtype, or they hand their inputs on.
+constexpr std::string_view kTakeF16[] = {
+    "Cast", "CastLike", "DequantizeLinear", "EyeLike", "If", "IsInf", "Loop",
+    "QuantizeLinear", "Scan", "SequenceConstruct", "Shape", "Size",
+    "SplitToSequence"};
+// A small update is no reason to widen a whole cache.
+constexpr std::string_view kUpdates[] = {
+    "Scatter", "ScatterElements", "ScatterND", "TensorScatter"};
+constexpr std::string_view kMixDTypes[] = {"Pow", "Resize", "Upsample"};
+// clang-format on
 
 bool IsHalf(const Tensor& x) { return x.ok() && x.dtype() == kF16; }
 
@@ -46,8 +35,13 @@ bool IsHalf(const Tensor& x) { return x.ok() && x.dtype() == kF16; }
 bool HalfChains::Enter(std::string_view op, std::vector<Tensor>& inputs) const {
   const int data = op == "Where" ? 1 : 0;
   if (inputs.size() <= data || !IsHalf(inputs[data])) return false;
+  const bool multiplies = absl::c_linear_search(kProducts, op);
+  if ((multiplies && allow_f16_products_) ||
+      absl::c_linear_search(kTakeF16, op))
+    return false;
   // Widening must not hide that the dtypes differ.
-  if (op != "Pow" && std::ranges::any_of(inputs, [](const Tensor& x) {
+  if (!absl::c_linear_search(kMixDTypes, op) &&
+      std::ranges::any_of(inputs, [](const Tensor& x) {
         return x.ok() && x.dtype() == kF32;
       })) {
     return false;
@@ -61,12 +55,11 @@ bool HalfChains::Enter(std::string_view op, std::vector<Tensor>& inputs) const {
   // A product adds its bias itself, before it rounds.
   const bool is_bias = op == "Add" && std::ranges::any_of(inputs, is_product);
   const bool may_overflow =
-      absl::c_linear_search(kMayOverflow, op) ||
-      (!allow_f16_products_ && absl::c_linear_search(kProducts, op));
-  const bool goes_on =
-      op == "Concat" ? std::ranges::all_of(inputs, is_rounded)
-                     : (may_overflow || absl::c_linear_search(kGoOn, op)) &&
-                           std::ranges::any_of(inputs, is_rounded);
+      multiplies || absl::c_linear_search(kMayOverflow, op);
+  bool goes_on = std::ranges::any_of(inputs, is_rounded);
+  if (absl::c_linear_search(kUpdates, op)) goes_on = is_rounded(inputs[0]);
+  if (op == "Concat" && allow_f16_products_)
+    goes_on = std::ranges::all_of(inputs, is_rounded);
   if (!goes_on && (is_bias || !may_overflow)) return false;
 
   const bool scales =
@@ -95,10 +88,13 @@ Tensor HalfChains::Unrounded(const Tensor& x) const {
   return found != unrounded_.end() ? found->second : x;
 }
 
-Tensor HalfChains::Leave(const Tensor& wide) {
-  Tensor rounded = Cast(wide, kF16);
-  if (rounded.ok()) unrounded_.emplace(rounded.value(), wide);
-  return rounded;
+void HalfChains::Leave(std::string_view op, std::vector<Tensor>& results) {
+  for (Tensor& result : results) {
+    if (!result.ok() || result.dtype() != kF32) continue;
+    const Tensor wide = std::exchange(result, Cast(result, kF16));
+    if (result.ok()) unrounded_.emplace(result.value(), wide);
+    if (op == "LayerNormalization") return;  // Its statistics are f32.
+  }
 }
 
 }  // namespace sluice::onnx

@@ -1,8 +1,8 @@
 // Models that are converted to f16 spell out formulas whose steps do not fit
 // f16, such as the squares in a norm. ONNX Runtime keeps those in f32. So here
-// a step that may overflow gives f32, and the arithmetic after it goes on from
-// that. Unless the options allow less, so do products. All other readers see
-// the rounded value.
+// a step that may overflow gives f32, as does a product unless the options
+// allow less. Nearly every op that reads such a result goes on from the f32,
+// since `x - Floor(x)` is wrong unless both see the same x.
 
 #ifndef SLUICE_PROTO_ONNX_HALF_CHAINS_H_
 #define SLUICE_PROTO_ONNX_HALF_CHAINS_H_
@@ -24,8 +24,8 @@ class HalfChains {
 
   // Whether the op computes in f32. If so, widens its f16 inputs.
   bool Enter(std::string_view op, std::vector<Tensor>& inputs) const;
-  // The f16 form of such an op's result.
-  Tensor Leave(const Tensor& wide);
+  // Rounds the results of such an op to f16.
+  void Leave(std::string_view op, std::vector<Tensor>& results);
   // For every other op.
   void Note(std::string_view op, const std::vector<Tensor>& inputs,
             const Tensor& result);

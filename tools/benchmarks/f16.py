@@ -15,15 +15,24 @@ from typing import Any
 import numpy
 import onnx
 import onnxruntime
+import transformers
 from building import built
-from model_zoo import pretrained, tokens
+from model_zoo import exported, first_output, tokens
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
-T5 = pretrained("T5EncoderModel", "google-t5/t5-small")
-GPT2 = pretrained("GPT2LMHeadModel", "distilbert/distilgpt2")
-# Each with the exporter that can write it.
-MODELS = {"t5-small's encoder": (T5, "torchscript"), "distilgpt2": (GPT2, "dynamo")}
-INPUTS = tokens()(2, 32)
+MODELS = {
+    "t5-small's encoder": ("T5EncoderModel", "google-t5/t5-small"),
+    "distilgpt2": ("GPT2LMHeadModel", "distilbert/distilgpt2"),
+}
+# In longer rows, f16 moves T5's buckets of positions, which hides all other error.
+INPUTS = tokens()(4, 16)
+
+
+def export(kind: str, repository: str, path: Path) -> None:
+    model = getattr(transformers, kind).from_pretrained(
+        repository, attn_implementation="eager", use_cache=False
+    )
+    exported(lambda: model, first_output)(path, INPUTS, "dynamo")
 
 
 def run_peer(model: Path) -> Any:
@@ -67,8 +76,8 @@ def main() -> int:
     sound = True
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder) / "f32.onnx"
-        for name, (write, exporter) in MODELS.items():
-            write(model, INPUTS, exporter)
+        for name, (kind, repository) in MODELS.items():
+            export(kind, repository, model)
             for output in ("f16", "f32"):
                 row = errors(tool, model, keeps_output=output == "f32")
                 print(f"| {name} | {output} |", *(f"{e:.1e} |" for e in row))

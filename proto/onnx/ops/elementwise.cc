@@ -106,9 +106,8 @@ Results ImportWhere(Context& n) {
 Results CastTo(Context& n, DType dtype) {
   // Both concern only the 8-bit floats.
   n.Ignore({"saturate", "round_mode"});
-  const bool widens = dtype == kF32 || dtype == kF64;
-  return As(widens ? n.scope().half_chains().Unrounded(n.Input(0)) : n.Input(0),
-            dtype);
+  const Tensor x = n.Input(0);
+  return As(dtype == kF16 ? x : n.scope().half_chains().Unrounded(x), dtype);
 }
 
 Results ImportClip(Context& n) {

@@ -249,6 +249,25 @@ TEST_F(OnnxOpEdges, AChainOfF16OpsIsRoundedOnlyAtItsEnd) {
       F32({1, 1}, {131072}));
 }
 
+// In f16, the sum would be 3.
+TEST_F(OnnxOpEdges, AllReadersOfAnF16ResultSeeTheSameValue) {
+  const std::vector<Array> inputs = {Typed(kF16, {1, 1, 2}, {2, 2}),
+                                     Typed(kF16, {}, {1 - 1.0f / 2048})};
+  const auto less = [&](const std::string& reader) {
+    return RunNodes(14, Op("x", "Add", "a b") + reader + Op("y", "Sub", "x r"),
+                    inputs);
+  };
+  const float fraction = 1 - 1.0f / 2048;
+  EXPECT_THAT(less(Op("r", "Floor", "x")), IsAbout({fraction, fraction}));
+  EXPECT_THAT(less(Op("i", "Cast", "x", IntAttr("to", 7)) +
+                   Op("r", "Cast", "i", IntAttr("to", 10))),
+              IsAbout({fraction, fraction}));
+  EXPECT_THAT(less(Op("r", "MaxPool", "x", IntsAttr("kernel_shape", "2"))),
+              IsAbout({0, 0}));
+  EXPECT_THAT(less(Op("q r", "Split", "x", IntAttr("axis", 2))),
+              IsAbout({0, 0}));
+}
+
 // 2,049 is the first whole number that f16 lacks.
 TEST_F(OnnxOpEdges, ProductsRoundToF16OnlyIfThatIsAllowed) {
   const std::string nodes = Op("p", "MatMul", "a b") +
