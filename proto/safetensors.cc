@@ -77,7 +77,7 @@ absl::StatusOr<TensorType> TypeOf(std::string_view dtype_name, Shape shape) {
     return InvalidArgument("the dtype ", Quoted(dtype_name),
                            " is not supported");
   }
-  const TensorType type = {*dtype, std::move(shape)};
+  TensorType type = {*dtype, std::move(shape)};
   SLUICE_RETURN_IF_ERROR(type.Validate());
   return type;
 }

@@ -51,8 +51,7 @@ class CountedCpu final : public Backend, public Allocator {
   }
   absl::StatusOr<Allocation> Allocate(int64_t bytes,
                                       std::string_view purpose) const override {
-    const Allocation memory =
-        cpu_->allocator().Allocate(bytes, purpose).value();
+    Allocation memory = cpu_->allocator().Allocate(bytes, purpose).value();
     if (purpose.find("weights") == std::string_view::npos) return memory;
     held_ += bytes;
     return Allocation(memory.get(), [memory, bytes, &held = held_](std::byte*) {

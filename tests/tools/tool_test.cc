@@ -287,9 +287,9 @@ TEST_F(Tool, ScheduleDumpsEachStageTheSameWayEveryTime) {
     };
     const std::vector<std::string> first = dump("new/first");
     EXPECT_THAT(first, testing::ElementsAre(
-                           HasSubstr("graph 0"), HasSubstr("graph 0"), HasSubstr("= input"),
-                           HasSubstr("temporary"), HasSubstr(", at b0"),
-                           HasSubstr("\nrun\n")));
+                           HasSubstr("graph 0"), HasSubstr("graph 0"),
+                           HasSubstr("= input"), HasSubstr("temporary"),
+                           HasSubstr(", at b0"), HasSubstr("\nrun\n")));
     EXPECT_EQ(dump("second"), first);
   }
   EXPECT_THAT(

@@ -1,5 +1,7 @@
 #include "sluice/tests/backends/cpu/heap_watch.h"
 
+#include <mm_malloc.h>  // Clang refuses it after our posix_memalign.
+
 #include <cerrno>
 #include <cstddef>
 
