@@ -36,6 +36,24 @@ struct RecomputedTensor {
   double cost = 0;      // Its part of MemoryReport::recomputation_cost.
 };
 
+// Ops that run over one slice of an axis at a time, to meet a memory budget.
+struct SplitOps {
+  std::string first_op;
+  std::string last_op;
+  std::string what;  // The type of their largest tensor, which is never whole.
+  int64_t axis = 0;  // Of that tensor.
+  int64_t slices = 0;
+  double cost = 0;  // Its part of MemoryReport::splitting_cost.
+};
+
+// A weight that is not held, but read in each run when it is needed.
+struct LateWeight {
+  int64_t bytes = 0;
+  std::string what;  // Its type.
+  std::string needed_by;
+  double cost = 0;  // Its part of MemoryReport::late_weight_cost.
+};
+
 struct MemoryReport {
   // What a session allocates.
   int64_t arena_bytes = 0;     // Every temporary and library workspace.
@@ -67,6 +85,18 @@ struct MemoryReport {
   std::vector<OpId> order;
 
   std::optional<PeakExplanation> explanation;  // If asked for.
+
+  // Empty and zero unless a budget calls for them. The dearest come first, and
+  // the costs count as recomputation_cost does.
+  std::vector<SplitOps> split = {};
+  double splitting_cost = 0;
+  std::vector<LateWeight> late_weights = {};  // Not part of weight_bytes.
+  double late_weight_cost = 0;
+
+  // The estimated time of a run, where that without a budget is 1.
+  double relative_time() const {
+    return 1 + recomputation_cost + splitting_cost + late_weight_cost;
+  }
 
   int64_t session_bytes() const {
     return arena_bytes + weight_bytes + variable_bytes + staging_bytes;

@@ -83,6 +83,8 @@ absl::StatusOr<lowering::Plan> LowerFor(lowering::Target& target,
   }
   how.effort = options.effort;
   how.memory_budget = budget;
+  how.allow_splitting = options.allow_splitting;
+  how.total_memory = options.total_memory;
   SLUICE_ASSIGN_OR_RETURN(lowering::Plan plan,
                           lowering::Lower(program, target, how));
   if (options.device != Device::Cpu()) {

@@ -23,8 +23,9 @@ struct SessionOptions {
   // How hard to search for the order and the arena with the fewest bytes.
   scheduler::Effort effort = scheduler::Effort::kDefault;
   // The bytes that the arena may take. Below what ordering alone reaches, some
-  // tensors are computed again instead of kept, with the same results. A
-  // program that still cannot fit is refused before anything is allocated.
+  // ops are split into slices, and some tensors are computed again instead of
+  // kept. A program that still cannot fit is refused before anything is
+  // allocated.
   std::optional<int64_t> memory_budget;
   // The caller's memory to use as the arena: of any type, on `device`, aligned
   // to 64 bytes on the CPU and 256 on a GPU. Its size is also a budget. It
@@ -33,6 +34,15 @@ struct SessionOptions {
   // The code of the users' kernels that the program launches.
   std::vector<Kernel> kernels;
   CudaOptions cuda;
+
+  // Caps MemoryReport::session_bytes(): all that the session holds on its
+  // device. Weights that do not fit are read in each run as they are needed,
+  // from their file on the CPU and from host memory on a GPU.
+  std::optional<int64_t> total_memory = std::nullopt;
+
+  // Whether ops may run over slices of their tensors to meet a budget, which
+  // can change the last bits of their results.
+  bool allow_splitting = true;
 };
 
 }  // namespace sluice

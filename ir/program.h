@@ -8,6 +8,7 @@
 #define SLUICE_IR_PROGRAM_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -57,6 +58,16 @@ struct OrderingEdge {
   auto operator<=>(const OrderingEdge&) const = default;
 };
 
+// Names what a subgraph computes, so that a backend may run code of its own in
+// place of a Call to it. Otherwise the subgraph's ops run. They are also the
+// reference for any such code.
+struct Composite {
+  std::string name;
+  std::vector<Attribute> attributes;
+
+  bool operator==(const Composite&) const = default;
+};
+
 struct Graph {
   struct Input {
     std::string name;
@@ -92,6 +103,7 @@ struct Graph {
   std::vector<Op> ops;  // By OpId.
   std::vector<OrderingEdge> edges;
   std::vector<Output> outputs;
+  std::optional<Composite> composite = std::nullopt;  // Subgraphs only.
 
   const TensorType& type(ValueId id) const { return values[id.index()]; }
   const Op& op(OpId id) const { return ops[id.index()]; }

@@ -114,6 +114,14 @@ struct StepCompiler {
   Compiled operator()(const lowering::ScatterStep& step) const {
     return CompileScatter(step, compilation.threads);
   }
+  Compiled operator()(const lowering::AttentionOperands& /*step*/) const {
+    return absl::InternalError("the CPU target takes no attention");
+  }
+
+  Compiled operator()(const lowering::FetchStep& /*step*/) const {
+    return absl::InternalError("the CPU target fetches nothing");
+  }
+
   Compiled operator()(const lowering::LaunchStep& step) const {
     return CompileLaunch(step, compilation);
   }

@@ -126,6 +126,7 @@ class Assembler {
     switch (kind) {
       case Buffer::Kind::kSetupArena:
       case Buffer::Kind::kSetupSource:
+      case Buffer::Kind::kLate:
         return report.setup_bytes;
       case Buffer::Kind::kInput:
         return report.input_bytes;
@@ -147,6 +148,7 @@ class Assembler {
   absl::Status Report() {
     MemoryReport& report = plan_.memory;
     for (const Buffer& buffer : plan_.buffers) {
+      if (buffer.kind == Buffer::Kind::kLate) continue;
       int64_t& total = Account(report, buffer.kind);
       total += buffer.bytes;
       if (total > scheduler::kMaxTotalBytes / 4) {
@@ -159,7 +161,7 @@ class Assembler {
     report.optimal = report.peak_bytes == report.lower_bound_bytes;
     report.explanation = footprint_.explanation;
     report.recomputed = footprint_.recomputed;
-    double plain_cost = footprint_.cost;
+    double plain_cost = plan_.cost = footprint_.cost;
     for (const RecomputedTensor& tensor : report.recomputed) {
       plain_cost -= tensor.cost;
     }

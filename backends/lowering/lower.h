@@ -32,6 +32,9 @@ struct LowerOptions {
   bool explain = false;
   // Checks what each stage gives. That finds only faults in lowering itself.
   bool verify = false;
+  // As in SessionOptions.
+  bool allow_splitting = true;
+  std::optional<int64_t> total_memory;
   // Gets the text of each of kStageNames. A stage that runs again under a
   // budget comes again.
   std::function<void(std::string_view stage, std::string text)> dump;

@@ -282,6 +282,14 @@ class StepRun {
                                 step.target.type()));
   }
 
+  void Do(const lowering::AttentionOperands& /*step*/) {
+    status_ = absl::InternalError("the checker's target takes no attention");
+  }
+
+  void Do(const lowering::FetchStep& /*step*/) {
+    status_ = absl::InternalError("the checker's target fetches nothing");
+  }
+
   void Do(const lowering::LaunchStep& /*step*/) {
     status_ = absl::UnimplementedError("the checker runs no user's kernel");
   }

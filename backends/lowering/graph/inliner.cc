@@ -11,6 +11,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
+#include "sluice/backends/lowering/graph/dead_ops.h"
 #include "sluice/ops/primitives/catalog.h"
 
 namespace sluice::lowering {
@@ -36,7 +37,7 @@ class Inliner {
     for (ValueId output : region.outputs) {
       flat_.outputs.push_back(values[output.index()]);
     }
-    RemoveDeadOps();
+    RemoveDeadOps(flat_, has_edges_);
     return std::move(flat_);
   }
 
@@ -219,59 +220,6 @@ class Inliner {
       const int32_t producer = producers_[operand.index()];
       if (producer != kNoOp) visit(producer);
     }
-  }
-
-  // A dead op that lies on a path of ordering edges stays, as a barrier.
-  void RemoveDeadOps() {
-    std::vector<bool>& needed = flat_.needed;
-    needed.resize(flat_.types.size());
-    auto need = [&](ValueId id) {
-      needed[id.index()] = flat_.type(id).element_count() > 0;
-    };
-    std::ranges::for_each(flat_.outputs, need);
-    std::vector<bool> kept(flat_.ops.size());
-    std::vector<bool> on_path(flat_.ops.size());
-    for (int32_t i = op_count() - 1; i >= 0; --i) {
-      FlatOp& op = flat_.ops[i];
-      const bool live =
-          op.has_effect || std::ranges::any_of(op.results, [&](ValueId id) {
-            return needed[id.index()];
-          });
-      kept[i] = live || on_path[i];
-      if (!kept[i]) continue;
-      for (int slot = 0; slot < op.operands.size(); ++slot) {
-        const ValueId operand = op.operands[slot];
-        const int32_t producer = producers_[operand.index()];
-        const bool is_read =
-            live && op.Reads(slot) && flat_.type(operand).element_count() > 0;
-        if (is_read) {
-          need(operand);
-        } else if (producer != kNoOp && has_edges_) {
-          op.after.push_back(producer);
-        }
-      }
-      for (int32_t before : op.after) on_path[before] = true;
-      if (!live)
-        op = {.after = op.after,
-              .origin = op.origin,
-              .name = op.name,
-              .enclosed = op.enclosed};
-    }
-    Compact(kept);
-  }
-
-  void Compact(const std::vector<bool>& kept) {
-    std::vector<int32_t> positions(kept.size());
-    int32_t count = 0;
-    for (int32_t i = 0; i < kept.size(); ++i) {
-      positions[i] = count;
-      if (!kept[i]) continue;
-      for (int32_t& before : flat_.ops[i].after) before = positions[before];
-      flat_.ops[i].enclosed = count - positions[i - flat_.ops[i].enclosed];
-      if (count != i) flat_.ops[count] = std::move(flat_.ops[i]);
-      ++count;
-    }
-    flat_.ops.resize(count);
   }
 
   const AnalysedProgram& program_;

@@ -3,8 +3,8 @@
 #include <variant>
 
 #include "absl/functional/overload.h"
+#include "sluice/backends/lowering/graph/lowered_ops.h"
 #include "sluice/ir/primitive.h"
-#include "sluice/ops/primitives/catalog.h"
 
 namespace sluice::lowering {
 
@@ -41,9 +41,14 @@ OpTraits TraitsOf(const Primitive& primitive) {
       [](const prim::While*)          -> OpTraits { return {.first = kCondition, .layout = kRowMajor, .is_loop = true}; },
       [](const prim::Receive*)        -> OpTraits { return {}; },
       [](const prim::Send*)           -> OpTraits { return {.layout = kRowMajor}; },
+      [](const Attend*)               -> OpTraits { return {}; },
+      [](const AttendBackward*)       -> OpTraits { return {}; },
+      [](const Fetch*)                -> OpTraits { return {}; },
+      [](const FetchRows*)            -> OpTraits { return {.layout = kRowMajor}; },
+      [](const SplitLoop*)            -> OpTraits { return {.is_loop = true}; },
   };
   // clang-format on
-  return std::visit(table, prim::Unwrap(primitive));
+  return VisitPrimitive(table, primitive);
 }
 
 }  // namespace sluice::lowering

@@ -37,6 +37,15 @@ double ArithmeticCost(const Work& work) {
     return kCostOfInstruction * CountOf(pool->output.shape) *
            CountOf(pool->pool.window);
   }
+  // Masks are not counted, though they let tiles be skipped.
+  const auto scores = [](const AttentionOperands& step) {
+    return CountOf(step.query.shape) *
+           static_cast<double>(step.key.shape.end()[-2]);
+  };
+  if (const auto* attention = std::get_if<AttentionStep>(&work))
+    return 4 * scores(*attention);
+  if (const auto* gradient = std::get_if<AttentionGradientStep>(&work))
+    return 12 * scores(*gradient);
   if (const auto* sort = std::get_if<SortStep>(&work)) {
     return kCostOfInstruction * CountOf({sort->rows, sort->length}) *
            std::log2(2 * sort->count);

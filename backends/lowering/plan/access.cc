@@ -88,6 +88,35 @@ struct Describer {
     Visit(step.target, kWrites);
   }
 
+  void Read(AttentionOperands& step) const {
+    Visit(step.query, kReads);
+    Visit(step.key, kReads);
+    Visit(step.value, kReads);
+    if (step.bias) (*this)(*step.bias);
+  }
+
+  void operator()(AttentionStep& step) const {
+    Read(step);
+    Visit(step.output, kWrites);
+  }
+
+  void operator()(AttentionGradientStep& step) const {
+    Read(step);
+    Visit(step.output_gradient, kReads);
+    Visit(step.query_gradient, kWrites);
+    Visit(step.key_gradient, kWrites);
+    Visit(step.value_gradient, kWrites);
+  }
+
+  void operator()(FetchStep& step) const {
+    const int64_t slab_bytes = step.outer * step.inner_bytes;
+    visit(step.source, {0, slab_bytes * step.extent}, kReads);
+    if (step.starts)
+      visit(*step.starts, {0, step.count * ByteSize(kI64)}, kReads);
+    visit(step.destination, {0, slab_bytes * step.count * step.length},
+          kWrites);
+  }
+
   void operator()(LaunchStep& step) const {
     for (int slot = 0; slot < step.operands.size(); ++slot) {
       Visit(step.operands[slot],
@@ -101,6 +130,7 @@ struct Describer {
 
   void operator()(LoopStep& step) const {
     if (step.condition) visit(*step.condition, {0, 1}, kReads);
+    if (step.slice) visit(*step.slice, {0, ByteSize(kI64)}, kWrites);
     for (TransferStep& feed : step.feeds) Visit(feed.item, kWrites);
   }
 

@@ -15,6 +15,7 @@
 #include <variant>
 #include <vector>
 
+#include "sluice/backends/lowering/plan/attention_step.h"
 #include "sluice/backends/lowering/plan/fused_step.h"
 #include "sluice/backends/lowering/plan/timeline.h"
 #include "sluice/backends/lowering/plan/view.h"
@@ -33,10 +34,11 @@ struct Buffer {
     kOutput,      // The caller's, in each run. May be read once it is written.
     kConstant,    // Holds `data`. Never written; sessions may share it.
     kSetupSource,  // A constant that is needed only while Plan::setup runs.
-    kPrepared,     // Written by Plan::setup, then as a constant.
-    kVariable,     // Starts as `data`. One for each session.
-    kResident,     // Passes results between blocks. One for each session.
-    kTemporary,    // During lowering only: not yet placed in an arena.
+    kLate,       // A constant that stays in `data`. Only a FetchStep reads it.
+    kPrepared,   // Written by Plan::setup, then as a constant.
+    kVariable,   // Starts as `data`. One for each session.
+    kResident,   // Passes results between blocks. One for each session.
+    kTemporary,  // During lowering only: not yet placed in an arena.
   };
 
   Kind kind = Kind::kTemporary;
@@ -146,6 +148,20 @@ struct ScatterStep {
   Combiner combiner = Combiner::kReplace;
 };
 
+// Copies part of a late constant, seen as row-major [outer, extent, inner
+// bytes], to row-major [outer, count, length, inner bytes].
+struct FetchStep {
+  Address source;
+  int64_t outer = 1;
+  int64_t extent = 1;
+  int64_t inner_bytes = 1;
+  // `count` i64 positions from 0 to extent - length, or else one that is 0.
+  std::optional<Address> starts;
+  int64_t count = 1;
+  int64_t length = 1;
+  Address destination;
+};
+
 // A user's kernel. The operands are row-major, and may be empty.
 struct LaunchStep {
   prim::Launch launch;
@@ -186,13 +202,17 @@ struct LoopStep {
   // Received once a pass is due, before it begins. If one fails the loop ends,
   // with nothing of that pass done.
   std::vector<TransferStep> feeds;
+  // If set, the passes are slices of one computation, so the host never stops
+  // the loop. Before each, it writes the number of the pass here, as an i64.
+  std::optional<Address> slice;
 };
 
 // Does nothing but join its edges, which keeps their number linear.
 struct BarrierStep {};
 
 using Work = std::variant<FusedStep, MatMulStep, ConvStep, PoolStep, PackStep,
-                          ScanStep, SortStep, ScatterStep, LaunchStep,
+                          ScanStep, SortStep, ScatterStep, AttentionStep,
+                          AttentionGradientStep, FetchStep, LaunchStep,
                           TransferStep, IfStep, LoopStep, BarrierStep>;
 
 struct Step {
@@ -239,6 +259,7 @@ struct Plan {
   Block store;
 
   MemoryReport memory;
+  double cost = 0;  // Of one run, as the memory stage estimates it.
   // Of `load`, `run` and `store`, if an explanation was asked for.
   Timelines load_timelines;
   Timelines run_timelines;

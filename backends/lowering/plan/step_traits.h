@@ -35,6 +35,13 @@ inline StepTraits TraitsOf(const Work& work) {
           [](const SortStep&) { return T{.name = "sort", .is_pure = true}; },
           // A GPU adds up its updates in any order.
           [](const ScatterStep&) { return T{.name = "scatter"}; },
+          [](const AttentionStep&) {
+            return T{.name = "attention", .is_pure = true};
+          },
+          [](const AttentionGradientStep&) {
+            return T{.name = "attention gradient", .is_pure = true};
+          },
+          [](const FetchStep&) { return T{.name = "fetch", .is_pure = true}; },
           [](const LaunchStep&) { return T{.name = "launch"}; },
           [](const TransferStep&) { return T{.name = "transfer"}; },
           [](const IfStep&) { return T{.name = "if", .holds_blocks = true}; },

@@ -45,6 +45,16 @@ class Target {
   // Whether it has code of its own for this pool.
   virtual bool TakesPool(const PoolStep& /*step*/) const { return false; }
 
+  // Whether it has code for attention and its gradient over rows of these
+  // lengths. Otherwise their ops stay as they are.
+  virtual bool TakesAttention(DType /*dtype*/, int64_t /*key_width*/,
+                              int64_t /*value_width*/) const {
+    return false;
+  }
+
+  // Whether it can leave this constant where it is, and fetch parts of it.
+  virtual bool Fetches(const Array& /*constant*/) const { return false; }
+
   // An If that computes fewer elements than this, in both branches together,
   // runs both and selects the results.
   virtual int64_t speculation_limit() const { return 0; }

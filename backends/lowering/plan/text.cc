@@ -155,6 +155,40 @@ struct WorkPrinter {
     text.Line("updates ", ToText(step.updates));
   }
 
+  void Describe(const AttentionOperands& step) const {
+    constexpr std::array kGuards = {"", ", blind rows are 0",
+                                    ", NaN rows are 0"};
+    const auto& [scale, cap, bias_replaces, guard] = step.rule;
+    text.Line("scale ", scale, cap == 0 ? "" : absl::StrCat(", cap ", cap),
+              kGuards[static_cast<int>(guard)]);
+    text.Line("query ", ToText(step.query));
+    text.Line("key ", ToText(step.key));
+    text.Line("value ", ToText(step.value));
+    if (!step.bias) return;
+    text.Line(bias_replaces ? "bias that replaces hidden scores" : "bias");
+    text.Indent([&] { (*this)(*step.bias); });
+  }
+
+  void operator()(const AttentionStep& step) const {
+    Describe(step);
+    text.Line("output ", ToText(step.output));
+  }
+
+  void operator()(const AttentionGradientStep& step) const {
+    Describe(step);
+    text.Line("output gradient ", ToText(step.output_gradient));
+    text.Line("query gradient ", ToText(step.query_gradient));
+    text.Line("key gradient ", ToText(step.key_gradient));
+    text.Line("value gradient ", ToText(step.value_gradient));
+  }
+
+  void operator()(const FetchStep& step) const {
+    text.Line(step.count, " times ", step.length, " along axis 1 of ",
+              TensorType{kU8, {step.outer, step.extent, step.inner_bytes}},
+              " from ", ToText(step.source), " to ", ToText(step.destination));
+    if (step.starts) text.Line("starts at ", ToText(*step.starts));
+  }
+
   void operator()(const LaunchStep& step) const {
     text.Line(Quoted(step.launch.kernel), " for ",
               ShapeToString(step.launch.extents));
@@ -175,6 +209,7 @@ struct WorkPrinter {
   void operator()(const LoopStep& step) const {
     if (step.condition) text.Line("condition at ", ToText(*step.condition));
     if (step.max_trips) text.Line("at most ", *step.max_trips, " passes");
+    if (step.slice) text.Line("slice number at ", ToText(*step.slice));
     for (const TransferStep& feed : step.feeds) (*this)(feed);
     Print(step.body, "body", text);
   }
@@ -193,9 +228,10 @@ std::string ToText(Address address) {
 }
 
 std::string_view NameOf(Buffer::Kind kind) {
-  constexpr std::array kNames = {
-      "arena",        "setup arena", "input",    "output",   "constant",
-      "setup source", "prepared",    "variable", "resident", "temporary"};
+  constexpr std::array kNames = {"arena",    "setup arena", "input",
+                                 "output",   "constant",    "setup source",
+                                 "late",     "prepared",    "variable",
+                                 "resident", "temporary"};
   static_assert(kNames.size() ==
                 static_cast<int>(Buffer::Kind::kTemporary) + 1);
   return kNames[static_cast<int>(kind)];

@@ -13,13 +13,13 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/log/log.h"
 #include "absl/strings/str_cat.h"
+#include "sluice/backends/lowering/graph/lowered_ops.h"
 #include "sluice/backends/lowering/select/fusion/fusion.h"
 #include "sluice/backends/lowering/select/steps/build_expression.h"
 #include "sluice/backends/lowering/select/steps/concat_pad.h"
 #include "sluice/backends/lowering/select/steps/control_flow.h"
 #include "sluice/backends/lowering/select/steps/matmul_conv.h"
 #include "sluice/backends/lowering/select/steps/standalone_ops.h"
-#include "sluice/ops/primitives/catalog.h"
 
 namespace sluice::lowering {
 namespace {
@@ -127,8 +127,8 @@ class BlockWriter {
     } else if (op.source == nullptr) {
       writer_.Begin(TaskFor({i}));
     } else {
-      std::visit([&](const auto* primitive) { WriteAlone(*primitive, i); },
-                 prim::Unwrap(op.source->primitive));
+      VisitPrimitive([&](const auto* primitive) { WriteAlone(*primitive, i); },
+                     op.source->primitive);
     }
     done_[i] = writer_.End();
     for (ValueId result : op.results) made_[result.index()] = done_[i];
@@ -351,10 +351,15 @@ class BlockWriter {
     }
   }
 
-  template <OneOf<prim::Elementwise, prim::Cast, prim::Assign, prim::Iota,
-                  prim::Transpose, prim::DynamicSlice, prim::Gather,
-                  prim::Reduce, prim::MatMul, prim::Conv, prim::Call>
-                T>
+  template <
+      OneOf<prim::Elementwise, prim::Cast, prim::Assign, prim::Iota,
+            prim::Transpose, prim::DynamicSlice, prim::Gather, prim::Reduce,
+            prim::MatMul, prim::Conv, prim::Call, Attend, AttendBackward,
+
+            Fetch, FetchRows,
+
+            SplitLoop>
+          T>
   void WriteAlone(const T& /*primitive*/, int32_t /*i*/) {
     LOG(FATAL) << T::kName
                << " is neither inlined nor part of a group or product";
