@@ -145,6 +145,12 @@ void AddSearchFlags(CLI::App& command, SessionOptions& options) {
               SLUICE_ASSIGN_OR_RETURN(options.memory_budget, ParseBytes(text));
               return absl::OkStatus();
             });
+  AddParsed(command, "--total-memory", "SIZE",
+            "The most that the session may hold, its weights included",
+            [&](const std::string& text) -> absl::Status {
+              SLUICE_ASSIGN_OR_RETURN(options.total_memory, ParseBytes(text));
+              return absl::OkStatus();
+            });
 }
 
 void AddRuntimeFlags(CLI::App& command, RuntimeOptions& options) {
