@@ -145,12 +145,6 @@ void AddSearchFlags(CLI::App& command, SessionOptions& options) {
               SLUICE_ASSIGN_OR_RETURN(options.memory_budget, ParseBytes(text));
               return absl::OkStatus();
             });
-  AddParsed(command, "--total-memory", "SIZE",
-            "The most that the session may hold, its weights included",
-            [&](const std::string& text) -> absl::Status {
-              SLUICE_ASSIGN_OR_RETURN(options.total_memory, ParseBytes(text));
-              return absl::OkStatus();
-            });
 }
 
 void AddRuntimeFlags(CLI::App& command, RuntimeOptions& options) {
@@ -189,6 +183,12 @@ void AddSessionFlags(CLI::App& command, Flags& flags) {
            "The most CPU threads to use (default: one for each core)");
   AddRuntimeFlags(command, flags.runtime);
   AddSearchFlags(command, options);
+  AddParsed(command, "--total-memory", "SIZE",
+            "The most that the session may hold, its weights included",
+            [&](const std::string& text) -> absl::Status {
+              SLUICE_ASSIGN_OR_RETURN(options.total_memory, ParseBytes(text));
+              return absl::OkStatus();
+            });
   command.add_flag("--tf32", options.cuda.allow_tf32,
                    "CUDA: let f32 products round their operands to TF32");
 }
