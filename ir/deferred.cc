@@ -14,12 +14,12 @@ namespace sluice::internal {
 
 Array Deferred::Make(TensorType type, Reader reader,
                      std::shared_ptr<const std::byte> mapped,
-                     std::string origin) {
+                     std::string origin, Opener opener) {
   Array array;
   array.type_ = std::move(type);
   array.data_ = std::move(mapped);
-  array.deferred_ =
-      std::make_shared<Deferred>(std::move(reader), std::move(origin));
+  array.deferred_ = std::make_shared<Deferred>(
+      std::move(reader), std::move(origin), std::move(opener));
   array.owns_data_ = false;
   return array;
 }
@@ -52,6 +52,15 @@ absl::Status Deferred::Read(const Array& array, absl::Span<std::byte> target) {
 absl::Status Deferred::Load(const Array& array) {
   if (!Is(array) || array.data_ != nullptr) return absl::OkStatus();
   return array.deferred_->Keep(array.type_).status();
+}
+
+bool Deferred::HasParts(const Array& array) {
+  return Is(array) && array.deferred_->opener_ != nullptr;
+}
+
+Deferred::Parts Deferred::OpenParts(const Array& array) {
+  if (!HasParts(array)) return absl::InternalError("the array is in no file");
+  return array.deferred_->opener_();
 }
 
 absl::StatusOr<const std::byte*> Deferred::Keep(const TensorType& type) {

@@ -9,6 +9,7 @@
 
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -24,17 +25,36 @@
 
 namespace sluice::internal {
 
+// Reads parts of one array from its file, with no mapping. Any thread may use
+// it. Offsets are in the array, and errors do not name the file.
+class PartReader {
+ public:
+  virtual ~PartReader() = default;
+
+  virtual const std::string& path() const = 0;
+
+  // Whole elements, as the file has them now. `target` is aligned for them.
+  virtual absl::Status Read(int64_t offset,
+                            absl::Span<std::byte> target) const = 0;
+  // A hint that these bytes will be read soon.
+  virtual void ReadAhead(int64_t offset, int64_t bytes) const = 0;
+  // Fails if the file is seen to have been written since it was loaded.
+  virtual absl::Status CheckUnchanged() const = 0;
+};
+
 class Deferred {
  public:
   // Writes all of an array's bytes. Any thread may call it, any number of
   // times.
   using Reader = std::function<absl::Status(absl::Span<std::byte>)>;
+  using Parts = absl::StatusOr<std::unique_ptr<const PartReader>>;
+  using Opener = std::function<Parts()>;
 
   // `type` must be valid. `mapped`, if given, shows the same bytes, aligned, so
   // that looking at them needs no copy. `origin` is as Origin describes.
   static Array Make(TensorType type, Reader reader,
                     std::shared_ptr<const std::byte> mapped = nullptr,
-                    std::string origin = "");
+                    std::string origin = "", Opener opener = nullptr);
 
   static bool Is(const Array& array) { return array.deferred_ != nullptr; }
 
@@ -57,8 +77,14 @@ class Deferred {
   // Makes sure that bytes() succeeds, which has no way to report an error.
   static absl::Status Load(const Array& array);
 
-  Deferred(Reader reader, std::string origin)
-      : reader_(std::move(reader)), origin_(std::move(origin)) {}
+  // Whether it was made with an opener, which OpenParts calls.
+  static bool HasParts(const Array& array);
+  static Parts OpenParts(const Array& array);
+
+  Deferred(Reader reader, std::string origin, Opener opener)
+      : reader_(std::move(reader)),
+        origin_(std::move(origin)),
+        opener_(std::move(opener)) {}
 
  private:
   friend class sluice::Array;
@@ -67,6 +93,7 @@ class Deferred {
 
   Reader reader_;
   std::string origin_;
+  Opener opener_;
   std::mutex mutex_;
   Array kept_;
   std::atomic<const std::byte*> kept_data_ = nullptr;

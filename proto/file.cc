@@ -14,6 +14,7 @@
 #include <cstring>
 #include <filesystem>
 #include <memory>
+#include <mutex>
 #include <random>
 #include <string>
 #include <string_view>
@@ -32,6 +33,7 @@
 #include "sluice/ir/deferred.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
+#include "sluice/proto/open_file.h"
 
 namespace sluice {
 namespace {
@@ -119,6 +121,29 @@ absl::StatusOr<std::string_view> Map(const std::string& path,
   return std::string_view(static_cast<const char*>(data), info.st_size);
 }
 
+// The array that starts at `offset`.
+class FileParts final : public internal::PartReader {
+ public:
+  FileParts(std::shared_ptr<const OpenFile> file, int64_t offset)
+      : file_(std::move(file)), offset_(offset) {}
+
+  const std::string& path() const override { return file_->path(); }
+  absl::Status Read(int64_t offset,
+                    absl::Span<std::byte> target) const override {
+    return file_->Read(offset_ + offset, target);
+  }
+  void ReadAhead(int64_t offset, int64_t bytes) const override {
+    file_->ReadAhead(offset_ + offset, bytes);
+  }
+  absl::Status CheckUnchanged() const override {
+    return file_->CheckUnchanged();
+  }
+
+ private:
+  std::shared_ptr<const OpenFile> file_;
+  int64_t offset_;
+};
+
 }  // namespace
 
 // Holds no descriptor, as a model may have thousands of files.
@@ -163,6 +188,18 @@ struct MappedFile::Mapping {
         "the file has been overwritten since it was loaded; load it again");
   }
 
+  // All the readers that exist at one time share a descriptor.
+  internal::Deferred::Parts OpenParts(int64_t offset) const {
+    const std::scoped_lock lock(mutex);
+    std::shared_ptr<const OpenFile> file = opened.lock();
+    if (file == nullptr) {
+      auto fresh = OpenFile::Open(path, info);
+      if (!fresh.ok()) return Annotate(fresh.status(), Quoted(path));
+      opened = file = *std::move(fresh);
+    }
+    return std::make_unique<FileParts>(std::move(file), offset);
+  }
+
   // Names the bytes from `offset` on, in this version of the file.
   std::string Origin(int64_t offset) const {
     return absl::StrJoin(
@@ -184,6 +221,8 @@ struct MappedFile::Mapping {
   std::string_view contents;
   std::string path;  // Absolute.
   struct stat info;
+  mutable std::mutex mutex;
+  mutable std::weak_ptr<const OpenFile> opened;
 };
 
 absl::StatusOr<MappedFile> MappedFile::Open(std::string_view path) {
@@ -220,7 +259,8 @@ absl::StatusOr<Array> MappedFile::ArrayAt(TensorType type,
       [mapping = mapping_, offset](absl::Span<std::byte> target) {
         return Annotate(mapping->Read(offset, target), Quoted(mapping->path));
       },
-      is_aligned ? Share(offset) : nullptr, mapping_->Origin(offset));
+      is_aligned ? Share(offset) : nullptr, mapping_->Origin(offset),
+      [mapping = mapping_, offset] { return mapping->OpenParts(offset); });
 }
 
 void MappedFile::Evict() const { mapping_->Evict(); }

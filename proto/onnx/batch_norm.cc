@@ -1,9 +1,11 @@
 #include "sluice/proto/onnx/batch_norm.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -35,7 +37,53 @@ std::optional<float> EpsilonOf(const Node& norm) {
   return epsilon;
 }
 
-// One factor for each entry of the first axis. Nothing is read yet.
+// One factor for each entry of the first axis of some f32 weights.
+struct ChannelFactors {
+  // Scales the bytes of the weights from `offset` on.
+  void Apply(int64_t offset, absl::Span<std::byte> bytes) const {
+    auto* weight = reinterpret_cast<float*>(bytes.data());
+    int64_t i = offset / ByteSize(kF32);
+    const int64_t end = i + std::ssize(bytes) / ByteSize(kF32);
+    while (i < end) {
+      const int64_t channel = i / channel_length;
+      const double factor = factors[channel];
+      const int64_t channel_end = std::min(end, (channel + 1) * channel_length);
+      for (; i < channel_end; ++i, ++weight) {
+        *weight = static_cast<float>(*weight * factor);
+      }
+    }
+  }
+
+  std::vector<double> factors;
+  int64_t channel_length;
+};
+
+class ScaledParts final : public internal::PartReader {
+ public:
+  ScaledParts(std::unique_ptr<const PartReader> weights,
+              std::shared_ptr<const ChannelFactors> scaling)
+      : weights_(std::move(weights)), scaling_(std::move(scaling)) {}
+
+  const std::string& path() const override { return weights_->path(); }
+  absl::Status Read(int64_t offset,
+                    absl::Span<std::byte> target) const override {
+    SLUICE_RETURN_IF_ERROR(weights_->Read(offset, target));
+    scaling_->Apply(offset, target);
+    return absl::OkStatus();
+  }
+  void ReadAhead(int64_t offset, int64_t bytes) const override {
+    weights_->ReadAhead(offset, bytes);
+  }
+  absl::Status CheckUnchanged() const override {
+    return weights_->CheckUnchanged();
+  }
+
+ private:
+  std::unique_ptr<const PartReader> weights_;
+  std::shared_ptr<const ChannelFactors> scaling_;
+};
+
+// Nothing is read yet.
 Array Scaled(const Array& weights, std::vector<double> factors) {
   using internal::Deferred;
   std::string origin(Deferred::Origin(weights));
@@ -46,19 +94,24 @@ Array Scaled(const Array& weights, std::vector<double> factors) {
           absl::StrAppend(text, std::bit_cast<uint64_t>(factor));
         }));
   }
-  const auto read = [weights, factors = std::move(factors)](
-                        absl::Span<std::byte> target) {
+  const int64_t channel_length =
+      ElementCount({weights.shape().begin() + 1, weights.shape().end()});
+  const auto scaling = std::make_shared<const ChannelFactors>(
+      ChannelFactors{std::move(factors), channel_length});
+  const auto read = [weights, scaling](absl::Span<std::byte> target) {
     SLUICE_RETURN_IF_ERROR(Deferred::Read(weights, target));
-    auto* weight = reinterpret_cast<float*>(target.data());
-    for (const double factor : factors) {
-      const float* end = weight + weights.element_count() / std::ssize(factors);
-      for (; weight < end; ++weight) {
-        *weight = static_cast<float>(*weight * factor);
-      }
-    }
+    scaling->Apply(0, target);
     return absl::OkStatus();
   };
-  return Deferred::Make(weights.type(), read, nullptr, std::move(origin));
+  Deferred::Opener open;
+  if (Deferred::HasParts(weights)) {
+    open = [weights, scaling]() -> Deferred::Parts {
+      SLUICE_ASSIGN_OR_RETURN(auto parts, Deferred::OpenParts(weights));
+      return std::make_unique<ScaledParts>(std::move(parts), scaling);
+    };
+  }
+  return Deferred::Make(weights.type(), read, nullptr, std::move(origin),
+                        std::move(open));
 }
 
 class Folder {
