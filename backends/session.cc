@@ -75,6 +75,10 @@ absl::StatusOr<lowering::Plan> LowerFor(lowering::Target& target,
     return InvalidArgument("the memory budget must not be negative, but is ",
                            *budget);
   }
+  if (options.total_memory.value_or(0) < 0) {
+    return InvalidArgument("the total memory must not be negative, but is ",
+                           *options.total_memory);
+  }
   if (options.arena.has_value()) {
     SLUICE_RETURN_IF_ERROR(arguments::CheckArena(*options.arena, options.device,
                                                  target.alignment(), 0));
@@ -87,16 +91,9 @@ absl::StatusOr<lowering::Plan> LowerFor(lowering::Target& target,
   how.total_memory = options.total_memory;
   SLUICE_ASSIGN_OR_RETURN(lowering::Plan plan,
                           lowering::Lower(program, target, how));
-  if (options.device != Device::Cpu()) {
-    plan.memory.staging_bytes =
-        plan.memory.input_bytes + plan.memory.output_bytes;
-  } else {
-    for (const HostStream& stream : plan.streams) {
-      plan.memory.staging_bytes += stream.type.byte_size();
-      if (plan.memory.staging_bytes > scheduler::kMaxTotalBytes / 4) {
-        return ResourceExhausted("the streams need more than 2^60 bytes");
-      }
-    }
+  plan.memory.staging_bytes = target.StagingBytes(plan);
+  if (plan.memory.staging_bytes > scheduler::kMaxTotalBytes / 4) {
+    return ResourceExhausted("the streams need more than 2^60 bytes");
   }
   return plan;
 }
@@ -179,9 +176,14 @@ struct Session::State {
   }
 
   absl::Status Store() {
-    if (needs_store) SLUICE_RETURN_IF_ERROR(instance->executable().Store(host));
-    needs_store = false;
-    return absl::OkStatus();
+    if (!needs_store) return absl::OkStatus();
+    absl::Status status = instance->executable().Store(host);
+    needs_store = !status.ok();
+    if (needs_store) {
+      variable_state.store(VariableState::kUndefined,
+                           std::memory_order_relaxed);
+    }
+    return status;
   }
 
   absl::StatusOr<Array> Read(int variable) {

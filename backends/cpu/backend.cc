@@ -10,8 +10,10 @@
 #include <vector>
 
 #include "sluice/backends/cpu/compile.h"
+#include "sluice/backends/cpu/fetch.h"
 #include "sluice/backends/cpu/host_memory.h"
 #include "sluice/backends/cpu/kernel.h"
+#include "sluice/backends/cpu/late_constant.h"
 #include "sluice/backends/cpu/products/pool.h"
 #include "sluice/backends/cpu/setup.h"
 #include "sluice/backends/cpu/tracer.h"
@@ -21,6 +23,7 @@
 #include "sluice/ir/deferred.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
+#include "sluice/scheduler/problem.h"
 
 namespace sluice::cpu {
 namespace {
@@ -73,7 +76,7 @@ class Runner {
     } else {
       block.Run(context_);
     }
-    return std::exchange(context_.failure, absl::OkStatus());
+    return context_.TakeFailure();
   }
 
  private:
@@ -190,6 +193,26 @@ class CpuBackend final : public Backend, public lowering::Target {
     return SuitsPoolKernel(step);
   }
 
+  bool Fetches(const Array& constant) const override {
+    return Deferred::HasParts(constant);
+  }
+
+  int64_t StagingBytes(const lowering::Plan& plan) const override {
+    int64_t bytes = 0;
+    const auto add = [&](int64_t more) {
+      bytes += std::min(more, scheduler::kMaxTotalBytes - bytes);
+    };
+    for (const HostStream& stream : plan.streams) add(stream.type.byte_size());
+    for (const Buffer& buffer : plan.buffers) {
+      if (buffer.kind == kLate) add(LateConstant::HeldBytes(buffer.bytes));
+    }
+    return bytes;
+  }
+
+  int64_t CreationBytes(const lowering::Plan& plan) const override {
+    return SetupPeakBytes(plan);
+  }
+
   std::optional<lowering::Needs> Query(const lowering::Work& work) override {
     return QueryStep(work, threads_);
   }
@@ -203,6 +226,7 @@ class CpuBackend final : public Backend, public lowering::Target {
     code->variables = plan.variables;
     Compilation& compilation =
         code->compilation = {threads_, {kernels.begin(), kernels.end()}};
+    SLUICE_ASSIGN_OR_RETURN(compilation.fetcher, Fetcher::Open(plan));
     SLUICE_ASSIGN_OR_RETURN(code->load, CompileBlock(plan.load, compilation));
     SLUICE_ASSIGN_OR_RETURN(code->run, CompileBlock(plan.run, compilation));
     SLUICE_ASSIGN_OR_RETURN(code->store, CompileBlock(plan.store, compilation));

@@ -111,7 +111,7 @@ double BlockRunner::FormRuns(const lowering::Block& block, int threads) {
 
 void BlockRunner::TraceSteps(Context& context, int32_t begin,
                              int32_t end) const {
-  for (int32_t i = begin; i < end; ++i) {
+  for (int32_t i = begin; i < end && !context.has_failed(); ++i) {
     if (kernels_[i] == nullptr) continue;
     context.tracer->Watch(names_[i], [&] { kernels_[i]->Run(context); });
   }

@@ -44,7 +44,7 @@ class BlockRunner final : public Kernel {
       TraceSteps(context, begin, end);
       return;
     }
-    for (int32_t i = begin; i < end; ++i) {
+    for (int32_t i = begin; i < end && !context.has_failed(); ++i) {
       if (kernels_[i] != nullptr) kernels_[i]->Run(context);
     }
   }

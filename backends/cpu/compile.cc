@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/functional/overload.h"
+#include "sluice/backends/cpu/fetch.h"
 #include "sluice/backends/cpu/fused/fused_kernel.h"
 #include "sluice/backends/cpu/launch.h"
 #include "sluice/backends/cpu/products/pool.h"
@@ -69,7 +70,7 @@ class LoopKernel final : public Kernel {
 
   void Run(Context& context) const override {
     HostLink& host = *context.host;
-    for (int64_t trip = 0; trip < max_trips_; ++trip) {
+    for (int64_t trip = 0; trip < max_trips_ && !context.has_failed(); ++trip) {
       if (condition_ && !Holds(context, *condition_)) return;
       if (!host.AllowsPass(level_)) return;
       for (const lowering::TransferStep& feed : feeds_) {
@@ -118,8 +119,8 @@ struct StepCompiler {
     return absl::InternalError("the CPU target takes no attention");
   }
 
-  Compiled operator()(const lowering::FetchStep& /*step*/) const {
-    return absl::InternalError("the CPU target fetches nothing");
+  Compiled operator()(const lowering::FetchStep& step) const {
+    return compilation.fetcher->Compile(step, compilation.threads);
   }
 
   Compiled operator()(const lowering::LaunchStep& step) const {

@@ -7,6 +7,7 @@
 #define SLUICE_BACKENDS_CPU_KERNEL_H_
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <functional>
 #include <memory>
@@ -25,6 +26,7 @@ class HostLink;
 
 namespace sluice::cpu {
 
+class Fetcher;
 class Tracer;
 
 // What one kernel keeps for one session, such as handles or counters.
@@ -46,6 +48,7 @@ struct Compilation {
   int threads = 1;
   std::vector<sluice::Kernel> users_kernels;
   std::vector<StateFactory> state_factories;
+  std::shared_ptr<Fetcher> fetcher;
 };
 
 // One session's side of a run.
@@ -54,10 +57,19 @@ struct Context {
     return buffers[address.buffer.index()] + address.offset;
   }
 
-  // The run goes on, and then reports the first failure.
+  // No further step starts, so none sees what the failed one left unwritten.
+  // The run reports the first failure.
   void Fail(const absl::Status& status) {
     const std::scoped_lock lock(failure_mutex);
     failure.Update(status);
+    failed.store(true, std::memory_order_relaxed);
+  }
+  bool has_failed() const { return failed.load(std::memory_order_relaxed); }
+
+  // After a run, to be ready for the next.
+  absl::Status TakeFailure() {
+    failed.store(false, std::memory_order_relaxed);
+    return std::exchange(failure, absl::OkStatus());
   }
 
   std::vector<std::byte*> buffers;  // By BufferId.
@@ -66,6 +78,7 @@ struct Context {
   Tracer* tracer = nullptr;
   std::mutex failure_mutex;
   absl::Status failure;
+  std::atomic<bool> failed = false;
 };
 
 // A rough guess, which decides how work is shared out and never a result.

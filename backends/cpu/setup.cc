@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <queue>
 #include <tuple>
@@ -167,6 +168,29 @@ absl::StatusOr<KernelPtr> CompileSetup(const lowering::Plan& plan,
         });
   }
   return std::make_unique<SetupKernel>(plan, std::move(steps));
+}
+
+// Pages are resident only once they are written, and the largest sources come
+// first.
+int64_t SetupPeakBytes(const lowering::Plan& plan) {
+  std::vector<std::pair<int64_t, int64_t>> parts;  // Staged and kept bytes.
+  for (const lowering::Preparation& preparation : plan.preparations) {
+    auto& [staged, kept] = parts.emplace_back();
+    for (const lowering::BufferId id : preparation.constants) {
+      const lowering::Buffer& source = plan.buffers[id.index()];
+      if (Deferred::Is(source.data)) staged = std::max(staged, source.bytes);
+    }
+    for (const lowering::BufferId id : preparation.results)
+      kept += plan.buffers[id.index()].bytes;
+  }
+  std::ranges::sort(parts, std::greater());
+  int64_t written = 0;
+  int64_t peak = plan.memory.weight_bytes;
+  for (const auto& [staged, kept] : parts) {
+    written += kept;
+    peak = std::max(peak, written + staged);
+  }
+  return peak + plan.buffers[plan.setup_arena.index()].bytes;
 }
 
 }  // namespace sluice::cpu

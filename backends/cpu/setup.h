@@ -7,6 +7,8 @@
 #ifndef SLUICE_BACKENDS_CPU_SETUP_H_
 #define SLUICE_BACKENDS_CPU_SETUP_H_
 
+#include <cstdint>
+
 #include "absl/status/statusor.h"
 #include "sluice/backends/cpu/kernel.h"
 #include "sluice/backends/lowering/plan/plan.h"
@@ -18,6 +20,9 @@ namespace sluice::cpu {
 // outlive it.
 absl::StatusOr<KernelPtr> CompileSetup(const lowering::Plan& plan,
                                        Compilation& compilation);
+
+// About the most that the weights and that kernel hold at once.
+int64_t SetupPeakBytes(const lowering::Plan& plan);
 
 }  // namespace sluice::cpu
 

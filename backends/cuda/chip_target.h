@@ -23,6 +23,9 @@ class ChipTarget : public lowering::Target {
   // About as much work as passing through a conditional node takes.
   int64_t speculation_limit() const final { return 1 << 18; }
   std::optional<lowering::Needs> Query(const lowering::Work& work) final;
+  int64_t StagingBytes(const lowering::Plan& plan) const final {
+    return plan.memory.input_bytes + plan.memory.output_bytes;
+  }
 
   const Chip& chip() const { return chip_; }
   bool allow_tf32() const { return allow_tf32_; }

@@ -55,6 +55,14 @@ class Target {
   // Whether it can leave this constant where it is, and fetch parts of it.
   virtual bool Fetches(const Array& /*constant*/) const { return false; }
 
+  // As MemoryReport::staging_bytes.
+  virtual int64_t StagingBytes(const Plan& /*plan*/) const { return 0; }
+
+  // The most that a session holds at once while it prepares its weights.
+  virtual int64_t CreationBytes(const Plan& plan) const {
+    return plan.memory.weight_bytes + plan.memory.setup_bytes;
+  }
+
   // An If that computes fewer elements than this, in both branches together,
   // runs both and selects the results.
   virtual int64_t speculation_limit() const { return 0; }
