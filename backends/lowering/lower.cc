@@ -14,6 +14,7 @@
 #include "sluice/backends/lowering/graph/simplify.h"
 #include "sluice/backends/lowering/graph/text.h"
 #include "sluice/backends/lowering/graph/verifier.h"
+#include "sluice/backends/lowering/late_weights/fit_total.h"
 #include "sluice/backends/lowering/memory/budget_search.h"
 #include "sluice/backends/lowering/memory/place.h"
 #include "sluice/backends/lowering/memory/text.h"
@@ -77,6 +78,7 @@ absl::StatusOr<Plan> Recompute(const Program& program, FlatProgram flat,
   BudgetSearch search(budget);
   while (pass.plan.memory.arena_bytes > budget) {
     if (!search.NextPass(pass.usages)) {
+      if (options.total_memory) break;
       return ResourceExhausted(
           "the memory budget of ", budget,
           " bytes cannot be met, even by recomputing: the smallest arena "
@@ -92,6 +94,23 @@ absl::StatusOr<Plan> Recompute(const Program& program, FlatProgram flat,
   report.recomputation_saved_bytes = plain.arena_bytes - report.arena_bytes;
   report.creation_order_peak_bytes = plain.creation_order_peak_bytes;
   return std::move(pass.plan);
+}
+
+// As FitArena.
+absl::StatusOr<Plan> FitForTotal(const Program& program,
+                                 const FlatProgram& flat,
+                                 std::optional<int64_t> budget, Target& target,
+                                 LowerOptions options) {
+  options.memory_budget = budget;
+  SLUICE_RETURN_IF_ERROR(Inspect(Stage::kGraph, flat, options));
+  Selection selection = Select(flat, target);
+  SLUICE_RETURN_IF_ERROR(Inspect(Stage::kSelect, selection, options));
+  SLUICE_ASSIGN_OR_RETURN(
+      Pass pass,
+      PlaceAndAssemble(program, std::move(selection), target, options));
+  if (!budget || pass.plan.memory.arena_bytes <= *budget)
+    return std::move(pass.plan);
+  return Recompute(program, flat, std::move(pass), *budget, target, options);
 }
 
 absl::StatusOr<int64_t> ConstraintCost(Program program, int64_t peak_bytes,
@@ -119,7 +138,8 @@ absl::StatusOr<Plan> Lower(const Program& program, Target& target,
   SLUICE_RETURN_IF_ERROR(Inspect(Stage::kGraph, flat, options));
   Selection selection = Select(flat, target);
   SLUICE_RETURN_IF_ERROR(Inspect(Stage::kSelect, selection, options));
-  if (!options.memory_budget) flat = {};  // It is large, and no longer needed.
+  // It is large, and no longer needed.
+  if (!options.memory_budget && !options.total_memory) flat = {};
   SLUICE_ASSIGN_OR_RETURN(
       Pass pass,
       PlaceAndAssemble(program, std::move(selection), target, options));
@@ -127,7 +147,15 @@ absl::StatusOr<Plan> Lower(const Program& program, Target& target,
   const int64_t plain_peak = pass.plan.memory.peak_bytes;
   const int64_t budget = options.memory_budget.value_or(INT64_MAX);
   Plan plan;
-  if (pass.plan.memory.arena_bytes <= budget) {
+  if (options.total_memory) {
+    const auto fit = [&](const FlatProgram& variant,
+                         std::optional<int64_t> arena) {
+      return FitForTotal(program, variant, arena, target, options);
+    };
+    SLUICE_ASSIGN_OR_RETURN(
+        plan, FitTotalMemory(flat, pass.plan, target, *options.total_memory,
+                             options.memory_budget, fit));
+  } else if (pass.plan.memory.arena_bytes <= budget) {
     plan = std::move(pass.plan);
   } else {
     SLUICE_ASSIGN_OR_RETURN(

@@ -286,8 +286,21 @@ class StepRun {
     status_ = absl::InternalError("the checker's target takes no attention");
   }
 
-  void Do(const lowering::FetchStep& /*step*/) {
-    status_ = absl::InternalError("the checker's target fetches nothing");
+  void Do(const lowering::FetchStep& step) {
+    const int64_t piece = step.length * step.inner_bytes;
+    ForEachIndex({step.outer, step.count}, [&](const Index& at) {
+      const auto start = static_cast<int64_t>(
+          step.starts
+              ? memory_.Read(Advance(*step.starts, kI64, at[1]), kI64, reads_)
+              : 0);
+      if (start < 0 || start + step.length > step.extent)
+        memory_.Fail(FailedPrecondition("it starts at ", start));
+      memory_.Fetch(
+          Advance(step.source, kU8,
+                  (at[0] * step.extent + start) * step.inner_bytes),
+          Advance(step.destination, kU8, (at[0] * step.count + at[1]) * piece),
+          piece, writes_);
+    });
   }
 
   void Do(const lowering::LaunchStep& /*step*/) {

@@ -35,6 +35,7 @@ class CheckerTarget final : public lowering::Target {
   bool TakesPool(const lowering::PoolStep& /*step*/) const override {
     return variant_ % 3 == 2;
   }
+  bool Fetches(const Array& /*constant*/) const override { return true; }
   int64_t speculation_limit() const override {
     return variant_ & 1 ? 1 << 20 : 0;
   }

@@ -78,6 +78,7 @@ ShadowMemory::ShadowMemory(const std::vector<lowering::Buffer>& buffers) {
                         std::vector<uint8_t>(buffer.bytes, kUndefined)});
     if (buffer.kind == BufferKind::kConstant ||
         buffer.kind == BufferKind::kSetupSource ||
+        buffer.kind == BufferKind::kLate ||
         buffer.kind == BufferKind::kVariable) {
       Fill(lowering::BufferId(std::ssize(regions_) - 1), buffer.data);
     }
@@ -101,6 +102,8 @@ ShadowMemory::Region* ShadowMemory::Find(Address address, int64_t size,
   if (address.offset % alignment != 0) return refuse("an access is misaligned");
 
   const BufferKind kind = region.kind;
+  if (kind == BufferKind::kLate)
+    return refuse("a late constant is not fetched");
   const bool setup_only =
       kind == BufferKind::kSetupArena || kind == BufferKind::kSetupSource;
   const bool shared =
@@ -146,6 +149,22 @@ void ShadowMemory::Write(Address address, DType dtype, Number value,
   for (int i = 0; i < size; ++i) notes[i] = NoteOfFirstByte(dtype) + i;
   touched.Add(address, size);
   StoreNumber(dtype, value, region->bytes.data() + address.offset);
+}
+
+void ShadowMemory::Fetch(Address from, Address to, int64_t size,
+                         ByteSet& written) {
+  Region* target = Find(to, size, /*alignment=*/1, /*writes=*/true);
+  if (target == nullptr) return;
+  const Region& source = regions_.at(from.buffer.index());
+  if (source.kind != BufferKind::kLate || from.offset < 0 ||
+      from.offset + size > source.bytes.size()) {
+    Fail(Fault(from, "a fetch is outside a late constant"));
+    return;
+  }
+  std::copy_n(source.bytes.begin() + from.offset, size,
+              target->bytes.begin() + to.offset);
+  std::fill_n(target->notes.begin() + to.offset, size, kFromTheHost);
+  written.Add(to, size);
 }
 
 void ShadowMemory::Reserve(Address address, int64_t size, ByteSet& touched) {

@@ -42,6 +42,9 @@ class ShadowMemory {
   Number Read(lowering::Address address, DType dtype, ByteSet& touched);
   void Write(lowering::Address address, DType dtype, Number value,
              ByteSet& touched);
+  // Copies from a late constant, which no other access may reach.
+  void Fetch(lowering::Address from, lowering::Address to, int64_t size,
+             ByteSet& written);
   // Between the two, any access to the bytes is a fault.
   void Reserve(lowering::Address address, int64_t size, ByteSet& touched);
   void Release(lowering::Address address, int64_t size);

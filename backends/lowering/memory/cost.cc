@@ -1,5 +1,6 @@
 #include "sluice/backends/lowering/memory/cost.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <variant>
@@ -53,6 +54,17 @@ double ArithmeticCost(const Work& work) {
   return 0;
 }
 
+// It reads only some of its source. Each piece costs a system call and up to a
+// page more, unless the next one is nearer than that.
+double FetchCost(const FetchStep& step) {
+  constexpr double kCostOfFetchedByte = 24;
+  constexpr int64_t kPageBytes = 4096;
+  const int64_t gap = (step.extent - step.length) * step.inner_bytes;
+  return kCostOfFetchedByte *
+         CountOf({step.outer, step.count,
+                  step.length * step.inner_bytes + std::min(gap, kPageBytes)});
+}
+
 }  // namespace
 
 double EstimatedCost(const Step& step, const Draft::Note& note) {
@@ -61,6 +73,8 @@ double EstimatedCost(const Step& step, const Draft::Note& note) {
       TraitsOf(work).holds_blocks) {
     return 0;
   }
+  if (const auto* fetch = std::get_if<FetchStep>(&work))
+    return kCostOfStarting + FetchCost(*fetch);
   double bytes = 0;
   for (const Access& access : note.accesses) {
     bytes += static_cast<double>(access.end - access.begin);

@@ -54,6 +54,11 @@ absl::Status VerifyBlock(const Plan& plan, const Block& block, bool in_setup) {
     absl::Status status = VerifyEdges(step, i);
     ForEachAccess(step, [&](Address address, ByteRange range, bool writes) {
       const char* fault = FaultOf(plan, address, range, writes, in_setup);
+      if (fault == nullptr &&
+          plan.buffers[address.buffer.index()].kind == Buffer::Kind::kLate &&
+          !std::holds_alternative<FetchStep>(step.work)) {
+        fault = "is late, so only a fetch may read it";
+      }
       if (fault == nullptr) return;
       status.Update(
           absl::InternalError(absl::StrCat(ToText(address), " ", fault)));

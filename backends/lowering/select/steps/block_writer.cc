@@ -18,6 +18,7 @@
 #include "sluice/backends/lowering/select/steps/build_expression.h"
 #include "sluice/backends/lowering/select/steps/concat_pad.h"
 #include "sluice/backends/lowering/select/steps/control_flow.h"
+#include "sluice/backends/lowering/select/steps/fetch.h"
 #include "sluice/backends/lowering/select/steps/matmul_conv.h"
 #include "sluice/backends/lowering/select/steps/standalone_ops.h"
 
@@ -94,7 +95,7 @@ class BlockWriter {
     for (int32_t i : ops) {
       const FlatOp& op = graph_.ops[i];
       absl::StrAppend(&task.name, task.name.empty() ? "" : ", ", op.name);
-      task.origins.push_back(op.origin);
+      if (op.origin.valid()) task.origins.push_back(op.origin);
       task.in_place |= op.source != nullptr && !op.source->updates.empty();
       task.is_ordered |= !op.after.empty();
       for (int32_t before : op.after) more.push_back(done_[before]);
@@ -332,10 +333,10 @@ class BlockWriter {
   }
 
   // The ops that work on views alone.
-  template <
-      OneOf<prim::Scan, prim::ArgSort, prim::Scatter, prim::Pool, prim::Launch,
-            prim::If, prim::Repeat, prim::While, prim::Receive, prim::Send>
-          T>
+  template <OneOf<prim::Scan, prim::ArgSort, prim::Scatter, prim::Pool,
+                  prim::Launch, prim::If, prim::Repeat, prim::While,
+                  prim::Receive, prim::Send, Fetch, FetchRows>
+                T>
   void WriteAlone(const T& primitive, int32_t i) {
     const FlatOp& op = graph_.ops[i];
     writer_.Begin(TaskFor({i}));
@@ -355,8 +356,6 @@ class BlockWriter {
       OneOf<prim::Elementwise, prim::Cast, prim::Assign, prim::Iota,
             prim::Transpose, prim::DynamicSlice, prim::Gather, prim::Reduce,
             prim::MatMul, prim::Conv, prim::Call, Attend, AttendBackward,
-
-            Fetch, FetchRows,
 
             SplitLoop>
           T>

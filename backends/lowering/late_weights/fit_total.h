@@ -1,0 +1,34 @@
+// Meets a cap on all that a session holds, by dividing it between the weights
+// and the arena.
+
+#ifndef SLUICE_BACKENDS_LOWERING_LATE_WEIGHTS_FIT_TOTAL_H_
+#define SLUICE_BACKENDS_LOWERING_LATE_WEIGHTS_FIT_TOTAL_H_
+
+#include <cstdint>
+#include <optional>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "sluice/backends/lowering/graph/flat_program.h"
+#include "sluice/backends/lowering/plan/plan.h"
+#include "sluice/backends/lowering/plan/target.h"
+
+namespace sluice::lowering {
+
+// Plans a program within a budget for the arena, if one is given. A budget that
+// it cannot meet is no error: it then gives the smallest plan that it found.
+using FitArena = absl::FunctionRef<absl::StatusOr<Plan>(
+    const FlatProgram&, std::optional<int64_t> arena_budget)>;
+
+// The cheapest plan found whose session_bytes() are within `total`, and whose
+// arena is within any budget. `plain` is what `fit` gives for `program` without
+// one. A refusal names a total that is always met.
+absl::StatusOr<Plan> FitTotalMemory(const FlatProgram& program,
+                                    const Plan& plain, const Target& target,
+                                    int64_t total,
+                                    std::optional<int64_t> arena_budget,
+                                    FitArena fit);
+
+}  // namespace sluice::lowering
+
+#endif  // SLUICE_BACKENDS_LOWERING_LATE_WEIGHTS_FIT_TOTAL_H_
