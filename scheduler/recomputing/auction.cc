@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <iterator>
 #include <limits>
 #include <queue>
 #include <utility>
@@ -18,9 +17,6 @@ constexpr double kPriceStep = 1.3;
 // long ones are a last resort.
 constexpr size_t kShortChain = 40;
 constexpr size_t kLongChain = 512;
-// The plan may grow to this many times its steps, so that a hopeless limit
-// cannot make it quadratic.
-constexpr int64_t kMostRepeatsPerStep = 8;
 
 }  // namespace
 
@@ -157,8 +153,7 @@ bool Auction::Buy(const Gap& gap, double tolerance) {
     }
     repeats_.RemoveOrphans();
     if (repeats_.GrowthAt(top.at) < 0 && repeats_.StaysWithin(ceiling) &&
-        repeats_.repeated_steps() <=
-            kMostRepeatsPerStep * std::ssize(computation_.steps)) {
+        repeats_.repeated_steps() <= repeats_.most_steps()) {
       repeats_.Commit();
       return true;
     }
@@ -203,12 +198,13 @@ void Auction::Prune(int64_t limit, Style style) {
   std::ranges::sort(ranked);
   for (bool removed = true; std::exchange(removed, false);) {
     for (const auto& [rank, repeat] : ranked) {
+      if (budget_.spent()) return;
       if (!repeats_.Contains(repeat)) continue;
       repeats_.Toggle(repeat);
       repeats_.RemoveOrphans();
       if (repeats_.StaysWithin(limit)) {
         repeats_.Commit();
-        removed = !budget_.spent();
+        removed = true;
       } else {
         repeats_.Discard();
       }

@@ -10,8 +10,25 @@ namespace sluice::scheduler {
 namespace {
 
 constexpr int64_t kEditWork = 40;
+// These keep a hopeless limit from making the plan quadratic, or a long one too
+// long to order and pack.
+constexpr int64_t kMostRepeatsPerStep = 8;
+constexpr int64_t kMostFurtherRepeats = 100'000;
 
 }  // namespace
+
+int64_t Floor(const Computation& computation) {
+  int64_t floor = 0;
+  for (const Computation::Step& step : computation.steps) {
+    int64_t bytes = step.workspace_bytes;
+    for (int32_t value : step.writes) bytes += computation.value_bytes[value];
+    for (int32_t value : step.reads) {
+      if (value != step.overwrites) bytes += computation.value_bytes[value];
+    }
+    floor = std::max(floor, bytes);
+  }
+  return floor;
+}
 
 Repeats::Repeats(const Computation& computation, Budget& budget)
     : computation_(computation),
@@ -55,13 +72,19 @@ std::vector<Repeat> Repeats::List() const {
   return list;
 }
 
-std::vector<int32_t> Repeats::Sequence() const {
+int64_t Repeats::most_steps() const {
+  const int64_t steps = std::ssize(computation_.steps);
+  return std::min(kMostRepeatsPerStep * steps, steps + kMostFurtherRepeats);
+}
+
+std::vector<int32_t> Repeats::Sequence(
+    const std::vector<Repeat>& repeats) const {
   std::vector<Moment> moments;
-  moments.reserve(computation_.steps.size() + repeated_steps_);
+  moments.reserve(computation_.steps.size() + repeats.size());
   for (int32_t i = 0; i < computation_.steps.size(); ++i) {
     moments.push_back(MomentOf(i, i));
   }
-  for (const auto& [value, slot] : List()) {
+  for (const auto& [value, slot] : repeats) {
     for (int32_t writer : values_[value].writers) {
       moments.push_back(MomentOf(slot, writer));
     }
@@ -74,6 +97,31 @@ std::vector<int32_t> Repeats::Sequence() const {
         static_cast<int32_t>(moment - MomentOf(SlotOf(moment), 0)));
   }
   return sequence;
+}
+
+std::vector<int64_t> Repeats::LiveBytes(
+    const std::vector<Repeat>& repeats) const {
+  const std::vector<int32_t> sequence = Sequence(repeats);
+  std::vector<int64_t> live(sequence.size());
+  std::vector<bool> is_live(values_.size());
+  int64_t bytes = 0;
+  const auto set = [&](int32_t value, bool to) {
+    if (is_live[value] == to) return;
+    is_live[value] = to;
+    bytes += (to ? 1 : -1) * computation_.value_bytes[value];
+  };
+  for (int64_t i = std::ssize(sequence) - 1; i >= 0; --i) {
+    const Computation::Step& step = computation_.steps[sequence[i]];
+    for (int32_t value : step.writes) set(value, true);
+    for (int32_t value : step.reads) {
+      if (value != step.overwrites) set(value, true);
+    }
+    live[i] = bytes + step.workspace_bytes;
+    if (step.overwrites >= 0) set(step.overwrites, true);
+    for (int32_t value : step.writes)
+      set(value, values_[value].writers.front() != sequence[i]);
+  }
+  return live;
 }
 
 int Repeats::MakingAt(int32_t value, int32_t slot) const {

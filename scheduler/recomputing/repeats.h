@@ -9,6 +9,7 @@
 
 #include <compare>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
@@ -25,6 +26,21 @@ struct Repeat {
 
   friend auto operator<=>(const Repeat&, const Repeat&) = default;
 };
+
+// A set of repeats, ascending, and what it comes to.
+struct Candidate {
+  std::vector<Repeat> repeats;
+  int64_t peak = 0;
+  double cost = 0;
+
+  // Lower is better.
+  std::pair<int64_t, double> Score(int64_t limit) const {
+    return {std::max(limit, peak), cost};
+  }
+};
+
+// What some step needs whatever is dropped.
+int64_t Floor(const Computation& computation);
 
 class Repeats {
  public:
@@ -46,7 +62,12 @@ class Repeats {
   double Cost() const;
   int64_t repeated_steps() const { return repeated_steps_; }
   std::vector<Repeat> List() const;  // Ascending.
-  std::vector<int32_t> Sequence() const;
+  // The most steps that a plan may add.
+  int64_t most_steps() const;
+
+  // For any set: the steps that it runs, and the bytes live during each.
+  std::vector<int32_t> Sequence(const std::vector<Repeat>& repeats) const;
+  std::vector<int64_t> LiveBytes(const std::vector<Repeat>& repeats) const;
 
   // The making that a read in `slot` sees, as an index into Value::slots.
   int MakingAt(int32_t value, int32_t slot) const;
