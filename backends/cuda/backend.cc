@@ -58,8 +58,9 @@ class CudaBackend final : public Backend {
       SLUICE_ASSIGN_OR_RETURN(
           Code code,
           LoadCode(std::move(translation), kernels, *gpu_, nvrtc_, options_));
-      compiled = MakeCompiledPlan(allocator_, options_, plan, std::move(code),
-                                  allow_threads_);
+      SLUICE_ASSIGN_OR_RETURN(
+          compiled, MakeCompiledPlan(allocator_, options_, plan,
+                                     std::move(code), allow_threads_));
       return absl::OkStatus();
     }));
     return compiled;

@@ -8,12 +8,19 @@
 #include "sluice/backends/lowering/plan/plan.h"
 #include "sluice/backends/lowering/plan/target.h"
 #include "sluice/backends/lowering/plan/view.h"
+#include "sluice/backends/session/allocator.h"
 #include "sluice/ir/dtype.h"
 
 namespace sluice::cuda {
 
 bool ChipTarget::FusesRows(int64_t row_count, int64_t row_length) const {
   return cuda::FusesRows(row_count, row_length, chip_);
+}
+
+int64_t ChipTarget::CreationBytes(const lowering::Plan& plan) const {
+  if (!KeepsSourcesOnHost(plan)) return Target::CreationBytes(plan);
+  return plan.memory.weight_bytes +
+         plan.buffers[plan.setup_arena.index()].bytes;
 }
 
 std::optional<lowering::Needs> ChipTarget::Query(const lowering::Work& work) {

@@ -23,6 +23,8 @@ class ChipTarget : public lowering::Target {
   // About as much work as passing through a conditional node takes.
   int64_t speculation_limit() const final { return 1 << 18; }
   std::optional<lowering::Needs> Query(const lowering::Work& work) final;
+  bool Fetches(const Array& /*constant*/) const final { return true; }
+  int64_t CreationBytes(const lowering::Plan& plan) const final;
   int64_t StagingBytes(const lowering::Plan& plan) const final {
     return plan.memory.input_bytes + plan.memory.output_bytes;
   }

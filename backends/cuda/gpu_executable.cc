@@ -21,6 +21,7 @@
 #include "sluice/backends/cuda/driver/gpu.h"
 #include "sluice/backends/cuda/driver/memory.h"
 #include "sluice/backends/cuda/driver/queue.h"
+#include "sluice/backends/cuda/host_weights.h"
 #include "sluice/backends/cuda/kernels/kernel.h"
 #include "sluice/backends/cuda/launching/launcher.h"
 #include "sluice/backends/cuda/launching/mailbox.h"
@@ -96,6 +97,7 @@ struct CompiledForGpu final : CompiledPlan {
   int64_t traffic_bytes;
   Code code;
   bool allow_threads;
+  HostWeights late_weights;
   mutable std::atomic_flag
       is_bound;  // Only the first executable dumps its graphs.
 };
@@ -244,19 +246,27 @@ class GpuExecutable final : public Executable {
 };
 
 absl::Status CompiledForGpu::SetUp(const Plan& plan, Addresses weights) const {
-  SLUICE_ASSIGN_OR_RETURN(
-      const Allocation scratch,
-      Pool(allocator, plan.buffers, {kSetupArena, kSetupSource})
-          .Allocate("preparing the weights", weights));
+  std::vector<Buffer::Kind> scratch_kinds = {kSetupArena};
+  std::vector<Buffer::Kind> uploaded = {kConstant};
+  HostWeights sources;
+  if (KeepsSourcesOnHost(plan)) {
+    SLUICE_ASSIGN_OR_RETURN(sources, HostWeights::Pin(gpu, plan, kSetupSource));
+    sources.Place(weights);
+  } else {
+    scratch_kinds.push_back(kSetupSource);
+    uploaded.push_back(kSetupSource);
+  }
+  SLUICE_ASSIGN_OR_RETURN(const Allocation scratch,
+                          Pool(allocator, plan.buffers, scratch_kinds)
+                              .Allocate("preparing the weights", weights));
   const Bases bases = BasesOf(weights);
-  const int64_t traffic =
-      Pool(allocator, plan.buffers, {kConstant, kSetupSource}).bytes();
+  const int64_t traffic = Pool(allocator, plan.buffers, uploaded).bytes();
   return gpu.Enter([&] {
     Launcher setup(gpu, code.setup);
     SLUICE_ASSIGN_OR_RETURN(const std::unique_ptr<Queue> queue,
                             Queue::Create(gpu, nullptr, traffic));
     for (int i = 0; i < plan.buffers.size(); ++i) {
-      if (plan.buffers[i].kind == kVariable) continue;
+      if (std::ranges::count(uploaded, plan.buffers[i].kind) == 0) continue;
       SLUICE_RETURN_IF_ERROR(Upload(plan.buffers[i].data, bases[i], *queue));
     }
     SLUICE_RETURN_IF_ERROR(setup.Prepare(bases, DotPath(options, "setup")));
@@ -269,6 +279,7 @@ absl::Status CompiledForGpu::SetUp(const Plan& plan, Addresses weights) const {
 
 absl::StatusOr<std::unique_ptr<Executable>> CompiledForGpu::Bind(
     Addresses addresses) const {
+  late_weights.Place(addresses);
   auto executable = std::make_unique<GpuExecutable>(*this, addresses);
   SLUICE_RETURN_IF_ERROR(gpu.Enter(
       [&] { return executable->Start(/*dumps=*/!is_bound.test_and_set()); }));
@@ -277,12 +288,14 @@ absl::StatusOr<std::unique_ptr<Executable>> CompiledForGpu::Bind(
 
 }  // namespace
 
-std::unique_ptr<CompiledPlan> MakeCompiledPlan(const GpuAllocator& allocator,
-                                               const CudaOptions& options,
-                                               const Plan& plan, Code code,
-                                               bool allow_threads) {
-  return std::make_unique<CompiledForGpu>(allocator, options, plan,
-                                          std::move(code), allow_threads);
+absl::StatusOr<std::unique_ptr<CompiledPlan>> MakeCompiledPlan(
+    const GpuAllocator& allocator, const CudaOptions& options, const Plan& plan,
+    Code code, bool allow_threads) {
+  auto compiled = std::make_unique<CompiledForGpu>(
+      allocator, options, plan, std::move(code), allow_threads);
+  SLUICE_ASSIGN_OR_RETURN(compiled->late_weights,
+                          HostWeights::Pin(allocator.gpu(), plan, kLate));
+  return compiled;
 }
 
 }  // namespace sluice::cuda

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "absl/status/statusor.h"
 #include "sluice/backends/cuda/commands/code.h"
 #include "sluice/backends/cuda/gpu_allocator.h"
 #include "sluice/backends/cuda_options.h"
@@ -21,10 +22,9 @@ inline constexpr int64_t kInPlaceBytes = 1 << 20;
 
 // `code` was made from `plan`. `allocator` and `options` must outlive the
 // result.
-std::unique_ptr<CompiledPlan> MakeCompiledPlan(const GpuAllocator& allocator,
-                                               const CudaOptions& options,
-                                               const lowering::Plan& plan,
-                                               Code code, bool allow_threads);
+absl::StatusOr<std::unique_ptr<CompiledPlan>> MakeCompiledPlan(
+    const GpuAllocator& allocator, const CudaOptions& options,
+    const lowering::Plan& plan, Code code, bool allow_threads);
 
 }  // namespace sluice::cuda
 

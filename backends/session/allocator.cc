@@ -1,5 +1,6 @@
 #include "sluice/backends/session/allocator.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <string_view>
 
@@ -8,6 +9,11 @@
 #include "sluice/ir/status_macros.h"
 
 namespace sluice {
+
+bool KeepsSourcesOnHost(const lowering::Plan& plan) {
+  return std::ranges::count(plan.buffers, lowering::Buffer::Kind::kLate,
+                            &lowering::Buffer::kind) > 0;
+}
 
 Pool::Pool(const Allocator& allocator,
            absl::Span<const lowering::Buffer> buffers,

@@ -39,6 +39,10 @@ class Allocator {
   bool is_host() const { return space() == nullptr; }
 };
 
+// A plan with late weights is short of device memory. So the constants that it
+// needs only to prepare its other weights stay on the host too.
+bool KeepsSourcesOnHost(const lowering::Plan& plan);
+
 // Buffers of a plan that share one allocation.
 class Pool {
  public:

@@ -281,8 +281,9 @@ absl::StatusOr<Weights> AcquireWeights(
     }
   }
   // What setting up needs is freed before the rest is allocated.
-  const Pool setup(allocator, plan.buffers,
-                   {Buffer::Kind::kSetupArena, Buffer::Kind::kSetupSource});
+  std::vector<Buffer::Kind> scratch = {Buffer::Kind::kSetupArena};
+  if (!KeepsSourcesOnHost(plan)) scratch.push_back(Buffer::Kind::kSetupSource);
+  const Pool setup(allocator, plan.buffers, scratch);
   SLUICE_RETURN_IF_ERROR(
       allocator.CheckRoom(pool.bytes() + std::max(setup.bytes(), later_bytes)));
   SLUICE_ASSIGN_OR_RETURN(own->memory,

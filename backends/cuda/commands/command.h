@@ -93,6 +93,14 @@ struct LibraryCall {
   absl::Status Enqueue(const Bases& bases, CUstream stream) const;
 };
 
+// From pinned host memory. It needs no multiprocessor, so in a graph it runs
+// beside kernels.
+struct HostCopy {
+  lowering::Address source;
+  lowering::Address destination;
+  int64_t bytes = 0;
+};
+
 // A request to the host, with the copies into the mailbox or out of it.
 struct Transfer {
   uint32_t request = 0;
@@ -125,7 +133,8 @@ struct Loop {
 };
 
 struct Command {
-  std::variant<KernelCalls, LibraryCall, Transfer, Branch, Loop> action;
+  std::variant<KernelCalls, LibraryCall, HostCopy, Transfer, Branch, Loop>
+      action;
   std::vector<int32_t> after;  // As lowering::Step::after.
   std::string name;            // It holds users' text.
 

@@ -20,7 +20,7 @@ LaunchCounts Count(std::string name, Routine& routine) {
       counts.kernels += std::ssize(*calls);
     } else if (std::holds_alternative<LibraryCall>(command.action)) {
       ++counts.library_calls;
-    } else {
+    } else if (!command.bodies().empty()) {
       ++counts.conditional_nodes;
     }
   });

@@ -14,6 +14,7 @@
 #include "absl/types/span.h"
 #include "sluice/backends/cuda/commands/chaining.h"
 #include "sluice/backends/cuda/commands/command.h"
+#include "sluice/backends/cuda/commands/fetch.h"
 #include "sluice/backends/cuda/commands/steering.h"
 #include "sluice/backends/cuda/kernels/generate.h"
 #include "sluice/backends/cuda/kernels/kernel.h"
@@ -119,6 +120,12 @@ class Translator {
                          work.epilogue,        step.workspace};
     }
     return absl::InternalError("the CUDA target asks for no packed weights");
+  }
+
+  absl::StatusOr<Action> ActionOf(const lowering::FetchStep& work,
+                                  const Step& step) {
+    if (const std::optional<HostCopy> copy = AsHostCopy(work)) return *copy;
+    return Generated({.work = AsFusedStep(work), .name = step.name});
   }
 
   absl::StatusOr<Action> ActionOf(const lowering::LaunchStep& work,

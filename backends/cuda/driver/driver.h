@@ -33,6 +33,7 @@
   X(MemHostAlloc, 2020)                  \
   X(MemHostGetDevicePointer, 3020)       \
   X(MemFreeHost, 2000)                   \
+  X(MemcpyAsync, 4000)                   \
   X(MemcpyHtoDAsync, 3020)               \
   X(MemcpyDtoHAsync, 3020)               \
   X(MemcpyDtoDAsync, 3020)               \

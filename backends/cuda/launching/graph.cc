@@ -136,6 +136,19 @@ class Recorder {
     return AddNode(parameters, place);
   }
 
+  absl::StatusOr<Node> Add(const HostCopy& copy, const Place& place) const {
+    CUgraphNodeParams parameters = BlankNode(CU_GRAPH_NODE_TYPE_MEMCPY);
+    parameters.memcpy.copyCtx = gpu_.context();
+    CUDA_MEMCPY3D& row = parameters.memcpy.copyParams;
+    row.srcMemoryType = CU_MEMORYTYPE_UNIFIED;
+    row.srcDevice = Resolve(bases_, copy.source);
+    row.dstMemoryType = CU_MEMORYTYPE_DEVICE;
+    row.dstDevice = Resolve(bases_, copy.destination);
+    row.WidthInBytes = row.srcPitch = row.dstPitch = copy.bytes;
+    row.Height = row.srcHeight = row.dstHeight = row.Depth = 1;
+    return AddNode(parameters, place);
+  }
+
   static absl::StatusOr<Node> Add(const Transfer& /*transfer*/,
                                   const Place& /*place*/) {
     return absl::InternalError("the routine has not been steered");

@@ -76,6 +76,12 @@ class Walker {
     return call.Enqueue(bases_, queue_.stream());
   }
 
+  absl::Status Do(const HostCopy& copy) {
+    return queue_.gpu().driver().MemcpyAsync(Resolve(bases_, copy.destination),
+                                             Resolve(bases_, copy.source),
+                                             copy.bytes, queue_.stream());
+  }
+
   absl::Status Do(const Transfer& transfer) {
     SLUICE_RETURN_IF_ERROR(Do(transfer.before));
     SLUICE_RETURN_IF_ERROR(queue_.Wait());

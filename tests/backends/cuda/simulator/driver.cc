@@ -203,6 +203,16 @@ CUresult Copy(Region target_region, void* target, Region source_region,
   return submitted ? CUDA_SUCCESS : kRejected;
 }
 
+// Sluice uses it only from mapped memory.
+CUresult MemcpyAsync(CUdeviceptr target, CUdeviceptr source, size_t bytes,
+                     CUstream stream) {
+  Task copy = MappedCopyTask(target, source, bytes);
+  SLUICE_RULE(copy != nullptr);
+  return Submit(stream, std::move(copy), CU_GRAPH_NODE_TYPE_MEMCPY)
+             ? CUDA_SUCCESS
+             : kRejected;
+}
+
 CUresult MemcpyHtoDAsync(CUdeviceptr target, const void* source, size_t bytes,
                          CUstream stream) {
   return Copy(&World::OnDevice, ToPointer(target), &World::IsPinned, source,

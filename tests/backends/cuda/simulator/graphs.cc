@@ -6,6 +6,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <fstream>
 #include <memory>
 #include <optional>
@@ -13,6 +14,8 @@
 #include <utility>
 #include <vector>
 
+#include "sluice/backends/cuda/driver/memory.h"
+#include "sluice/tests/backends/cuda/simulator/engine.h"
 #include "sluice/tests/backends/cuda/simulator/world.h"
 
 namespace sluice::cuda::simulation {
@@ -115,6 +118,21 @@ CUresult CloneChild(CUgraph child, Node& node) {
   return CUDA_SUCCESS;
 }
 
+CUresult MakeCopy(const CUDA_MEMCPY_NODE_PARAMS& parameters, Node& node) {
+  const CUDA_MEMCPY3D& row = parameters.copyParams;
+  SLUICE_RULE(parameters.flags == 0 && parameters.reserved == 0);
+  SLUICE_RULE(!Contexts().empty() && parameters.copyCtx == Contexts().back());
+  SLUICE_RULE(row.srcMemoryType == CU_MEMORYTYPE_UNIFIED &&
+              row.dstMemoryType == CU_MEMORYTYPE_DEVICE);
+  SLUICE_RULE(row.Height == 1 && row.Depth == 1);
+  SLUICE_RULE(std::min(row.srcPitch, row.dstPitch) >= row.WidthInBytes);
+  SLUICE_RULE(IsZero(&row.srcXInBytes, &row.srcMemoryType) &&
+              IsZero(&row.dstXInBytes, &row.dstMemoryType));
+  node.task = MappedCopyTask(row.dstDevice, row.srcDevice, row.WidthInBytes);
+  SLUICE_RULE(node.task != nullptr);
+  return CUDA_SUCCESS;
+}
+
 CUresult MakeBodies(CUgraph graph, CUDA_CONDITIONAL_NODE_PARAMS& conditional,
                     Node& node) {
   World& world = TheWorld();
@@ -214,6 +232,22 @@ bool Execute(const Graph& graph) {
 
 }  // namespace
 
+Task MappedCopyTask(CUdeviceptr target, CUdeviceptr source, size_t bytes) {
+  const auto is_valid = [=] {
+    return bytes > 0 && TheWorld().OnDevice(ToPointer(target), bytes) &&
+           IsMapped(ToPointer(source), bytes);
+  };
+  if (!is_valid()) return nullptr;
+  return [=] {
+    constexpr bool kRejected = false;
+    SLUICE_RULE(is_valid());
+    TheWorld().AllocationAt(ToPointer(target)).written_in =
+        TheWorld().graph_launches;
+    std::memcpy(ToPointer(target), ToPointer(source), bytes);
+    return true;
+  };
+}
+
 void SetConditional(CUgraphConditionalHandle handle, unsigned value) {
   const auto condition =
       TheWorld().Find<Condition>(std::bit_cast<const void*>(handle));
@@ -293,6 +327,9 @@ CUresult GraphAddNode(CUgraphNode* node, CUgraph graph,
     added->task = KernelTask(
         std::bit_cast<CUDA_KERNEL_NODE_PARAMS_v2>(parameters->kernel));
     SLUICE_RULE(added->task != nullptr);
+  } else if (added->type == CU_GRAPH_NODE_TYPE_MEMCPY) {
+    used = &parameters->memcpy + 1;
+    if (MakeCopy(parameters->memcpy, *added) != CUDA_SUCCESS) return kRejected;
   } else if (added->type == CU_GRAPH_NODE_TYPE_GRAPH) {
     used = &parameters->graph.ownership;
     if (CloneChild(parameters->graph.graph, *added) != CUDA_SUCCESS)

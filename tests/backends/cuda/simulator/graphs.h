@@ -15,6 +15,8 @@ namespace sluice::cuda::simulation {
 // The work of a kernel, with a copy of its arguments. Empty if a rule is
 // broken.
 Task KernelTask(const CUDA_KERNEL_NODE_PARAMS_v2& launch);
+// The work of a copy from mapped memory to the device. Likewise.
+Task MappedCopyTask(CUdeviceptr target, CUdeviceptr source, size_t bytes);
 // Whether the kernel may be at the end of a programmatic edge.
 bool AwaitsInputs(CUfunction function);
 bool GraphIsRunning();
