@@ -57,6 +57,7 @@ std::vector<Function*> CalledFunctions(Translation& translation) {
           note(*calls);
         } else if (const auto* loop = std::get_if<Loop>(&command.action)) {
           note(loop->feed.after);
+          if (loop->numbers_slice != nullptr) note({{loop->numbers_slice}});
         } else if (const auto* transfer =
                        std::get_if<Transfer>(&command.action)) {
           note(transfer->before);

@@ -130,6 +130,9 @@ struct Loop {
   Transfer feed;  // Opens each pass, unless its request is 0.
   Routine body;
   Handle handle;
+  // Set for a loop over slices, which nothing stops and whose body reads the
+  // counter. On a stream, this kernel writes it.
+  Function* numbers_slice = nullptr;
 };
 
 struct Command {

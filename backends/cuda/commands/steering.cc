@@ -124,6 +124,11 @@ class Steerer {
 
   KernelCall Test(const Loop& loop, bool is_first) {
     constexpr Word kNull = uint64_t{0};
+    const Word max_trips = static_cast<uint64_t>(loop.max_trips.value_or(0));
+    if (loop.numbers_slice != nullptr) {
+      return OneThread(SliceTestKernel(is_first),
+                       {{loop.handle}, {loop.counter}, {max_trips}});
+    }
     return OneThread(
         LoopTestKernel({.is_first = is_first,
                         .has_condition = loop.condition.has_value(),
@@ -132,7 +137,7 @@ class Steerer {
         {{loop.handle},
          {loop.condition ? *loop.condition : kNull},
          {loop.max_trips ? loop.counter : kNull},
-         {static_cast<uint64_t>(loop.max_trips.value_or(0))},
+         {max_trips},
          {lowering::Address{mailbox_.watched}},
          {lowering::Address{mailbox_.buffer}},
          {static_cast<uint64_t>(loop.level)},

@@ -156,6 +156,14 @@ class Translator {
 
   absl::StatusOr<Action> ActionOf(const lowering::LoopStep& work,
                                   const Step& step) {
+    if (work.slice) {
+      Loop loop = {
+          .max_trips = work.max_trips,
+          .counter = *work.slice,
+          .numbers_slice = result_.functions.Generated(NumberKernel())};
+      SLUICE_ASSIGN_OR_RETURN(loop.body, RoutineOf(work.body));
+      return loop;
+    }
     Loop loop = {work.condition, work.max_trips, step.workspace, level_,
                  TransferOf(Request::Kind::kFeed, work.feeds)};
     level_ = LoopLevel::kInner;

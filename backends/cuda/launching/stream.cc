@@ -94,7 +94,18 @@ class Walker {
     return Run(holds ? branch.then_routine : branch.else_routine);
   }
 
+  absl::Status DoSlices(const Loop& loop) {
+    for (uint64_t number = 0; number < loop.max_trips; ++number) {
+      SLUICE_RETURN_IF_ERROR(
+          Do(KernelCalls{{.function = loop.numbers_slice,
+                          .parameters = {{loop.counter}, {number}}}}));
+      SLUICE_RETURN_IF_ERROR(Run(loop.body));
+    }
+    return absl::OkStatus();
+  }
+
   absl::Status Do(const Loop& loop) {
+    if (loop.numbers_slice != nullptr) return DoSlices(loop);
     for (int64_t trips = 0; trips != loop.max_trips; ++trips) {
       if (loop.condition.has_value()) {
         SLUICE_ASSIGN_OR_RETURN(const bool holds, Test(*loop.condition));

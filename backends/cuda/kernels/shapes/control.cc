@@ -62,6 +62,22 @@ Kernel LoopTestKernel(const LoopTest& test) {
       body + "cudaGraphSetConditional(handle, again);\n");
 }
 
+Kernel SliceTestKernel(bool is_first) {
+  return DefineKernel(
+      "slice_test", 1, {"u64 handle", "i64* slice", "i64 count"},
+      kAwaitInputs + absl::Substitute(R"(
+      const i64 next = $0;
+      Store(slice, next);
+      cudaGraphSetConditional(handle, next < count);
+      )",
+                                      is_first ? "0" : "Load(slice) + 1"));
+}
+
+Kernel NumberKernel() {
+  return DefineKernel("number", 1, {"i64* slice", "i64 number"},
+                      absl::StrCat(kAwaitInputs, "Store(slice, number);\n"));
+}
+
 Kernel AskKernel() {
   return DefineKernel("ask", 1, {"u32* mailbox", "u64 request"},
                       kAwaitInputsAlone + AskHost());

@@ -46,6 +46,13 @@ struct LoopTest {
 // and spares the read across the bus in runs that nothing can stop.
 Kernel LoopTestKernel(const LoopTest& test);
 
+// (handle, int64_t* slice, int64_t count). The same for a loop over slices,
+// which never asks the host.
+Kernel SliceTestKernel(bool is_first);
+
+// (int64_t* slice, int64_t number). Takes the test's place on a stream.
+Kernel NumberKernel();
+
 // (uint32_t* mailbox, request). Ends when the host has answered.
 Kernel AskKernel();
 
