@@ -9,6 +9,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <numeric>
 #include <optional>
 #include <queue>
 #include <utility>
@@ -20,6 +21,7 @@
 #include "sluice/scheduler/lists.h"
 #include "sluice/scheduler/ordering/dag.h"
 #include "sluice/scheduler/ordering/exact.h"
+#include "sluice/scheduler/ordering/greedy.h"
 #include "sluice/scheduler/ordering/part.h"
 #include "sluice/scheduler/problem.h"
 
@@ -32,9 +34,13 @@ constexpr int64_t kExactWorkPerPart = 2'000'000;
 constexpr int64_t kPolishWork = 10'000'000;
 constexpr int64_t kPolishWorkPerExtent = 1'000;
 
+// Beyond these extents, a problem gets no more search.
+constexpr int64_t kFullExtent = 5000;
+constexpr int64_t kBriefExtent = 1200;
+
 // Small problems get little work, since they gain nothing from more.
 int64_t SearchWork(int64_t extent) {
-  extent = std::clamp<int64_t>(extent, 600, 5000);
+  extent = std::max<int64_t>(extent, 600);
   return 24 * extent * extent;
 }
 
@@ -76,8 +82,8 @@ class Orderer {
     AddStretch(begin, dag.size());
   }
 
-  Ordering Run() {
-    const int64_t peak = LowerPeak();
+  Ordering Run(int64_t most_extent) {
+    const int64_t peak = LowerPeak(std::min(dag_.extent(), most_extent));
     BreakTies(peak);
     Sequence order = created_.order;
     for (const Stretch& s : stretches_) Splice(s.order, s.begin, order);
@@ -115,8 +121,8 @@ class Orderer {
   }
 
   // Returns the peak reached.
-  int64_t LowerPeak() {
-    Budget budget(factor_ * SearchWork(dag_.extent()));
+  int64_t LowerPeak(int64_t extent) {
+    Budget budget(factor_ * SearchWork(extent));
     while (!by_peak_.empty() && by_peak_.top().first > bound_) {
       const auto [peak, index] = by_peak_.top();
       Stretch& stretch = stretches_[index];
@@ -176,7 +182,45 @@ class Orderer {
 absl::StatusOr<Ordering> Order(const Problem& problem, Effort effort) {
   SLUICE_ASSIGN_OR_RETURN(const Sequence created, CreationOrder(problem));
   const Dag dag = MakeDag(problem, created);
-  return Orderer(dag, effort).Run();
+  return Orderer(dag, effort).Run(kFullExtent);
 }
+
+namespace internal {
+
+absl::StatusOr<Ordering> OrderBriefly(const Problem& problem, Effort effort) {
+  SLUICE_ASSIGN_OR_RETURN(const Sequence created, CreationOrder(problem));
+  const Dag dag = MakeDag(problem, created);
+  return Orderer(dag, effort).Run(kBriefExtent);
+}
+
+absl::StatusOr<std::vector<int32_t>> FreeSooner(const Problem& problem,
+                                                std::vector<int32_t> best) {
+  SLUICE_ASSIGN_OR_RETURN(const Sequence created, CreationOrder(problem));
+  const Dag dag = MakeDag(problem, created);
+  const auto mean_bytes = [&](const Sequence& order) {
+    const std::vector<int64_t> live = LiveBytes(problem, order);
+    return std::accumulate(live.begin(), live.end(), 0.0) / dag.size();
+  };
+  // Orders differ by this much for all sorts of reasons.
+  int64_t margin = 0;
+  for (const Buffer& buffer : problem.buffers)
+    margin = std::max(margin, buffer.bytes);
+  double to_beat = mean_bytes(best) - static_cast<double>(margin);
+
+  Sequence guide = best;
+  const std::vector<int32_t> numbers = Inverse(created);
+  for (int32_t& node : guide) node = numbers[node];
+  for (const Sequence& each : {std::move(guide), Identity(dag.size())}) {
+    Sequence order = Hasten(dag, each, kMaxTotalBytes);
+    for (int32_t& node : order) node = dag.nodes[node].id;
+    const double mean = mean_bytes(order);
+    if (mean >= to_beat) continue;
+    to_beat = mean;
+    best = std::move(order);
+  }
+  return best;
+}
+
+}  // namespace internal
 
 }  // namespace sluice::scheduler

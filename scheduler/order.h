@@ -31,6 +31,21 @@ struct Ordering {
 absl::StatusOr<Ordering> Order(const Problem& problem,
                                Effort effort = Effort::kDefault);
 
+namespace internal {
+
+// As Order, but a large problem gets no more search than one of a few hundred
+// nodes. For a creation order that has been chosen with care.
+absl::StatusOr<Ordering> OrderBriefly(const Problem& problem, Effort effort);
+
+// The order from which to recompute. Away from the peak, `best` may leave steps
+// undone that would free bytes, and no repeat frees those. So it gives way to
+// creation order, or to itself, with such steps run at once, if that holds far
+// less on average.
+absl::StatusOr<std::vector<int32_t>> FreeSooner(const Problem& problem,
+                                                std::vector<int32_t> best);
+
+}  // namespace internal
+
 }  // namespace sluice::scheduler
 
 #endif  // SLUICE_SCHEDULER_ORDER_H_

@@ -76,6 +76,8 @@ struct FlatBody {
   int32_t first_slot = 0;
   // By output of the graph: which of the op's results it is, or kNextCondition.
   std::vector<int32_t> results;
+  // Of a loop with a condition: what its cost is estimated by.
+  double expected_passes = 1;
 };
 
 // A tensor that outlasts an execution context: an input, an output, a variable,

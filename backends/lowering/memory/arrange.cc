@@ -108,8 +108,11 @@ absl::StatusOr<Arrangement> Arrange(Draft draft, const BodyFootprints& bodies,
   const std::vector<int32_t> sources = DissolveBarriers(draft);
   const BlockProblem posed(draft, buffers, options.alignment);
   const scheduler::Problem& problem = posed.problem;
-  SLUICE_ASSIGN_OR_RETURN(const scheduler::Ordering ordering,
-                          scheduler::Order(problem, options.effort));
+  SLUICE_ASSIGN_OR_RETURN(
+      const scheduler::Ordering ordering,
+      options.for_recomputation
+          ? scheduler::internal::OrderBriefly(problem, options.effort)
+          : scheduler::Order(problem, options.effort));
   SLUICE_ASSIGN_OR_RETURN(
       scheduler::Packing packing,
       scheduler::Pack(scheduler::Lifetimes(problem, ordering.order),
@@ -126,9 +129,12 @@ absl::StatusOr<Arrangement> Arrange(Draft draft, const BodyFootprints& bodies,
   Arrangement result = {.footprint = {.arena_bytes = packing.arena_bytes}};
   SLUICE_RETURN_IF_ERROR(
       Measure(draft, posed, ordering, bodies, buffers, options, result));
-  result.sources.reserve(draft.steps.size());
-  for (const int32_t node : ordering.order)
-    result.sources.push_back(sources[node]);
+  result.sources = ordering.order;
+  if (options.for_recomputation) {
+    SLUICE_ASSIGN_OR_RETURN(result.sources, scheduler::internal::FreeSooner(
+                                                problem, ordering.order));
+  }
+  for (int32_t& node : result.sources) node = sources[node];
   Finish(draft, posed, buffers, ordering.order, result);
   return result;
 }

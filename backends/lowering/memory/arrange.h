@@ -23,6 +23,9 @@ struct ArrangeOptions {
   // enforced.
   std::optional<int64_t> room;
   bool explain = false;  // Fills in the explanation and the timelines.
+  // Spends little on the order of a large block, and puts Arrangement::sources
+  // into the order from which to recompute.
+  bool for_recomputation = false;
 };
 
 // By the arena of a control step: what its blocks need.

@@ -57,9 +57,13 @@ class Placer {
     const std::vector<Block*> blocks = BlocksOf(step.work);
     Footprint footprint;
     for (int i = 0; i < blocks.size(); ++i) {
+      const double passes = note.bodies[i].expected_passes;
       SLUICE_ASSIGN_OR_RETURN(Arrangement body,
                               PlaceBlock(std::move(note.bodies[i]), options));
       *blocks[i] = std::move(body.block);
+      body.footprint.cost *= passes;
+      for (RecomputedTensor& tensor : body.footprint.recomputed)
+        tensor.cost *= passes;
       footprint.Share(body.footprint);
       note.accesses.insert(note.accesses.end(), body.outer_accesses.begin(),
                            body.outer_accesses.end());
@@ -83,8 +87,9 @@ class Placer {
   // smallest.
   absl::StatusOr<Arrangement> Within(int64_t allowance, const Draft& draft,
                                      const BodyFootprints& bodies,
-                                     const ArrangeOptions& options) {
+                                     ArrangeOptions options) {
     constexpr int kMostAttempts = 4;
+    options.for_recomputation = true;
     SLUICE_ASSIGN_OR_RETURN(Arrangement result,
                             Attempt(draft, bodies, options));
     const int64_t plain_bytes = result.footprint.arena_bytes;

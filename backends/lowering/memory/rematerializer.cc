@@ -79,16 +79,20 @@ std::vector<int64_t> Rematerializer::Priorities(
     const Draft::Note& note = draft_.notes[plain.sources[i]];
     bool can_wait =
         std::holds_alternative<FusedStep>(draft_.steps[plain.sources[i]].work);
-    bool updates = false;
+    // Waiting must hold less than a copy of the old value would.
+    int64_t held_bytes = 0;
+    int64_t updated_bytes = 0;
     for (const Access& access : note.accesses) {
       const BufferId home = HomeOf(access.buffer);
       can_wait &= home.valid() ? !written_later.contains(home)
                                : buffers_[access.buffer].bytes <= kTrivialBytes;
+      if (!home.valid()) held_bytes += buffers_[access.buffer].bytes;
       if (!access.writes || !home.valid()) continue;
       written_later.insert(home);
-      updates = true;
+      updated_bytes = std::max(updated_bytes, buffers_[home].bytes);
     }
-    if (!can_wait || !updates) priorities[plain.sources[i]] = i;
+    if (!can_wait || held_bytes >= updated_bytes)
+      priorities[plain.sources[i]] = i;
   }
   return priorities;
 }

@@ -51,6 +51,7 @@ struct Draft {
   BufferId arena;
   // Counts the blocks of the execution contexts, each after its bodies.
   int32_t number = -1;
+  double expected_passes = 1;  // As in FlatBody.
   // In an order that would work. Step::after holds data and ordering edges;
   // those between writers of one buffer are left to the hazard analysis.
   std::vector<Step> steps;

@@ -53,6 +53,7 @@ Results WriteLoop(StepWriter& writer, const Site& site,
   std::vector<Draft> bodies;
   bodies.push_back(
       WriteBlock(writer.state(), body.graph, binding, arena, body.name));
+  bodies[0].expected_passes = body.expected_passes;
   writer.WriteControl(std::move(step), max_trips ? kCounterBytes : 0,
                       std::move(bodies));
   return results;
