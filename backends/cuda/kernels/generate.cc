@@ -11,16 +11,20 @@
 #include "sluice/backends/cuda/kernels/kernel.h"
 #include "sluice/backends/cuda/kernels/printing/launch_list.h"
 #include "sluice/backends/cuda/kernels/printing/rewrite.h"
+#include "sluice/backends/cuda/kernels/shapes/attention_text.h"
 #include "sluice/backends/cuda/kernels/shapes/contraction.h"
 #include "sluice/backends/cuda/kernels/shapes/shapes.h"
 #include "sluice/backends/lowering/plan/fused_step.h"
 #include "sluice/backends/lowering/plan/plan.h"
 #include "sluice/backends/lowering/plan/view.h"
+#include "sluice/ir/dtype.h"
 #include "sluice/ir/errors.h"
 
 namespace sluice::cuda {
 namespace {
 
+using lowering::AttentionGradientStep;
+using lowering::AttentionStep;
 using lowering::ConvStep;
 using lowering::FusedStep;
 using lowering::MatMulStep;
@@ -56,6 +60,10 @@ LaunchList Generate(const lowering::Work& work, lowering::Address workspace,
     AddSort(*sort, list);
   } else if (const auto* scatter = std::get_if<ScatterStep>(&work)) {
     AddScatter(*scatter, list);
+  } else if (const auto* attention = std::get_if<AttentionStep>(&work)) {
+    AddAttention(*attention, list);
+  } else if (const auto* gradient = std::get_if<AttentionGradientStep>(&work)) {
+    AddAttentionGradient(*gradient, list);
   } else if (const auto& step = std::get<FusedStep>(work);
              step.reduced_rank > 0) {
     AddReduction(step, list);
@@ -89,7 +97,9 @@ bool IsGenerated(const lowering::Work& work, bool allow_tf32) {
   return std::holds_alternative<FusedStep>(work) ||
          std::holds_alternative<ScanStep>(work) ||
          std::holds_alternative<SortStep>(work) ||
-         std::holds_alternative<ScatterStep>(work);
+         std::holds_alternative<ScatterStep>(work) ||
+         std::holds_alternative<AttentionStep>(work) ||
+         std::holds_alternative<AttentionGradientStep>(work);
 }
 
 absl::StatusOr<std::vector<KernelLaunch>> GenerateLaunches(
@@ -109,12 +119,15 @@ absl::StatusOr<std::vector<KernelLaunch>> GenerateLaunches(
 
 int64_t WorkspaceBytes(const lowering::Work& work, const Chip& chip) {
   const auto* fused = std::get_if<FusedStep>(&work);
-  const bool may_split = fused != nullptr
-                             ? fused->reduced_rank > 0
-                             : std::holds_alternative<ScanStep>(work) ||
-                                   std::holds_alternative<SortStep>(work) ||
-                                   std::holds_alternative<MatMulStep>(work) ||
-                                   std::holds_alternative<ConvStep>(work);
+  const bool may_split =
+      fused != nullptr
+          ? fused->reduced_rank > 0
+          : std::holds_alternative<ScanStep>(work) ||
+                std::holds_alternative<SortStep>(work) ||
+                std::holds_alternative<MatMulStep>(work) ||
+                std::holds_alternative<ConvStep>(work) ||
+                std::holds_alternative<AttentionStep>(work) ||
+                std::holds_alternative<AttentionGradientStep>(work);
   return may_split ? Generate(work, {}, chip, {}).workspace_bytes() : 0;
 }
 
@@ -122,6 +135,12 @@ bool FusesRows(int64_t row_count, int64_t row_length, const Chip& chip) {
   // One block gets through such a row sooner than several launches would.
   constexpr int64_t kShortRow = int64_t{1} << 15;
   return row_length <= kShortRow || 2 * row_count >= chip.multiprocessors;
+}
+
+bool TakesAttention(DType dtype, int64_t key_width, int64_t value_width) {
+  // The gradients of a key and its value are summed side by side.
+  return IsFloat(dtype) && key_width > 0 && value_width > 0 &&
+         kWidestTiling.Holds(dtype, key_width, value_width);
 }
 
 }  // namespace sluice::cuda

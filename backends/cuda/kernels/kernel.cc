@@ -44,8 +44,8 @@ Kernel DefineKernel(std::string_view shape, int threads,
 }
 
 std::string ModuleSource(absl::Span<const Kernel> kernels) {
-  std::string source =
-      absl::StrCat(ScalarPrelude(), ThreadPrelude(), ProductPrelude());
+  std::string source = absl::StrCat(ScalarPrelude(), ThreadPrelude(),
+                                    ProductPrelude(), AttentionPrelude());
   for (const Kernel& kernel : kernels) {
     absl::StrAppend(&source, "\n", kernel.source);
   }

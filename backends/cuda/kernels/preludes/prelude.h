@@ -16,6 +16,9 @@ std::string_view ThreadPrelude();
 // The loop of a tiled product.
 std::string_view ProductPrelude();
 
+// The tiles of attention.
+std::string_view AttentionPrelude();
+
 }  // namespace sluice::cuda
 
 #endif  // SLUICE_BACKENDS_CUDA_KERNELS_PRELUDES_PRELUDE_H_

@@ -20,6 +20,9 @@ void AddProduct(const Contraction& product, LaunchList& list);
 void AddScan(const lowering::ScanStep& step, LaunchList& list);
 void AddSort(const lowering::SortStep& step, LaunchList& list);
 void AddScatter(const lowering::ScatterStep& step, LaunchList& list);
+void AddAttention(const lowering::AttentionStep& step, LaunchList& list);
+void AddAttentionGradient(const lowering::AttentionGradientStep& step,
+                          LaunchList& list);
 
 }  // namespace sluice::cuda
 

@@ -10,7 +10,8 @@
 
 namespace sluice::cuda {
 
-// The buffers after a FusedStep, a ScanStep or a ScatterStep.
+// The buffers after a fused step, a scan, a scatter, or attention or its
+// gradient.
 std::vector<Array> EvaluateStep(const lowering::Work& work,
                                 const std::vector<Array>& buffers);
 

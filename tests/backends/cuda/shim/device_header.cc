@@ -39,6 +39,16 @@ inline u32 Ballot(u32 mask, bool vote, int line) {
   return all;
 }
 
+inline int AnyInBlock(bool vote, int line) {
+  static bool any;
+  device->barrier(line);
+  any = false;
+  device->barrier(line);
+  any |= vote;
+  device->barrier(line);
+  return any;
+}
+
 using Entry = void (*)(void* const*);
 using Export = void (*)(void*, const char*, Entry, u32, const size_t*, size_t);
 
@@ -65,6 +75,7 @@ template <class... T, void (*kKernel)(T...)> struct Wrapper<kKernel> {
 #define gridDim (shim::device->grid_size)
 
 #define __syncthreads() shim::device->barrier(__LINE__)
+#define __syncthreads_or(vote) shim::AnyInBlock(vote, __LINE__)
 #define __syncwarp() shim::device->exchange(0, ~0u, __LINE__)
 #define __ballot_sync(mask, vote) shim::Ballot(mask, vote, __LINE__)
 #define __shfl_sync(mask, x, from) shim::Shuffle(mask, x, from, __LINE__)
@@ -74,6 +85,7 @@ template <class... T, void (*kKernel)(T...)> struct Wrapper<kKernel> {
 #define __shfl_down_sync(mask, x, d) \
   __shfl_sync(mask, x, shim::Lane() + (shim::Lane() + (d) < 32 ? (d) : 0))
 
+#define fma __builtin_fma
 #define fmaf __builtin_fmaf
 #define __ffs(x) __builtin_ffs(x)
 #define __uint_as_float(x) __builtin_bit_cast(float, unsigned(x))
