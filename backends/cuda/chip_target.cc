@@ -1,10 +1,12 @@
 #include "sluice/backends/cuda/chip_target.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <variant>
 
 #include "sluice/backends/cuda/kernels/generate.h"
+#include "sluice/backends/cuda/libraries/attention.h"
 #include "sluice/backends/lowering/plan/plan.h"
 #include "sluice/backends/lowering/plan/target.h"
 #include "sluice/backends/lowering/plan/view.h"
@@ -23,7 +25,19 @@ int64_t ChipTarget::CreationBytes(const lowering::Plan& plan) const {
          plan.buffers[plan.setup_arena.index()].bytes;
 }
 
+bool ChipTarget::TakesAttention(DType dtype, int64_t key_width,
+                                int64_t value_width) const {
+  return cuda::TakesAttention(dtype, key_width, value_width);
+}
+
 std::optional<lowering::Needs> ChipTarget::Query(const lowering::Work& work) {
+  // cuDNN compiles each attention that it is asked about, so it is asked only
+  // about those of the final plan, and there is room for either answer.
+  const auto* attention = std::get_if<lowering::AttentionStep>(&work);
+  if (attention != nullptr && AsHeadAttention(*attention)) {
+    return lowering::Needs{
+        std::max(WorkspaceBytes(work, chip_), HeadAttention::kWorkspaceBytes)};
+  }
   const lowering::LibraryStep* product = std::get_if<lowering::ConvStep>(&work);
   if (product != nullptr) {
     const lowering::View& weights = product->weights;

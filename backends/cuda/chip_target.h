@@ -9,6 +9,7 @@
 #include "sluice/backends/cuda/kernels/kernel.h"
 #include "sluice/backends/lowering/plan/plan.h"
 #include "sluice/backends/lowering/plan/target.h"
+#include "sluice/ir/dtype.h"
 
 namespace sluice::cuda {
 
@@ -20,6 +21,8 @@ class ChipTarget : public lowering::Target {
   int64_t alignment() const final { return kBufferAlignment; }
   bool FusesRows(int64_t row_count, int64_t row_length) const final;
   bool FusesVectorProducts() const final { return true; }
+  bool TakesAttention(DType dtype, int64_t key_width,
+                      int64_t value_width) const final;
   // About as much work as passing through a conditional node takes.
   int64_t speculation_limit() const final { return 1 << 18; }
   std::optional<lowering::Needs> Query(const lowering::Work& work) final;

@@ -1,5 +1,6 @@
 #include "sluice/backends/cuda/gpu_target.h"
 
+#include <bit>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -10,6 +11,7 @@
 #include "absl/log/log.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "sluice/backends/cuda/libraries/attention.h"
 #include "sluice/backends/cuda/libraries/convolution.h"
 #include "sluice/backends/cuda/libraries/library.h"
 #include "sluice/backends/cuda/libraries/matmul.h"
@@ -50,6 +52,18 @@ std::vector<int64_t> KeyOf(const ConvStep& step) {
   const auto& [strides, pad_low, pad_high, dilations] = step.sliding;
   for (const auto* values : {&strides, &pad_low, &pad_high, &dilations}) {
     Append(*values, key);
+  }
+  return key;
+}
+
+// Its views are all aligned alike.
+std::vector<int64_t> KeyOf(const HeadAttention& step) {
+  std::vector<int64_t> key = {static_cast<int64_t>(step.output.dtype),
+                              std::bit_cast<int32_t>(step.scale),
+                              int64_t{step.is_causal}};
+  for (const auto* view : {&step.query, &step.key, &step.value, &step.output}) {
+    Append(view->shape, key);
+    Append(view->strides, key);
   }
   return key;
 }
@@ -97,6 +111,14 @@ absl::StatusOr<Algorithm*> GpuTarget::Choose(const Step& step,
 absl::StatusOr<Algorithm*> GpuTarget::AlgorithmFor(const lowering::Work& work) {
   if (const auto* step = std::get_if<MatMulStep>(&work)) {
     return Choose(*step, matmuls_, toolkit_.cublas_lt, StartMatMuls);
+  }
+  if (const auto* step = std::get_if<lowering::AttentionStep>(&work)) {
+    const std::optional<HeadAttention> heads = AsHeadAttention(*step);
+    if (!heads) return absl::UnimplementedError("cuDNN cannot compute this");
+    return Choose(*heads, attentions_, toolkit_.cudnn,
+                  [](const Gpu& gpu, const Cudnn& api, bool /*allow_tf32*/) {
+                    return StartAttentions(gpu, api);
+                  });
   }
   return Choose(std::get<ConvStep>(work), convolutions_, toolkit_.cudnn,
                 StartConvolutions);

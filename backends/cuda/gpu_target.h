@@ -16,6 +16,7 @@
 #include "absl/status/statusor.h"
 #include "sluice/backends/cuda/chip_target.h"
 #include "sluice/backends/cuda/driver/gpu.h"
+#include "sluice/backends/cuda/libraries/attention.h"
 #include "sluice/backends/cuda/libraries/library.h"
 #include "sluice/backends/cuda/toolkit.h"
 #include "sluice/backends/lowering/plan/plan.h"
@@ -30,7 +31,7 @@ class GpuTarget final : public ChipTarget {
         gpu_(gpu),
         toolkit_(std::move(toolkit)) {}
 
-  // For a product or a convolution. It lives as long as the target.
+  // For a product, a convolution or attention. It lives as long as the target.
   // kUnimplemented for a step that is refused.
   absl::StatusOr<Algorithm*> AlgorithmFor(const lowering::Work& work);
 
@@ -57,6 +58,7 @@ class GpuTarget final : public ChipTarget {
   Toolkit toolkit_;
   Choices<lowering::MatMulStep> matmuls_;
   Choices<lowering::ConvStep> convolutions_;
+  Choices<HeadAttention> attentions_;
 };
 
 }  // namespace sluice::cuda

@@ -55,6 +55,7 @@ LibraryPointers LibraryCall::Pointers(const Bases& bases) const {
                               .output = Resolve(bases, output)};
   if (epilogue.bias) pointers.bias = Resolve(bases, *epilogue.bias);
   if (epilogue.residual) pointers.residual = Resolve(bases, *epilogue.residual);
+  if (values) pointers.values = Resolve(bases, *values);
   if (algorithm->workspace_bytes() > 0) {
     pointers.workspace = Resolve(bases, workspace);
   }

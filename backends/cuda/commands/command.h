@@ -88,6 +88,7 @@ struct LibraryCall {
   lowering::Address output;
   lowering::Epilogue epilogue;
   lowering::Address workspace;
+  std::optional<lowering::Address> values;  // Of attention.
 
   LibraryPointers Pointers(const Bases& bases) const;
   absl::Status Enqueue(const Bases& bases, CUstream stream) const;

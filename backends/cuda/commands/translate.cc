@@ -19,6 +19,7 @@
 #include "sluice/backends/cuda/kernels/generate.h"
 #include "sluice/backends/cuda/kernels/kernel.h"
 #include "sluice/backends/cuda/kernels/shapes/control.h"
+#include "sluice/backends/cuda/libraries/attention.h"
 #include "sluice/backends/kernel/binding.h"
 #include "sluice/backends/lowering/plan/access.h"
 #include "sluice/backends/lowering/plan/plan.h"
@@ -92,13 +93,7 @@ class Translator {
     Routine routine;
     routine.reserve(block.steps.size());
     for (const Step& step : block.steps) {
-      SLUICE_ASSIGN_OR_RETURN(
-          Action action,
-          IsGenerated(step.work, target_.allow_tf32())
-              ? Generated(step)
-              : std::visit(
-                    [&](const auto& work) { return ActionOf(work, step); },
-                    step.work));
+      SLUICE_ASSIGN_OR_RETURN(Action action, ActionOf(step));
       if (auto* branch = std::get_if<Branch>(&action)) {
         branch->decided_by =
             LastWriter({block.steps.data(), routine.size()}, branch->condition);
@@ -106,6 +101,30 @@ class Translator {
       routine.push_back({std::move(action), step.after, step.name});
     }
     return routine;
+  }
+
+  absl::StatusOr<Action> ActionOf(const Step& step) {
+    if (std::optional<LibraryCall> call = AttentionCall(step)) return *call;
+    if (IsGenerated(step.work, target_.allow_tf32())) return Generated(step);
+    return std::visit([&](const auto& work) { return ActionOf(work, step); },
+                      step.work);
+  }
+
+  // Nothing unless it is attention that cuDNN takes.
+  std::optional<LibraryCall> AttentionCall(const Step& step) {
+    const auto* work = std::get_if<lowering::AttentionStep>(&step.work);
+    if (work == nullptr || !AsHeadAttention(*work) ||
+        step.workspace_bytes < HeadAttention::kWorkspaceBytes) {
+      return std::nullopt;
+    }
+    const absl::StatusOr<Algorithm*> algorithm = algorithm_of_(step.work);
+    if (!algorithm.ok()) return std::nullopt;
+    return LibraryCall{.algorithm = *algorithm,
+                       .input = work->query.address,
+                       .weights = work->key.address,
+                       .output = work->output.address,
+                       .workspace = step.workspace,
+                       .values = work->value.address};
   }
 
   template <typename Work>

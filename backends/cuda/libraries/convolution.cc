@@ -1,12 +1,10 @@
 #include "sluice/backends/cuda/libraries/convolution.h"
 
-#include <cuda.h>
 #include <cudnn_graph.h>
 
 #include <algorithm>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <numeric>
 #include <optional>
 #include <utility>
@@ -15,10 +13,9 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "sluice/backends/cuda/driver/gpu.h"
-#include "sluice/backends/cuda/driver/memory.h"
 #include "sluice/backends/cuda/libraries/cudnn.h"
 #include "sluice/backends/cuda/libraries/descriptors.h"
-#include "sluice/backends/cuda/libraries/handles.h"
+#include "sluice/backends/cuda/libraries/engines.h"
 #include "sluice/backends/cuda/libraries/library.h"
 #include "sluice/backends/cuda/libraries/trial.h"
 #include "sluice/backends/lowering/plan/plan.h"
@@ -33,19 +30,8 @@ namespace {
 using lowering::ConvStep;
 using lowering::View;
 
-// No engine asks for more.
-constexpr int64_t kEnoughAlignment = 16;
 // An engine may have this much workspace, and as much again as its operands.
 constexpr int64_t kBaseWorkspaceBytes = 32 << 20;
-
-enum TensorId : int64_t {  // NOLINT(performance-enum-size): cuDNN's own type.
-  kInput = 1,
-  kWeights,
-  kOutput,
-  kBias,
-  kResidual,
-  kFirstVirtual,
-};
 
 std::vector<int64_t> ChannelsLast(int rank) {
   std::vector<int64_t> order(rank);
@@ -56,12 +42,6 @@ std::vector<int64_t> ChannelsLast(int rank) {
 
 bool IsChannelsLast(const View& view) {
   return IsRowMajor(Transposed(view, ChannelsLast(view.rank())));
-}
-
-cudnnDataType_t DnnTypeOf(DType dtype) {
-  if (dtype == kF16) return CUDNN_DATA_HALF;
-  if (dtype == kBF16) return CUDNN_DATA_BFLOAT16;
-  return dtype == kF32 ? CUDNN_DATA_FLOAT : CUDNN_DATA_DOUBLE;
 }
 
 // Describes a step as convolution, + residual, + bias, relu: the order in which
@@ -77,7 +57,7 @@ class OperationGraph {
                       int{step.epilogue.bias.has_value()} +
                       int{step.epilogue.relu}) {}
 
-  Descriptor Build(cudnnHandle_t handle) && {
+  std::vector<Descriptor> Build() && {
     const auto& [bias, residual, relu, clamp] = step_.epilogue;
     Convolve();
     if (residual) Add(Stored(kResidual, step_.output.shape, *residual));
@@ -87,9 +67,7 @@ class OperationGraph {
       Add(Stored(kBias, channels, *bias));
     }
     if (relu) Relu();
-    return pool_.Make(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR,
-                      {{CUDNN_ATTR_OPERATIONGRAPH_OPS, operations_},
-                       {CUDNN_ATTR_OPERATIONGRAPH_HANDLE, handle}});
+    return std::move(operations_);
   }
 
  private:
@@ -197,157 +175,37 @@ class OperationGraph {
 
 class Convolutions final : public Library<ConvStep> {
  public:
-  Convolutions(const Gpu& gpu, const Cudnn& api,
-               SharedHandle<cudnnHandle_t>& shared, bool allow_tf32)
-      : gpu_(gpu),
-        api_(api),
-        mutex_(shared.mutex),
-        handle_(shared.handle),
-        allow_tf32_(allow_tf32) {}
+  Convolutions(const Engines& engines, bool allow_tf32)
+      : engines_(engines), allow_tf32_(allow_tf32) {}
 
   absl::StatusOr<std::unique_ptr<Algorithm>> Choose(
-      const ConvStep& step) override;
+      const ConvStep& step) override {
+    int64_t workspace_limit = kBaseWorkspaceBytes;
+    for (const View* view : {&step.input, &step.weights, &step.output}) {
+      if (!IsChannelsLast(*view)) {
+        return absl::UnimplementedError("cuDNN needs channels-last operands");
+      }
+      workspace_limit += view->type().byte_size();
+    }
+    return engines_.Choose(
+        [&](Descriptors& pool) { return OperationGraph(pool, step).Build(); },
+        {.operands = TrialOperands(step),
+         .workspace_limit = workspace_limit,
+         // On f32, tensor cores mean TF32.
+         .allows_tensor_cores = step.output.dtype != kF32 || allow_tf32_});
+  }
 
  private:
-  friend struct Convolution;
-
-  bool IsAccurate(Descriptors& pool, Descriptor configuration,
-                  DType dtype) const;
-
-  const Gpu& gpu_;
-  const Cudnn& api_;
-  std::mutex& mutex_;  // The handle holds a stream.
-  cudnnHandle_t handle_;
+  Engines engines_;
   bool allow_tf32_;
 };
-
-struct Convolution final : Algorithm {
-  explicit Convolution(Convolutions& library)
-      : library(library),
-        // A plan may hold modules, so it must go with the context current.
-        pool(library.gpu_.Own(new Descriptors(library.api_),
-                              [](Descriptors* owned) {
-                                delete owned;
-                                return absl::OkStatus();
-                              })) {}
-
-  int64_t workspace_bytes() const override { return workspace; }
-
-  std::mutex& mutex() override { return library.mutex_; }
-
-  absl::Status Enqueue(const LibraryPointers& pointers,
-                       CUstream stream) override {
-    std::vector<int64_t> ids;
-    std::vector<void*> addresses;
-    for (const auto& [id, pointer] : {std::pair(kInput, pointers.input),
-                                      {kWeights, pointers.weights},
-                                      {kOutput, pointers.output},
-                                      {kBias, pointers.bias},
-                                      {kResidual, pointers.residual}}) {
-      if (pointer == 0) continue;
-      ids.push_back(id);
-      addresses.push_back(ToPointer(pointer));
-    }
-    const Cudnn& api = library.api_;
-    Descriptors scratch(api);
-    const Descriptor arguments = scratch.Make(
-        CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR,
-        {{CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, addresses},
-         {CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, ids},
-         {CUDNN_ATTR_VARIANT_PACK_WORKSPACE, ToPointer(pointers.workspace)}});
-    SLUICE_RETURN_IF_ERROR(scratch.TakeStatus());
-
-    cudnnHandle_t handle = library.handle_;
-    SLUICE_RETURN_IF_ERROR(api.SetStream(handle, stream));
-    absl::Status status =
-        api.BackendExecute(handle, plan.handle, arguments.handle);
-    // The stream may be destroyed before the handle is.
-    status.Update(api.SetStream(handle, nullptr));
-    return status;
-  }
-
-  Convolutions& library;
-  Owned<Descriptors*> pool;
-  Descriptor plan;
-  int64_t workspace = 0;
-};
-
-bool Convolutions::IsAccurate(Descriptors& pool, Descriptor configuration,
-                              DType dtype) const {
-  for (const Descriptor engine :
-       pool.GetDescriptors(configuration, CUDNN_ATTR_ENGINECFG_ENGINE,
-                           CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1)) {
-    for (const auto note : pool.Get<cudnnBackendNumericalNote_t>(
-             engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
-             CUDNN_NUMERICAL_NOTE_TYPE_COUNT)) {
-      // On f32, tensor cores mean TF32.
-      const bool harmless = note == CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP ||
-                            (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE &&
-                             (dtype != kF32 || allow_tf32_));
-      if (!harmless) return false;
-    }
-  }
-  return true;
-}
-
-absl::StatusOr<std::unique_ptr<Algorithm>> Convolutions::Choose(
-    const ConvStep& step) {
-  int64_t workspace_limit = kBaseWorkspaceBytes;
-  for (const View* view : {&step.input, &step.weights, &step.output}) {
-    if (!IsChannelsLast(*view)) {
-      return absl::UnimplementedError("cuDNN needs channels-last operands");
-    }
-    workspace_limit += view->type().byte_size();
-  }
-
-  std::unique_lock lock(mutex_);
-  auto convolution = std::make_unique<Convolution>(*this);
-  Descriptors& pool = *convolution->pool;
-  const Descriptor graph = OperationGraph(pool, step).Build(handle_);
-  for (const auto mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
-    const Descriptor heuristic =
-        pool.Make(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR,
-                  {{CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph},
-                   {CUDNN_ATTR_ENGINEHEUR_MODE, mode}});
-    const std::vector<Descriptor> best_first = pool.GetDescriptors(
-        heuristic, CUDNN_ATTR_ENGINEHEUR_RESULTS,
-        CUDNN_BACKEND_ENGINECFG_DESCRIPTOR,
-        pool.CountDescriptors(heuristic, CUDNN_ATTR_ENGINEHEUR_RESULTS));
-    SLUICE_RETURN_IF_ERROR(pool.TakeStatus());
-
-    for (const Descriptor configuration : best_first) {
-      const bool accurate = IsAccurate(pool, configuration, step.output.dtype);
-      SLUICE_RETURN_IF_ERROR(pool.TakeStatus());
-      if (!accurate) continue;
-      convolution->plan =
-          pool.Make(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR,
-                    {{CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration},
-                     {CUDNN_ATTR_EXECUTION_PLAN_HANDLE, handle_}});
-      const std::vector<int64_t> bytes = pool.Get<int64_t>(
-          convolution->plan, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, 1);
-      // The heuristic only suggests: an engine may yet turn the shape down.
-      absl::Status status = pool.TakeStatus();
-      if (absl::IsResourceExhausted(status)) return status;
-      if (bytes.empty() || bytes[0] > workspace_limit) continue;
-      convolution->workspace = bytes[0];
-      lock.unlock();  // The trial takes it.
-      SLUICE_ASSIGN_OR_RETURN(const bool works,
-                              PassesTrial(gpu_, *convolution, step));
-      if (works) return convolution;
-      lock.lock();
-    }
-  }
-  return absl::UnimplementedError("cuDNN has no engine for this");
-}
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Library<ConvStep>>> StartConvolutions(
     const Gpu& gpu, const Cudnn& api, bool allow_tf32) {
-  const auto create = [&](cudnnHandle_t* made) { return api.Create(made); };
-  SLUICE_ASSIGN_OR_RETURN(auto* shared,
-                          api.handles->For(gpu.info().index, create));
-  return std::make_unique<Convolutions>(gpu, api, *shared, allow_tf32);
+  SLUICE_ASSIGN_OR_RETURN(const Engines engines, Engines::Start(gpu, api));
+  return std::make_unique<Convolutions>(engines, allow_tf32);
 }
 
 }  // namespace sluice::cuda

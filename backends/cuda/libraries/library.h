@@ -20,13 +20,15 @@
 
 namespace sluice::cuda {
 
-// Of a lowering::LibraryStep. What the step does not have is 0.
+// Of a lowering::LibraryStep, or of attention, whose queries are the input and
+// whose keys are the weights. What the step does not have is 0.
 struct LibraryPointers {
   CUdeviceptr input = 0;
   CUdeviceptr weights = 0;
   CUdeviceptr output = 0;
   CUdeviceptr bias = 0;
   CUdeviceptr residual = 0;
+  CUdeviceptr values = 0;
   CUdeviceptr workspace = 0;
 
   std::strong_ordering operator<=>(const LibraryPointers&) const = default;

@@ -328,7 +328,7 @@ absl::StatusOr<std::unique_ptr<Algorithm>> MatMuls::Choose(
     if (candidate.state != CUBLAS_STATUS_SUCCESS) continue;
     product->choice = candidate;
     SLUICE_ASSIGN_OR_RETURN(const bool works,
-                            PassesTrial(gpu_, *product, step));
+                            PassesTrial(gpu_, *product, TrialOperands(step)));
     if (works) return product;
   }
   return absl::UnimplementedError("cuBLASLt has no algorithm for this");

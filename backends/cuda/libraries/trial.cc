@@ -2,13 +2,14 @@
 
 #include <cuda.h>
 
-#include <array>
 #include <cstdint>
 #include <utility>
+#include <vector>
 
 #include "absl/log/log.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "sluice/backends/cuda/driver/gpu.h"
 #include "sluice/backends/cuda/driver/memory.h"
 #include "sluice/backends/cuda/libraries/capture.h"
@@ -23,17 +24,13 @@ namespace {
 constexpr CUdeviceptr kStandInGap = CUdeviceptr{1} << 40;
 
 // Far apart, and no better aligned than the real ones are known to be.
-LibraryPointers StandIns(const lowering::LibraryStep& step) {
+LibraryPointers StandIns(absl::Span<const TrialOperand> operands) {
+  LibraryPointers pointers;
   CUdeviceptr base = 0;
-  const auto next = [&base](lowering::Address address) -> CUdeviceptr {
+  for (const auto& [pointer, view] : operands) {
     base += kStandInGap;
-    return base + AlignmentAt(address.offset);
-  };
-  LibraryPointers pointers = {.input = next(step.input.address),
-                              .weights = next(step.weights.address),
-                              .output = next(step.output.address)};
-  if (step.epilogue.bias) pointers.bias = next(*step.epilogue.bias);
-  if (step.epilogue.residual) pointers.residual = next(*step.epilogue.residual);
+    pointers.*pointer = base + AlignmentAt(view.address.offset);
+  }
   return pointers;
 }
 
@@ -47,45 +44,54 @@ int64_t BytesSpanned(const lowering::View& view) {
 
 // Moves the stand-ins into new device memory, which is returned.
 absl::StatusOr<DeviceMemory> MakeReal(const Gpu& gpu,
-                                      const lowering::LibraryStep& step,
+                                      absl::Span<const TrialOperand> operands,
                                       LibraryPointers& pointers) {
-  const std::array<std::pair<CUdeviceptr*, const lowering::View*>, 5> operands =
-      {{{&pointers.input, &step.input},
-        {&pointers.weights, &step.weights},
-        {&pointers.output, &step.output},
-        {&pointers.bias, &step.output},
-        {&pointers.residual, &step.output}}};
   int64_t end = 0;
   for (const auto& [pointer, view] : operands) {
-    if (*pointer == 0) continue;
-    *pointer = end + *pointer % kStandInGap;
-    end += (BytesSpanned(*view) / kBufferAlignment + 2) * kBufferAlignment;
+    pointers.*pointer = end + pointers.*pointer % kStandInGap;
+    end += (BytesSpanned(view) / kBufferAlignment + 2) * kBufferAlignment;
   }
   SLUICE_ASSIGN_OR_RETURN(DeviceMemory memory, Allocate(gpu, end));
-  for (const auto& [pointer, view] : operands) {
-    if (*pointer != 0) *pointer += ToDevicePointer(memory.get());
+  for (const TrialOperand& operand : operands) {
+    pointers.*operand.pointer += ToDevicePointer(memory.get());
   }
   return memory;
 }
 
 }  // namespace
 
+std::vector<TrialOperand> TrialOperands(const lowering::LibraryStep& step) {
+  std::vector<TrialOperand> operands = {
+      {&LibraryPointers::input, step.input},
+      {&LibraryPointers::weights, step.weights},
+      {&LibraryPointers::output, step.output}};
+  for (const auto& [pointer, address] :
+       {std::pair(&LibraryPointers::bias, step.epilogue.bias),
+        {&LibraryPointers::residual, step.epilogue.residual}}) {
+    if (!address) continue;
+    operands.push_back({pointer, step.output});
+    operands.back().view.address = *address;
+  }
+  return operands;
+}
+
 absl::StatusOr<bool> PassesTrial(const Gpu& gpu, Algorithm& algorithm,
-                                 const lowering::LibraryStep& step) {
+                                 absl::Span<const TrialOperand> operands) {
   // This is real, since libraries clear it with a memset, whose address the
   // driver may check even in a capture.
   const absl::StatusOr<DeviceMemory> workspace =
       Allocate(gpu, algorithm.workspace_bytes());
   if (!workspace.ok()) return true;
-  LibraryPointers pointers = StandIns(step);
+  LibraryPointers pointers = StandIns(operands);
   pointers.workspace = ToDevicePointer(workspace->get());
 
   absl::StatusOr<Recording> recording = Capture(gpu, algorithm, pointers);
   if (recording.ok() && !recording->answer.ok() &&
       !absl::IsUnimplemented(recording->answer)) {
     // It may be the stand-ins that were refused.
-    const absl::StatusOr<DeviceMemory> operands = MakeReal(gpu, step, pointers);
-    if (!operands.ok()) return true;
+    const absl::StatusOr<DeviceMemory> memory =
+        MakeReal(gpu, operands, pointers);
+    if (!memory.ok()) return true;
     recording = Capture(gpu, algorithm, pointers);
   }
   if (!recording.ok() || recording->answer.ok()) return true;

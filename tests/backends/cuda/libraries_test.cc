@@ -6,8 +6,11 @@
 #include <cublasLt.h>
 #include <cuda.h>
 #include <cudnn_graph.h>
+#include <dlfcn.h>
 
 #include <cstdint>
+#include <cstdlib>
+#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string_view>
@@ -20,6 +23,7 @@
 #include "gtest/gtest.h"
 #include "sluice/backends/cuda/driver/gpu.h"
 #include "sluice/backends/cuda/driver/shared_library.h"
+#include "sluice/backends/cuda/libraries/attention.h"
 #include "sluice/backends/cuda/libraries/convolution.h"
 #include "sluice/backends/cuda/libraries/cublas_lt.h"
 #include "sluice/backends/cuda/libraries/cudnn.h"
@@ -213,13 +217,18 @@ struct Layer {
   }
 };
 
-TEST_F(RealLibraries, CudnnBuildsPlansForAnH100) {
+Cudnn CudnnWithoutGpu() {
   Cudnn api = {OpenCudnn().value()->table};
   constexpr auto kSucceed = [](auto...) { return CUDNN_STATUS_SUCCESS; };
   api.table.Create = kSucceed;
   api.table.SetStream = kSucceed;
   api.table.BackendExecute = kSucceed;
   api.table.BackendSetAttribute = SetWithoutGpu;
+  return api;
+}
+
+TEST_F(RealLibraries, CudnnBuildsPlansForAnH100) {
+  const Cudnn api = CudnnWithoutGpu();
   const auto library = StartConvolutions(*simulated_, api, false).value();
 
   const std::vector<Layer> layers = {
@@ -251,6 +260,70 @@ TEST_F(RealLibraries, CudnnBuildsPlansForAnH100) {
   EXPECT_EQ(
       library->Choose(layers[1].Step(kF32, {.relu = true})).status().code(),
       absl::StatusCode::kUnimplemented);
+}
+
+// A plan for attention loads a module, which takes a GPU. So this stops there,
+// and says how much workspace the first engine that Sluice accepts would take.
+std::optional<int64_t> OfferedWorkspace(const Gpu& gpu,
+                                        const HeadAttention& step) {
+  static std::optional<int64_t> offered;
+  offered.reset();
+  Cudnn api = CudnnWithoutGpu();
+  api.table.BackendSetAttribute = [](void* descriptor, auto name, auto type,
+                                     auto count, const void* elements) {
+    if (name != CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG) {
+      return SetWithoutGpu(descriptor, name, type, count, elements);
+    }
+    if (!offered) {
+      int64_t found = 0;
+      CHECK_OK(OpenCudnn().value()->BackendGetAttribute(
+          *static_cast<void* const*>(elements),
+          CUDNN_ATTR_ENGINECFG_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, &found,
+          &offered.emplace()));
+    }
+    return CUDNN_STATUS_NOT_SUPPORTED;
+  };
+  const absl::Status status =
+      StartAttentions(gpu, api).value()->Choose(step).status();
+  CHECK(absl::IsUnimplemented(status)) << status;
+  return offered;
+}
+
+// cuDNN offers engines that it must compile only if it can open a driver, for
+// which the toolkit's stub will do.
+void ExitIfCudnnOffersAttention(const Gpu& gpu) {
+  Dl_info nvrtc = {};
+  dladdr(dlsym(dlopen("libnvrtc.so.13", RTLD_NOW), "nvrtcVersion"), &nvrtc);
+  const std::filesystem::path stub =
+      std::filesystem::canonical(nvrtc.dli_fname).parent_path() /
+      "stubs/libcuda.so";
+  CHECK(dlopen(stub.c_str(), RTLD_NOW) != nullptr) << dlerror();
+  const auto step = [](DType dtype, int64_t width, bool is_causal) {
+    const auto heads = [&](int64_t count) {
+      const Shape shape = {2, count, 100, width};
+      return View{kAligned, dtype, shape,
+                  lowering::DenseStrides(shape, {0, 2, 1, 3})};
+    };
+    return HeadAttention{heads(12), heads(4), heads(4),
+                         heads(12), 0.125,    is_causal};
+  };
+  for (const DType dtype : {kF16, kBF16}) {
+    for (const int64_t width : {8, 64, 256}) {
+      for (const bool is_causal : {false, true}) {
+        CHECK_LE(OfferedWorkspace(gpu, step(dtype, width, is_causal)).value(),
+                 HeadAttention::kWorkspaceBytes);
+      }
+    }
+  }
+  CHECK(!OfferedWorkspace(gpu, step(kF16, 12, false)));
+  std::_Exit(0);
+}
+
+// In a process of its own, where the stub cannot pass for the machine's driver.
+TEST_F(RealLibraries, CudnnOffersFusedAttentionForAnH100) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(ExitIfCudnnOffersAttention(*simulated_),
+              testing::ExitedWithCode(0), "");
 }
 
 }  // namespace

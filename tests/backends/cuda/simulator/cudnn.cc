@@ -1,5 +1,6 @@
-// The simulated cuDNN: a convolution and the pointwise operations after it.
-// Each function is the library's of the same name with "cudnn" before it.
+// The simulated cuDNN: a convolution and the pointwise operations after it, or
+// attention. Each function is the library's of the same name with "cudnn"
+// before it.
 
 #include "sluice/backends/cuda/libraries/cudnn.h"
 
@@ -11,42 +12,25 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <map>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
 
 #include "sluice/ir/dtype.h"
 #include "sluice/ir/tensor_type.h"
+#include "sluice/tests/backends/cuda/simulator/cudnn_attention.h"
+#include "sluice/tests/backends/cuda/simulator/cudnn_descriptions.h"
 #include "sluice/tests/backends/cuda/simulator/world.h"
 
 namespace sluice::cuda::simulation {
 namespace dnn {
 namespace {
 
-constexpr cudnnStatus_t kRejected = CUDNN_STATUS_BAD_PARAM;
-constexpr cudnnStatus_t kSuccess = CUDNN_STATUS_SUCCESS;
-
-using Name = cudnnBackendAttributeName_t;
-using Values = std::vector<int64_t>;
-
 struct DnnHandle : Object {
   DnnHandle() { may_stay = true; }
 
   CUstream stream = nullptr;
-};
-
-// Integers, enumerators and pointers are all kept as 64 bits.
-struct Description : Object {
-  cudnnBackendDescriptorType_t type = {};
-  bool finalized = false;
-  std::map<Name, Values> values;
-  std::map<Name, double> scales;
-  std::map<Name, std::vector<std::shared_ptr<Description>>> links;
-  int engine = 0;  // Of an engine or a configuration: an index into kEngines.
-
-  int64_t value(Name name) const { return values.at(name).at(0); }
-  const Description& link(Name name) const { return *links.at(name).at(0); }
 };
 
 // What the heuristic offers, in this order. The last two suit every dtype.
@@ -66,37 +50,6 @@ constexpr std::array<Engine, 7> kEngines = {{
     {CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP, 700, true, true},
     {std::nullopt, 900, true, true, 1},
 }};
-
-struct Tensor {
-  explicit Tensor(const Description& tensor)
-      : id(tensor.value(CUDNN_ATTR_TENSOR_UNIQUE_ID)),
-        alignment(tensor.value(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT)),
-        is_virtual(tensor.value(CUDNN_ATTR_TENSOR_IS_VIRTUAL) != 0),
-        shape(tensor.values.at(CUDNN_ATTR_TENSOR_DIMENSIONS)),
-        strides(tensor.values.at(CUDNN_ATTR_TENSOR_STRIDES)),
-        dtype(std::map<int64_t, DType>{{CUDNN_DATA_HALF, kF16},
-                                       {CUDNN_DATA_BFLOAT16, kBF16},
-                                       {CUDNN_DATA_FLOAT, kF32},
-                                       {CUDNN_DATA_DOUBLE, kF64}}
-                  .at(tensor.value(CUDNN_ATTR_TENSOR_DATA_TYPE))) {}
-
-  // Unit axes broadcast.
-  int64_t Index(const Values& at) const {
-    int64_t index = 0;
-    for (int i = 0; i < shape.size(); ++i) {
-      if (shape[i] != 1) index += at[i] * strides[i];
-    }
-    return index;
-  }
-
-  int64_t id;
-  int64_t alignment;
-  bool is_virtual;
-  Shape shape;
-  Values strides;
-  DType dtype;
-  void* data = nullptr;
-};
 
 // An operation graph, decoded.
 struct Problem {
@@ -177,14 +130,6 @@ cudnnStatus_t Check(const Problem& problem) {
   return kSuccess;
 }
 
-bool Advance(Values& at, const Shape& shape, int first_axis) {
-  for (int axis = static_cast<int>(at.size()) - 1; axis >= first_axis; --axis) {
-    if (++at[axis] < shape[axis]) return true;
-    at[axis] = 0;
-  }
-  return false;
-}
-
 bool Compute(const Problem& problem, bool tf32) {
   const Tensor& x = problem.x;
   const Tensor& w = problem.w;
@@ -219,6 +164,34 @@ bool Compute(const Problem& problem, bool tf32) {
     if (!in_bounds || !Write(y.data, y.dtype, y.Index(out), sum)) return false;
   } while (Advance(out, y.shape, 0));
   return true;
+}
+
+bool HasEngines(const Description& graph) {
+  if (AttentionProblem::Describes(graph)) {
+    return AttentionProblem(graph).HasEngines();
+  }
+  // Like the real library, it fuses nothing without a bias.
+  const Problem problem(graph);
+  return problem.addends.empty()
+             ? !problem.relu
+             : ElementCount(problem.addends.back().shape) == problem.y.shape[1];
+}
+
+// Gives each tensor its address from the variant pack.
+cudnnStatus_t Bind(const Description& pack,
+                   const std::vector<Tensor*>& tensors) {
+  const Values& ids = pack.values.at(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS);
+  const Values& pointers =
+      pack.values.at(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS);
+  SLUICE_RULE(ids.size() == tensors.size() && pointers.size() == ids.size());
+  for (Tensor* tensor : tensors) {
+    const auto found = std::ranges::find(ids, tensor->id);
+    SLUICE_RULE(found != ids.end());
+    tensor->data = std::bit_cast<void*>(pointers[found - ids.begin()]);
+    SLUICE_RULE(tensor->is_by_value ||
+                IsAligned(tensor->data, tensor->alignment));
+  }
+  return kSuccess;
 }
 
 cudnnStatus_t Create(cudnnHandle_t* handle) {
@@ -277,7 +250,9 @@ cudnnStatus_t BackendFinalize(void* handle) {
   const auto description = TheWorld().Find<Description>(handle);
   SLUICE_RULE(description != nullptr && !description->finalized);
   if (description->type == CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR &&
-      Check(Problem(*description)) != kSuccess) {
+      (AttentionProblem::Describes(*description)
+           ? AttentionProblem(*description).Check()
+           : Check(Problem(*description))) != kSuccess) {
     return kRejected;
   }
   if (description->type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR) {
@@ -315,13 +290,9 @@ cudnnStatus_t BackendGetAttribute(void* handle, Name name,
   const bool offers = name == CUDNN_ATTR_ENGINEHEUR_RESULTS;
   SLUICE_RULE(offers || name == CUDNN_ATTR_ENGINECFG_ENGINE);
   if (offers) {
-    // Like the real library, it fuses nothing without a bias.
-    const Problem problem(from->link(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH));
-    const bool fuses =
-        problem.addends.empty()
-            ? !problem.relu
-            : ElementCount(problem.addends.back().shape) == problem.y.shape[1];
-    *count = fuses ? kEngines.size() : 0;
+    const Description& graph =
+        from->link(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH);
+    *count = HasEngines(graph) ? kEngines.size() : 0;
   }
   for (int i = 0; i < std::min(capacity, *count); ++i) {
     const auto into =
@@ -349,27 +320,27 @@ cudnnStatus_t BackendExecute(cudnnHandle_t handle, void* plan_handle,
     return CUDNN_STATUS_NOT_SUPPORTED;
   }
 
-  Problem problem(plan->link(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG)
-                      .link(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH));
-  std::vector<Tensor*> tensors = {&problem.x, &problem.w, &problem.y};
-  for (Tensor& addend : problem.addends) tensors.push_back(&addend);
-  const Values& ids = pack->values.at(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS);
-  const Values& pointers =
-      pack->values.at(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS);
-  SLUICE_RULE(ids.size() == tensors.size() && pointers.size() == ids.size());
-  for (Tensor* tensor : tensors) {
-    const auto found = std::ranges::find(ids, tensor->id);
-    SLUICE_RULE(found != ids.end());
-    tensor->data = std::bit_cast<void*>(pointers[found - ids.begin()]);
-    SLUICE_RULE(IsAligned(tensor->data, tensor->alignment));
+  const Description& graph = plan->link(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG)
+                                 .link(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH);
+  std::function<bool()> compute;
+  if (AttentionProblem::Describes(graph)) {
+    AttentionProblem problem(graph);
+    if (Bind(*pack, problem.Arguments()) != kSuccess) return kRejected;
+    problem.ReadScalars();
+    compute = [problem] { return problem.Compute(); };
+  } else {
+    Problem problem(graph);
+    std::vector<Tensor*> tensors = {&problem.x, &problem.w, &problem.y};
+    for (Tensor& addend : problem.addends) tensors.push_back(&addend);
+    if (Bind(*pack, tensors) != kSuccess) return kRejected;
+    const bool tf32 = problem.x.dtype == kF32 &&
+                      engine.note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE;
+    compute = [problem, tf32] { return Compute(problem, tf32); };
   }
   auto* workspace =
       std::bit_cast<void*>(pack->value(CUDNN_ATTR_VARIANT_PACK_WORKSPACE));
-  const bool tf32 = problem.x.dtype == kF32 &&
-                    engine.note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE;
   const auto run = [=] {
-    return Scribble(workspace, engine.workspace_bytes) &&
-           Compute(problem, tf32);
+    return Scribble(workspace, engine.workspace_bytes) && compute();
   };
   return Submit(library->stream, run) ? kSuccess : kRejected;
 }
