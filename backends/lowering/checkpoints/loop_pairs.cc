@@ -109,6 +109,11 @@ class LinkedLoop {
     return op->operands[1];
   }
 
+  ValueId Unshaped(ValueId row) const {
+    const FlatOp* op = body_.MakerOf(row);
+    return op != nullptr && op->As<prim::Reshape>() ? op->operands[0] : row;
+  }
+
   // Whether pass i reads only the i-th row from the end of that operand.
   bool Unstacks(int32_t slot) const {
     const int32_t carried = static_cast<int32_t>(op_.results.size()) -
@@ -181,6 +186,7 @@ class PairFinder {
       if (!row || !IsOnlyUnstacked(carry.result, pair.count)) continue;
       pair.stacks.push_back(carry);
       pair.rows.push_back(*row);
+      pair.saved.push_back(Loop(forward).Unshaped(*row));
       for (const Links::Read read : links_.reads(carry.result))
         pair.backwards.push_back(read.op);
     }

@@ -38,8 +38,10 @@ struct LoopPair {
   std::vector<int32_t> backwards;  // Ascending. Only they read the stacks.
   int64_t count = 0;               // Of passes.
   std::vector<Carry> stacks;
-  std::vector<ValueId> rows;  // By stack: what a pass puts into it.
-  LoopPart state;             // What the rows depend on.
+  // By stack: what a pass puts into it, and that before it was reshaped.
+  std::vector<ValueId> rows;
+  std::vector<ValueId> saved;
+  LoopPart state;  // What the rows depend on.
   // The ops that are ordered after the forward loop, and so after its repeats.
   std::vector<int32_t> gates;
 };

@@ -14,19 +14,20 @@
 #ifndef SLUICE_BACKENDS_LOWERING_CHECKPOINTS_SEGMENTED_LOOPS_H_
 #define SLUICE_BACKENDS_LOWERING_CHECKPOINTS_SEGMENTED_LOOPS_H_
 
-#include <utility>
-#include <vector>
+#include <memory>
 
 #include "sluice/backends/lowering/checkpoints/loop_pairs.h"
+#include "sluice/backends/lowering/checkpoints/loop_writing.h"
 #include "sluice/backends/lowering/checkpoints/segments.h"
 #include "sluice/backends/lowering/graph/flat_program.h"
 #include "sluice/backends/lowering/graph/graph_writer.h"
 
 namespace sluice::lowering {
 
-FlatGraph SegmentLoops(
-    FlatGraph graph, const std::vector<std::pair<LoopPair, Segmenting>>& pairs,
-    Additions& additions);
+std::unique_ptr<PairWriter> SegmentedLoops(const FlatGraph& graph,
+                                           const LoopPair& pair,
+                                           const Segmenting& segmenting,
+                                           Additions& additions);
 
 }  // namespace sluice::lowering
 
