@@ -9,7 +9,6 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
-#include <numeric>
 #include <optional>
 #include <queue>
 #include <utility>
@@ -65,6 +64,20 @@ void RunRound(int round, int64_t extent, Part& part, Budget& budget) {
   }
   Budget share(budget, 3000 * extent * Luby(1 + attempt / 6));
   part.Anneal(attempt, share);
+}
+
+// The nodes of a longest path.
+Sequence Backbone(const Dag& dag) {
+  std::vector<int32_t> lengths(dag.size(), 1);
+  const auto length = [&](int32_t node) { return lengths[node]; };
+  for (int32_t node = 0; node < dag.size(); ++node) {
+    for (const int32_t before : dag.predecessors[node])
+      lengths[node] = std::max(lengths[node], lengths[before] + 1);
+  }
+  Sequence path = {std::ranges::max(Identity(dag.size()), {}, length)};
+  while (!dag.predecessors[path.back()].empty())
+    path.push_back(std::ranges::max(dag.predecessors[path.back()], {}, length));
+  return path;
 }
 
 class Orderer {
@@ -197,27 +210,40 @@ absl::StatusOr<std::vector<int32_t>> FreeSooner(const Problem& problem,
                                                 std::vector<int32_t> best) {
   SLUICE_ASSIGN_OR_RETURN(const Sequence created, CreationOrder(problem));
   const Dag dag = MakeDag(problem, created);
-  const auto mean_bytes = [&](const Sequence& order) {
-    const std::vector<int64_t> live = LiveBytes(problem, order);
-    return std::accumulate(live.begin(), live.end(), 0.0) / dag.size();
-  };
-  // Orders differ by this much for all sorts of reasons.
-  int64_t margin = 0;
-  for (const Buffer& buffer : problem.buffers)
-    margin = std::max(margin, buffer.bytes);
-  double to_beat = mean_bytes(best) - static_cast<double>(margin);
-
-  Sequence guide = best;
-  const std::vector<int32_t> numbers = Inverse(created);
-  for (int32_t& node : guide) node = numbers[node];
-  for (const Sequence& each : {std::move(guide), Identity(dag.size())}) {
-    Sequence order = Hasten(dag, each, kMaxTotalBytes);
-    for (int32_t& node : order) node = dag.nodes[node].id;
-    const double mean = mean_bytes(order);
-    if (mean >= to_beat) continue;
-    to_beat = mean;
-    best = std::move(order);
+  if (dag.buffers.empty()) return best;
+  const auto [smallest, largest] =
+      std::ranges::minmax(dag.buffers, {}, &Dag::Shared::bytes);
+  // A scalar that is created late, such as a learning rate, can hold up every
+  // step that frees a gradient.
+  Dag coarse = dag;
+  for (Dag::Shared& buffer : coarse.buffers) {
+    if (buffer.bytes == smallest.bytes) buffer.bytes = 0;
   }
+
+  // A mean over all steps would fall by leaving some of them for the end.
+  const Sequence backbone = Backbone(dag);
+  const auto mean_bytes = [&](const Sequence& order) {
+    const Timeline timeline(dag, order);
+    double sum = 0;
+    for (const int32_t node : backbone)
+      sum += static_cast<double>(timeline.live[timeline.step[node]]);
+    return sum / static_cast<double>(backbone.size());
+  };
+
+  const std::vector<int32_t> numbers = Inverse(created);
+  for (int32_t& node : best) node = numbers[node];
+  // Orders differ by a part of a buffer for all sorts of reasons.
+  double to_beat = mean_bytes(best) - static_cast<double>(largest.bytes) / 8;
+  for (const Sequence& order :
+       {Hasten(dag, best, kMaxTotalBytes),
+        Hasten(dag, Identity(dag.size()), kMaxTotalBytes),
+        Hasten(coarse, Identity(dag.size()), kMaxTotalBytes)}) {
+    const double bytes = mean_bytes(order);
+    if (bytes >= to_beat) continue;
+    to_beat = bytes;
+    best = order;
+  }
+  for (int32_t& node : best) node = created[node];
   return best;
 }
 

@@ -83,7 +83,8 @@ class Cutter {
   Chain Cut(double reach) const {
     Chain chain;
     for (const int32_t cut : Cuts(reach)) {
-      if (!chain.empty()) chain.back().peak_bytes = Peak(chain.back().begin, cut);
+      if (!chain.empty())
+        chain.back().peak_bytes = Peak(chain.back().begin, cut);
       chain.push_back({.begin = cut,
                        .return_slot = ReturnOf(cut),
                        .checkpoint_bytes = checkpoint_[cut],
@@ -126,14 +127,16 @@ class Cutter {
   // before the step but read before the return, or after it and read after.
   void FindReturns() {
     Budget unlimited(std::numeric_limits<int64_t>::max());
+    // The bytes on the right side, less a constant. Time runs backwards here,
+    // so that the latest of equal returns is found.
     Profile right(hill_.end - hill_.turn + 1, unlimited);
-    const auto after = [&](int32_t read) {
-      return MomentOf(read + 1 - hill_.turn, 0);
+    const auto before = [&](int32_t step) {
+      return MomentOf(hill_.end - step, 0);
     };
     const auto count_early = [&](const Value& value, int sign) {
       const auto use = FirstUseAfterTurn(value);
       if (use != value.uses.end())
-        right.Apply({after(SlotOf(*use)), -sign * value.bytes});
+        right.Apply({before(SlotOf(*use)), sign * value.bytes});
     };
     for (int32_t step = hill_.begin; step < hill_.turn; ++step)
       ForEachMade(step, [&](const Value& value) { count_early(value, 1); });
@@ -150,11 +153,10 @@ class Cutter {
         if (FirstUseAfterTurn(value) == value.uses.begin())
           count_early(value, -1);
         if (LastRead(value) >= hill_.turn)
-          right.Apply({after(LastRead(value)), value.bytes});
+          right.Apply({before(LastRead(value)), -value.bytes});
       });
-      const Moment best =
-          right.Highest(after(ReturnOf(step + 1) - 1), after(hill_.end)).at;
-      returns_[step - hill_.begin] = hill_.turn + SlotOf(best);
+      const Moment best = right.Highest(0, before(ReturnOf(step + 1)) + 1).at;
+      returns_[step - hill_.begin] = hill_.end - SlotOf(best);
     }
   }
 
@@ -167,7 +169,8 @@ class Cutter {
     const auto returned =
         std::ranges::lower_bound(returns_, SlotOf(*use), std::greater());
     return std::max(
-        last, hill_.begin + static_cast<int32_t>(returned - returns_.begin()) - 1);
+        last,
+        hill_.begin + static_cast<int32_t>(returned - returns_.begin()) - 1);
   }
 
   void AddUp() {
@@ -195,7 +198,8 @@ class Cutter {
     for (const int direction : {1, -1}) {
       double least = std::numeric_limits<double>::infinity();
       for (int32_t i = 0; i < count; ++i) {
-        const int32_t cut = direction > 0 ? hill_.begin + 1 + i : hill_.turn - 1 - i;
+        const int32_t cut =
+            direction > 0 ? hill_.begin + 1 + i : hill_.turn - 1 - i;
         const double height =
             reach * static_cast<double>(checkpoint_[cut]) -
             direction * static_cast<double>(droppable_[cut] + checkpoint_[cut]);
@@ -263,8 +267,9 @@ std::vector<std::vector<Chain>> FindChains(const Computation& computation,
                                            const Repeats& plain) {
   const std::vector<int64_t> live = plain.LiveBytes({});
   // A layer's own ups and downs are no more than a few steps need.
-  const int64_t depth = std::max(
-      std::min(Floor(computation), kMaxTotalBytes / 4) * 4, plain.profile().peak() / 64);
+  const int64_t depth =
+      std::max(std::min(Floor(computation), kMaxTotalBytes / 4) * 4,
+               plain.profile().peak() / 64);
   std::vector<std::vector<Chain>> ways(kReaches.size());
   for (const Hill& hill : FindHills(live, depth)) {
     const Cutter cutter(computation, plain, live, hill);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <numeric>
 #include <string>
 #include <utility>
 #include <vector>
@@ -169,6 +170,31 @@ TEST(Explain, NamesThePeakAndWhatIsLiveThere) {
                            testing::FieldsAre(sum_p, 4, sum_p, 3, false)));
   EXPECT_FALSE(Explain(problem, {.order = {0, 1}}).ok());
   EXPECT_EQ(Explain({}, {}).value().peak_node, -1);
+}
+
+// A chain whose links each leave a buffer to an update. The updates also read a
+// scalar, which is created after the chain.
+TEST(FreeSooner, RunsUpdatesAtOnceThoughTheirScalarIsCreatedLate) {
+  constexpr int32_t kLinks = 10;
+  constexpr int32_t kScalar = kLinks;
+  Problem problem = {.num_nodes = 2 * kLinks + 1, .buffers = {{1, {kScalar}}}};
+  std::vector<int32_t> late(problem.num_nodes);
+  std::iota(late.begin(), late.end(), 0);
+  std::vector<int32_t> at_once = {kScalar};
+  for (int32_t link = 0; link < kLinks; ++link) {
+    const int32_t update = kScalar + 1 + link;
+    if (link > 0) problem.edges.push_back({link - 1, link});
+    problem.edges.push_back({link, update});
+    problem.edges.push_back({kScalar, update});
+    problem.buffers[0].nodes.push_back(update);
+    problem.buffers.push_back({100, {link, update}});
+    at_once.insert(at_once.end(), {link, update});
+  }
+  EXPECT_EQ(internal::FreeSooner(problem, late).value(), at_once);
+
+  // One that is about as good stays.
+  std::swap(at_once[0], at_once[1]);
+  EXPECT_EQ(internal::FreeSooner(problem, at_once).value(), at_once);
 }
 
 }  // namespace

@@ -17,6 +17,9 @@
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "sluice/scheduler/budget.h"
+#include "sluice/scheduler/recomputing/checkpoints.h"
+#include "sluice/scheduler/recomputing/repeats.h"
 #include "sluice/tests/scheduler/oracle.h"
 
 namespace sluice::scheduler {
@@ -102,6 +105,19 @@ Recomputation Checked(const Computation& computation, int64_t limit) {
   return result;
 }
 
+// The plan from the structure alone. With no limit, the lowest.
+Recomputation Checkpointed(const Computation& computation,
+                           std::optional<int64_t> limit) {
+  Budget budget(0);
+  const Repeats repeats(computation, budget);
+  const Checkpoints checkpoints(computation, repeats);
+  const Candidate plan =
+      limit ? checkpoints.Within(*limit) : checkpoints.Lowest();
+  Recomputation result = {repeats.Sequence(plan.repeats), plan.peak, plan.cost};
+  ExpectValid(computation, result);
+  return result;
+}
+
 // The cheapest way to stay within `limit`, with repeats in any order: a
 // shortest path over (steps done, values held). Step i must make value i.
 std::optional<double> LeastCost(const Computation& computation, int64_t limit) {
@@ -167,6 +183,48 @@ Computation Training(const std::vector<double>& costs) {
     last = AddValue(computation, 1, 1, {last, layer});
   }
   return computation;
+}
+
+// Layers that each make three values, of which only the last is passed on. Each
+// reads a mask, and weights that are overwritten on the way back.
+void AddResidualNet(Computation& computation, Dice& dice, int layers) {
+  const int32_t mask = AddValue(computation, 3, 1, {});
+  int32_t x = AddValue(computation, 4, 1, {});
+  const auto first = static_cast<int32_t>(computation.steps.size());
+  for (int i = 0; i < layers; ++i) {
+    const int32_t wide = AddValue(computation, dice.Roll(4, 16), 10, {x});
+    const int32_t masked = AddValue(computation, 4, 1, {wide, mask});
+    x = AddValue(computation, 4, 10, {x, masked});
+  }
+  int32_t gradient = x;
+  for (int i = layers - 1; i >= 0; --i) {
+    x -= 3;
+    const int32_t inner = AddValue(computation, 4, 20, {gradient, x + 2, mask});
+    gradient = AddValue(computation, 4, 20, {gradient, inner, x + 1, x});
+    computation.steps.back().overwrites = inner;
+    computation.steps[first + 3 * i].repeat_by =
+        static_cast<int32_t>(computation.steps.size()) - 1;
+  }
+}
+
+// The fewest repeats for Training of so many equal layers within `limit`.
+double BinomialRepeats(int layers, int limit) {
+  // By layers: with one byte fewer than in the round. A step on the way back
+  // touches two gradients beside its layer's result.
+  std::vector<double> least(layers, std::numeric_limits<double>::infinity());
+  for (int room = 1; room <= limit - 2; ++room) {
+    const std::vector<double> fewer = least;
+    for (int count = 0; count < layers; ++count) {
+      if (count <= room) least[count] = 0;
+      // The last of the first part is held until the rest is done.
+      for (int first = 1; first < count && count > room; ++first) {
+        least[count] = std::min(
+            least[count], fewer[count - first] + first - 1 + least[first - 1]);
+      }
+      if (room == 1) least[count] = count * (count - 1) / 2.0;
+    }
+  }
+  return least[layers - 1];
 }
 
 TEST(Recompute, IsCloseToAnExhaustiveSearch) {
@@ -253,6 +311,67 @@ TEST(Recompute, MakesAChainAgainFromCheckpoints) {
   EXPECT_EQ(result.cost, 28);
   // Three are touched by each step on the way back.
   EXPECT_EQ(Checked(Training(std::vector(12, 1.0)), 0).peak_bytes, 3);
+}
+
+TEST(Checkpoints, CostAboutWhatTheOptimumDoesOnAChain) {
+  constexpr int kLayers = 600;
+  const Computation computation = Training(std::vector(kLayers, 1.0));
+  for (const int limit : {9, 14, 25, 40}) {
+    const Recomputation result = Checkpointed(computation, limit);
+    const double least = BinomialRepeats(kLayers, limit);
+    EXPECT_LE(result.peak_bytes, limit);
+    EXPECT_GE(result.cost, least);
+    EXPECT_LE(result.cost, least * (limit > 10 ? 1.05 : 1.2)) << limit;
+  }
+}
+
+TEST(Checkpoints, AreFoundInEachOfSeveralNets) {
+  constexpr int kLayers = 300;
+  Dice dice(1);
+  Computation computation;
+  for (int i = 0; i < 3; ++i) AddResidualNet(computation, dice, kLayers);
+  // Some 4 * 2 * sqrt(kLayers * 18 / 4 / 2) bytes allow one more run of each.
+  const Recomputation result = Checkpointed(computation, 250);
+  EXPECT_LE(result.peak_bytes, 250);
+  EXPECT_LE(result.cost, 3 * 21 * kLayers);
+  EXPECT_LE(Checkpointed(computation, std::nullopt).peak_bytes, 60);
+}
+
+TEST(Checkpoints, AreValidForAnyComputation) {
+  int lowered = 0;
+  for (int seed = 0; seed < 40; ++seed) {
+    SCOPED_TRACE(seed);
+    Dice dice(seed);
+    const Computation computation = RandomComputation(dice, dice.Roll(1, 80));
+    const int64_t plain = Checked(computation, kNoLimit).peak_bytes;
+    lowered += Checkpointed(computation, std::nullopt).peak_bytes < plain;
+    EXPECT_LE(Checkpointed(computation, plain * 3 / 4).peak_bytes, plain);
+  }
+  EXPECT_GT(lowered, 20);
+}
+
+// Less than a hundredth of the plain peak, for one more run of each layer.
+TEST(Recompute, StaysStrongAtTenThousandLayers) {
+  constexpr int kLayers = 10'000;
+  Dice dice(1);
+  Computation computation;
+  AddResidualNet(computation, dice, kLayers);
+  const Recomputation result = Checked(computation, 1400);
+  EXPECT_LE(result.peak_bytes, 1400);
+  EXPECT_LE(result.cost, 21 * kLayers);
+}
+
+TEST(Recompute, TheLowestPeakIsTheLowestLimitThatIsMet) {
+  Dice dice(1);
+  Computation net;
+  AddResidualNet(net, dice, 8);
+  for (const Computation& computation : {net, RandomComputation(dice, 30)}) {
+    const Recomputation lowest = Checked(computation, 0);
+    EXPECT_LE(Checked(computation, lowest.peak_bytes).peak_bytes,
+              lowest.peak_bytes);
+    EXPECT_EQ(Checked(computation, lowest.peak_bytes - 1).sequence,
+              lowest.sequence);
+  }
 }
 
 }  // namespace
