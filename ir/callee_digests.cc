@@ -67,6 +67,11 @@ uint64_t CalleeDigests::Of(const Graph& graph, const Program& program) {
   for (const Graph::Data& constant : graph.constants)
     values[constant.value.index()] = DigestOf(constant.array);
   uint64_t digest = graph.inputs.size();
+  if (graph.composite) {
+    digest = absl::HashOf(digest, graph.composite->name);
+    for (const Attribute& attribute : graph.composite->attributes)
+      digest = absl::HashOf(digest, attribute.name, attribute.value);
+  }
   for (const Op& op : graph.ops) {
     digest = absl::HashOf(digest, op.primitive.name(), op.updates,
                           Of(op.primitive, program));

@@ -50,6 +50,14 @@ void AppendBody(const Graph& graph, std::string& text) {
   auto line = [&](const auto&... pieces) {
     absl::StrAppend(&text, "  ", pieces..., "\n");
   };
+  if (graph.composite) {
+    std::vector<std::string> words = {Quoted(graph.composite->name)};
+    for (const Attribute& attribute : graph.composite->attributes) {
+      words.push_back(absl::StrCat(internal::Escaped(attribute.name), "=",
+                                   internal::AttributeText(attribute)));
+    }
+    line("composite ", absl::StrJoin(words, ", "));
+  }
   for (const Graph::Input& input : graph.inputs) {
     line(Definition(graph, input.value), " = input ", Quoted(input.name),
          input.by_ref ? " by ref" : "");

@@ -55,6 +55,8 @@ class GraphVerifier {
     // Type rules take valid types for granted.
     if (!summary_.sound) return summary_;
 
+    if (graph_.composite)
+      Report(CheckComposite(*graph_.composite), "its composite");
     CheckSources();
     for (int i = 0; i < graph_.ops.size(); ++i) {
       const absl::Status status = CheckOp(graph_.ops[i]);
@@ -116,6 +118,18 @@ class GraphVerifier {
     if (!is_main()) return absl::OkStatus();
     if (name.empty()) return InvalidArgument("it needs a name");
     if (!taken.insert(name).second) return InvalidArgument("the name is taken");
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckComposite(const Composite& composite) const {
+    if (is_main()) return InvalidArgument("only a subgraph can have one");
+    if (composite.name.empty()) return InvalidArgument("it needs a name");
+    absl::flat_hash_set<std::string_view> names;
+    for (const Attribute& attribute : composite.attributes) {
+      if (names.insert(attribute.name).second) continue;
+      return InvalidArgument("attribute ", Quoted(attribute.name),
+                             " is given twice");
+    }
     return absl::OkStatus();
   }
 

@@ -94,6 +94,7 @@ class Encoder {
       added.set_name(Text(output.name));
       added.set_value(output.value.index());
     }
+    if (graph.composite) Encode(*graph.composite, *message.mutable_composite());
   }
 
   absl::StatusOr<Weights> Finish() && {
@@ -129,7 +130,7 @@ class Encoder {
   }
 
   void Encode(const Attribute& attribute, format::Attribute& message) {
-    message.set_name(attribute.name);
+    message.set_name(Text(attribute.name));
     if (const auto* integer = std::get_if<int64_t>(&attribute.value)) {
       message.set_integer(*integer);
     } else if (const auto* text = std::get_if<std::string>(&attribute.value)) {
@@ -137,6 +138,13 @@ class Encoder {
     } else {
       Assign(message.mutable_integers()->mutable_values(),
              std::get<std::vector<int64_t>>(attribute.value));
+    }
+  }
+
+  void Encode(const Composite& composite, format::Composite& message) {
+    message.set_name(Text(composite.name));
+    for (const Attribute& attribute : composite.attributes) {
+      Encode(attribute, *message.add_attributes());
     }
   }
 
@@ -237,7 +245,8 @@ absl::StatusOr<Array> DecodeElements(const format::Data& message,
   return array.Reshape(type.shape);
 }
 
-absl::StatusOr<Primitive> DecodePrimitive(const format::Op& message) {
+// Of an op or a composite.
+absl::StatusOr<std::vector<Attribute>> DecodeAttributes(const auto& message) {
   std::vector<Attribute> attributes;
   for (const format::Attribute& attribute : message.attributes()) {
     Attribute& added = attributes.emplace_back();
@@ -253,6 +262,12 @@ absl::StatusOr<Primitive> DecodePrimitive(const format::Op& message) {
       return InvalidArgument("attribute ", Quoted(added.name), " has no value");
     }
   }
+  return attributes;
+}
+
+absl::StatusOr<Primitive> DecodePrimitive(const format::Op& message) {
+  SLUICE_ASSIGN_OR_RETURN(const std::vector<Attribute> attributes,
+                          DecodeAttributes(message));
   return prim::Make(message.primitive(), attributes);
 }
 
@@ -290,6 +305,12 @@ class GraphDecoder {
     for (const format::Output& output : message.outputs()) {
       graph_.outputs.push_back(
           {std::string(output.name()), ValueId(output.value())});
+    }
+    if (message.has_composite()) {
+      Composite& composite = graph_.composite.emplace();
+      composite.name = message.composite().name();
+      SLUICE_ASSIGN_OR_RETURN(composite.attributes,
+                              DecodeAttributes(message.composite()));
     }
     return std::move(graph_);
   }

@@ -97,7 +97,8 @@ std::optional<Graph> Rewriter::Finish(std::vector<OpId>& origins) const {
 
   Graph graph = {.name = graph_.name,
                  .inputs = graph_.inputs,
-                 .variables = graph_.variables};
+                 .variables = graph_.variables,
+                 .composite = graph_.composite};
   std::vector<ValueId> new_values(graph_.values.size());
   const auto define = [&](ValueId value) {
     graph.values.push_back(graph_.type(value));

@@ -34,6 +34,8 @@ void BuilderState::OpenCopy(GraphId id, std::string name) {
                                             .depth = original.depth,
                                             .inlined_ops = original.inlined_ops,
                                             .rules = original.rules}));
+  // The copy is made to be changed.
+  graph().composite.reset();
   graph().name = std::move(name);
 }
 
