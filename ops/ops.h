@@ -4,6 +4,7 @@
 #define SLUICE_OPS_OPS_H_
 
 // IWYU pragma: begin_exports
+#include "sluice/ops/attention.h"
 #include "sluice/ops/builder.h"
 #include "sluice/ops/control_flow.h"
 #include "sluice/ops/dim.h"

@@ -344,6 +344,26 @@ std::vector<GradientRow> GradientRows() {
          return Softmax(Gelu(RmsNorm(h, {.scale = Sum(y, 0), .axes = j})), i)
              .Order({j, i});
        }},
+      {"Attention",
+       {4, 3, 2},
+       {2, 5, 2},
+       [](Builder&, Pair x, Pair y) {
+         return Attention(
+             x, y, Sin(y),
+             {.bias = Sum(y, {0, 2}), .softcap = 0.5, .causal = true});
+       }},
+      {"AttentionInALoopTwice",
+       {3, 2},
+       {3, 2},
+       [](Builder& b, Pair x, Pair y) {
+         const Subgraph layer = b.Subgraph(
+             "layer",
+             [](Pair q, Pair k) {
+               return Attention(q, k, k * q, {.window = 2});
+             },
+             x, y);
+         return Grad(Sum(Square(Repeat(2, {layer, {x, y}}).output(0))), y);
+       }},
       {"CrossEntropy",
        {3, 4},
        {3, 4},

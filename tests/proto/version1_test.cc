@@ -1,5 +1,6 @@
 // The files of format version 1, which every release must read and run alike.
 
+#include <cmath>
 #include <filesystem>
 #include <set>
 #include <string>
@@ -58,6 +59,21 @@ TEST(Version1, ArgSortGivesTheExpectedPositions) {
   const Array x = Array::FromValues<float>({4}, {2, 7, 1, 5}).value();
   EXPECT_EQ(Session::Create(program).value().Run({{"x", x}}).value()[0],
             Array::FromValues<int64_t>({3}, {1, 3, 0}).value());
+}
+
+TEST(Version1, ACompositeGivesOneResultByItsNameAndByItsBody) {
+  Program program =
+      LoadProgram(absl::StrCat(kAdditionsFolder, "/composite.txtpb")).value();
+  Composite& composite = program.graphs[1].composite.value();
+  EXPECT_EQ(composite,
+            (Composite{"sluice.Attention", {{"scale", "1"}, {"cap", "0"}}}));
+  // The two keys weigh 1/4 and 3/4.
+  const Array q = Array::FromValues<float>({1, 1}, {std::log(3.F)}).value();
+  for (const char* name : {"sluice.Attention", "unknown"}) {
+    composite.name = name;
+    const Outputs y = Session::Create(program).value().Run({{"q", q}}).value();
+    EXPECT_FLOAT_EQ(y[0].values<float>()[0], 7) << name;
+  }
 }
 
 TEST(Version1, StreamsGiveTheExpectedItems) {

@@ -41,6 +41,7 @@ struct Masks {
   void Allow(const Tensor& keys) { allowed = allowed ? *allowed & keys : keys; }
 };
 
+// Only the type of `scores` counts.
 Masks ReadMasks(Context& n, const Tensor& scores) {
   Masks masks;
   if (n.Has(3)) {
@@ -98,6 +99,22 @@ Results ImportAttention(Context& n) {
   const float cap = n.Float("softcap", 0);
   const int64_t stage = n.Int("qk_matmul_output_mode", 0);
 
+  const bool precise = n.DTypeOf("softmax_precision", kF32) == kF64;
+  if (n.ok() && !n.Wants(3) && stage >= 0 && stage <= 3 && !precise &&
+      value.dtype() == query.dtype()) {
+    const Masks masks =
+        ReadMasks(n, n.builder().Zeros({Widen(query).dtype(),
+                                        {Extent(query, 0), Extent(query, 1),
+                                         Extent(query, 2), Extent(key, 2)}}));
+    const Tensor y = Attention(query, key, value,
+                               {.mask = masks.allowed,
+                                .bias = masks.bias,
+                                .scale = scale,
+                                .softcap = std::abs(cap)});
+    return {MergeHeads(n, y), key, value};
+  }
+
+  // The scores are wanted, or are to be more precise than the operands.
   const Tensor keys = SwapAxes(Widen(key), 2, 3);
   const Tensor scores = GroupedMatMul(Widen(query), keys) * scale;
   const Masks masks = ReadMasks(n, scores);
@@ -113,7 +130,6 @@ Results ImportAttention(Context& n) {
   Tensor logits = masks.bias ? capped + *masks.bias : capped;
   // Adding an infinity would let a hidden key's NaN through.
   if (masks.allowed) logits = Select(*masks.allowed, logits, kMasked);
-  const bool precise = n.DTypeOf("softmax_precision", kF32) == kF64;
   Tensor weights =
       As(Softmax(precise ? As(logits, kF64) : logits), logits.dtype());
   if (is_masked)
