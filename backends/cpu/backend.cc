@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "sluice/backends/cpu/attention/attention_kernel.h"
 #include "sluice/backends/cpu/compile.h"
 #include "sluice/backends/cpu/fetch.h"
 #include "sluice/backends/cpu/host_memory.h"
@@ -211,6 +212,11 @@ class CpuBackend final : public Backend, public lowering::Target {
 
   int64_t CreationBytes(const lowering::Plan& plan) const override {
     return SetupPeakBytes(plan);
+  }
+
+  bool TakesAttention(DType /*dtype*/, int64_t key_width,
+                      int64_t value_width) const override {
+    return std::max(key_width, value_width) <= kWidestAttention;
   }
 
   std::optional<lowering::Needs> Query(const lowering::Work& work) override {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/functional/overload.h"
+#include "sluice/backends/cpu/attention/attention_kernel.h"
 #include "sluice/backends/cpu/fetch.h"
 #include "sluice/backends/cpu/fused/fused_kernel.h"
 #include "sluice/backends/cpu/launch.h"
@@ -115,8 +116,11 @@ struct StepCompiler {
   Compiled operator()(const lowering::ScatterStep& step) const {
     return CompileScatter(step, compilation.threads);
   }
-  Compiled operator()(const lowering::AttentionOperands& /*step*/) const {
-    return absl::InternalError("the CPU target takes no attention");
+  Compiled operator()(const lowering::AttentionStep& step) const {
+    return CompileAttention(step, workspace, compilation.threads);
+  }
+  Compiled operator()(const lowering::AttentionGradientStep& step) const {
+    return CompileAttention(step, workspace, compilation.threads);
   }
 
   Compiled operator()(const lowering::FetchStep& step) const {
@@ -172,6 +176,14 @@ std::optional<lowering::Needs> QueryStep(const lowering::Work& work,
           },
           [&](const lowering::SortStep& step) -> Answer {
             return lowering::Needs{SortWorkspaceBytes(step, threads)};
+          },
+          [&](const lowering::AttentionStep& step) -> Answer {
+            return lowering::Needs{
+                CompileAttention(step, {}, threads)->workspace_bytes()};
+          },
+          [&](const lowering::AttentionGradientStep& step) -> Answer {
+            return lowering::Needs{
+                CompileAttention(step, {}, threads)->workspace_bytes()};
           },
           [](const auto& /*step*/) -> Answer { return lowering::Needs(); }),
       work);

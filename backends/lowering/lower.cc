@@ -10,6 +10,8 @@
 
 #include "absl/status/status.h"
 #include "sluice/backends/lowering/assemble.h"
+#include "sluice/backends/lowering/attention/composites.h"
+#include "sluice/backends/lowering/attention/recognize.h"
 #include "sluice/backends/lowering/graph/flatten.h"
 #include "sluice/backends/lowering/graph/simplify.h"
 #include "sluice/backends/lowering/graph/text.h"
@@ -133,8 +135,12 @@ absl::StatusOr<Plan> Lower(const Program& program, Target& target,
                           Simplify(program));
   SLUICE_RETURN_IF_ERROR(
       Inspect(Stage::kTransforms, simple.program(), options));
-  SLUICE_ASSIGN_OR_RETURN(FlatProgram flat,
-                          Flatten(simple, target.speculation_limit()));
+  Additions additions;
+  SLUICE_ASSIGN_OR_RETURN(
+      FlatProgram flat,
+      Flatten(simple, target.speculation_limit(),
+              AttentionComposites(simple.program(), target, additions)));
+  RecognizeAttention(flat, target, additions);
   SLUICE_RETURN_IF_ERROR(Inspect(Stage::kGraph, flat, options));
   Selection selection = Select(flat, target);
   SLUICE_RETURN_IF_ERROR(Inspect(Stage::kSelect, selection, options));

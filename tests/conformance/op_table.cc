@@ -38,6 +38,8 @@ constexpr Section kSections[] = {
     {"Convolution", ConvolutionRows},
     {"Pooling", PoolingRows},
     {"Normalisation", NormalisationRows},
+    {"Attention", AttentionRows},
+    {"SpelledAttention", SpelledAttentionRows},
 };
 
 // "Sum#4 f32[2,3] axes=[1]": enough to find the row in its file.

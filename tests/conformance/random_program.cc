@@ -40,6 +40,7 @@ class Generator {
  public:
   explicit Generator(uint64_t seed)
       : dice_(seed),
+        attends_(seed % 4 == 1),
         max_elements_(IsLarge(seed) ? 40000 : dice_.Among({12, 60, 200})),
         max_depth_(IsLarge(seed) ? 1 : dice_.Among({0, 1, 2, 2, 3})) {}
 
@@ -144,6 +145,8 @@ class Generator {
       --count;
       if (depth > 0 && dice_.OneIn(4)) {
         AddControlFlow(v, depth - 1);
+      } else if (attends_ && dice_.OneIn(6)) {
+        AddRandomAttention(v);
       } else if (dice_.OneIn(16)) {
         AddTwins(v);
       } else if (dice_.OneIn(16)) {
@@ -350,6 +353,7 @@ class Generator {
   }
 
   Dice dice_;
+  const bool attends_;
   const int64_t max_elements_;
   const int max_depth_;
   Builder builder_;

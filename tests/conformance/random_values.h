@@ -54,6 +54,7 @@ class Values {
   Values(Builder& builder, Dice& dice, int64_t max_elements,
          std::function<Value(const TensorType&)> declare = nullptr);
 
+  Builder& builder() { return builder_; }
   Dice& dice() { return dice_; }
   int64_t max_elements() const { return max_elements_; }
   std::deque<Value>& all() { return values_; }
@@ -100,6 +101,9 @@ class Values {
 
 // Adds one op, or a few that belong together. Never control flow.
 void AddRandomOp(Values& values);
+
+// As one op or spelled out, and perhaps with its gradients.
+void AddRandomAttention(Values& values);
 
 }  // namespace sluice::conformance
 

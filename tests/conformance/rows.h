@@ -78,6 +78,9 @@ void MatMulRows(Rows& rows);
 void ConvolutionRows(Rows& rows);
 void PoolingRows(Rows& rows);
 void NormalisationRows(Rows& rows);
+// attention_rows.cc
+void AttentionRows(Rows& rows);
+void SpelledAttentionRows(Rows& rows);
 
 }  // namespace sluice::conformance
 

@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
+#include "sluice/tests/reference/attention.h"
 #include "sluice/tests/reference/dense.h"
 #include "sluice/tests/reference/evaluate.h"
 #include "sluice/tests/reference/plan_rules.h"
@@ -170,12 +171,17 @@ class StepRun {
     return Evaluate(reduce, arguments, type);
   }
 
-  void Do(const lowering::FusedStep& step) {
+  std::vector<Dense> ComputeAll(const lowering::FusedStep& step) {
     std::vector<Dense> values;
     values.reserve(step.code.size());
     for (const Instruction& instruction : step.code) {
       values.push_back(Compute(step, instruction, values));
     }
+    return values;
+  }
+
+  void Do(const lowering::FusedStep& step) {
+    const std::vector<Dense> values = ComputeAll(step);
     for (const lowering::Store& store : step.stores) Do(step, store, values);
   }
 
@@ -282,8 +288,22 @@ class StepRun {
                                 step.target.type()));
   }
 
-  void Do(const lowering::AttentionOperands& /*step*/) {
-    status_ = absl::InternalError("the checker's target takes no attention");
+  AttentionInputs InputsOf(const lowering::AttentionOperands& step) {
+    return {Load(step.query), Load(step.key), Load(step.value),
+            step.bias ? ComputeAll(*step.bias).back() : Dense{{kF32, {}}, {0}},
+            step.rule};
+  }
+
+  void Do(const lowering::AttentionStep& step) {
+    Store(step.output, AttentionOutput(InputsOf(step)));
+  }
+
+  void Do(const lowering::AttentionGradientStep& step) {
+    const auto [query, key, value] =
+        AttentionGradients(InputsOf(step), Load(step.output_gradient));
+    Store(step.query_gradient, query);
+    Store(step.key_gradient, key);
+    Store(step.value_gradient, value);
   }
 
   void Do(const lowering::FetchStep& step) {

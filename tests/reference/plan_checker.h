@@ -36,6 +36,10 @@ class CheckerTarget final : public lowering::Target {
     return variant_ % 3 == 2;
   }
   bool Fetches(const Array& /*constant*/) const override { return true; }
+  bool TakesAttention(DType /*dtype*/, int64_t /*key_width*/,
+                      int64_t /*value_width*/) const override {
+    return variant_ % 5 != 4;
+  }
   int64_t speculation_limit() const override {
     return variant_ & 1 ? 1 << 20 : 0;
   }

@@ -5,6 +5,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -163,6 +164,48 @@ absl::Status CheckLibrary(const lowering::LibraryStep& step, bool is_conv) {
   return absl::OkStatus();
 }
 
+// `others` are the views of its kind of step, each with the shape that it
+// needs.
+absl::Status CheckAttention(const lowering::AttentionOperands& step,
+                            std::vector<std::pair<View, Shape>> others) {
+  const int rank = step.query.rank();
+  SLUICE_REQUIRE(rank >= 2 && IsFloat(step.query.dtype));
+  SLUICE_REQUIRE(step.key.rank() == rank);
+  Shape key = step.key.shape;
+  key.back() = step.query.shape.back();
+  Shape value = key;
+  value.back() = step.value.shape.back();
+  others.insert(
+      others.end(),
+      {{step.query, step.query.shape}, {step.key, key}, {step.value, value}});
+  for (const auto& [view, shape] : others) {
+    SLUICE_REQUIRE(view.shape == shape && ElementCount(shape) > 0);
+    SLUICE_REQUIRE(view.dtype == step.query.dtype && view.strides.back() == 1);
+  }
+  for (int axis = 0; axis < rank - 2; ++axis)
+    SLUICE_REQUIRE(step.query.shape[axis] % key[axis] == 0);
+  if (!step.bias) return absl::OkStatus();
+
+  const FusedStep& bias = *step.bias;
+  Shape scores = step.query.shape;
+  scores.back() = key[rank - 2];
+  SLUICE_REQUIRE(bias.extents == scores);
+  SLUICE_REQUIRE(bias.stores.empty() && bias.reduced_rank == 0);
+  SLUICE_REQUIRE(RegisterType(bias.code.back().dtype) ==
+                 RegisterType(step.query.dtype));
+  for (int i = 0; i < bias.code.size(); ++i) {
+    SLUICE_REQUIRE(bias.code[i].kind != Kind::kReduce);
+    SLUICE_RETURN_IF_ERROR(CheckInstruction(bias, i));
+  }
+  return absl::OkStatus();
+}
+
+Shape OutputShape(const lowering::AttentionOperands& step) {
+  Shape shape = step.query.shape;
+  shape.back() = step.value.shape.back();
+  return shape;
+}
+
 absl::Status CheckBlock(const Block& block);
 
 absl::Status CheckStep(const lowering::Step& step, int position) {
@@ -178,6 +221,16 @@ absl::Status CheckStep(const lowering::Step& step, int position) {
   }
   if (const auto* conv = std::get_if<lowering::ConvStep>(&step.work)) {
     return CheckLibrary(*conv, /*is_conv=*/true);
+  }
+  if (const auto* it = std::get_if<lowering::AttentionStep>(&step.work)) {
+    return CheckAttention(*it, {{it->output, OutputShape(*it)}});
+  }
+  if (const auto* it =
+          std::get_if<lowering::AttentionGradientStep>(&step.work)) {
+    return CheckAttention(*it, {{it->output_gradient, OutputShape(*it)},
+                                {it->query_gradient, it->query.shape},
+                                {it->key_gradient, it->key.shape},
+                                {it->value_gradient, it->value.shape}});
   }
   if (const auto* scan = std::get_if<lowering::ScanStep>(&step.work)) {
     SLUICE_REQUIRE(scan->outer * scan->length * scan->inner > 0);

@@ -27,6 +27,8 @@ struct AnalysedProgram {
   std::vector<std::vector<ValueId>> last_versions;  // By graph, then value.
   Effects effects;
   SpeculationCosts speculation;
+  // By graph: the op that a call to it becomes, or null if it is inlined.
+  std::vector<const Op*> stand_ins;
 };
 
 }  // namespace sluice::lowering

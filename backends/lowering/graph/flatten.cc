@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "sluice/backends/lowering/graph/analysed_program.h"
@@ -30,10 +31,13 @@ FlatGraph FlattenRegion(const AnalysedProgram& program, const Region& region,
 }  // namespace
 
 absl::StatusOr<FlatProgram> Flatten(const transforms::Rewritten& rewritten,
-                                    int64_t speculation_limit) {
-  SLUICE_ASSIGN_OR_RETURN(const AnalysedProgram analysed,
+                                    int64_t speculation_limit,
+                                    std::vector<const Op*> stand_ins) {
+  SLUICE_ASSIGN_OR_RETURN(AnalysedProgram analysed,
                           AnalysedProgram::Of(rewritten));
   const Program& program = rewritten.program();
+  analysed.stand_ins = std::move(stand_ins);
+  analysed.stand_ins.resize(program.graphs.size());
   MainRegions main = SplitContexts(analysed);
   FlatProgram flat = {.source = &program, .globals = std::move(main.globals)};
   SLUICE_ASSIGN_OR_RETURN(flat.streams, StreamsOf(program));

@@ -4,6 +4,7 @@
 #define SLUICE_BACKENDS_LOWERING_GRAPH_FLATTEN_H_
 
 #include <cstdint>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "sluice/backends/lowering/graph/flat_program.h"
@@ -12,9 +13,10 @@
 namespace sluice::lowering {
 
 // Refuses a program with an ordering cycle. `speculation_limit` is the
-// Target's.
+// Target's. A call to a graph that has one of `stand_ins` becomes that op.
 absl::StatusOr<FlatProgram> Flatten(const transforms::Rewritten& program,
-                                    int64_t speculation_limit);
+                                    int64_t speculation_limit,
+                                    std::vector<const Op*> stand_ins = {});
 
 }  // namespace sluice::lowering
 

@@ -77,10 +77,11 @@ class Inliner {
     for (OpId id : order) {
       const Op& op = graph.op(id);
       const OpId built_id = program_.rewritten->Origin(graph_id, id);
-      FlatOp flat = {.source = &op,
+      const Op& source = SourceOf(op);
+      FlatOp flat = {.source = &source,
                      .origin = origin.valid() ? origin : built_id,
                      .name = absl::StrCat(prefix, as_built.OpName(built_id)),
-                     .traits = TraitsOf(op.primitive)};
+                     .traits = TraitsOf(source.primitive)};
       for (ValueId operand : op.operands) {
         flat.operands.push_back(values[operand.index()]);
       }
@@ -108,6 +109,13 @@ class Inliner {
       }
       ends[id.index()] = op_count() - 1;
     }
+  }
+
+  const Op& SourceOf(const Op& op) const {
+    const auto* call = op.primitive.As<prim::Call>();
+    const Op* stand_in =
+        call != nullptr ? program_.stand_ins[call->callee.index()] : nullptr;
+    return stand_in != nullptr ? *stand_in : op;
   }
 
   void ChainEffect(FlatOp& next) {

@@ -44,6 +44,8 @@ struct OpTraits {
   bool is_loop = false;
   // Computing an element again costs no more than loading it would.
   bool is_trivial = false;
+  // Of attention. If there is such an operand, the op's step computes it.
+  int8_t bias_slot = -1;
 
   bool IsPart(int slot) const {
     return parts == Parts::kAll || (parts == Parts::kFirst && slot == 0) ||

@@ -155,6 +155,15 @@ class Fuser {
     return static_cast<int32_t>(fusion_.groups.size()) - 1;
   }
 
+  int32_t NewBiasGroup(const FlatOp& attention, Time time) {
+    const int32_t index = NewGroup(attention.operands.back(), time);
+    Group& group = fusion_.groups[index];
+    group.extents = graph_.type(attention.operands[0]).shape;
+    group.extents.back() = graph_.type(attention.operands[1]).shape.end()[-2];
+    group.is_bias = true;
+    return index;
+  }
+
   // Returns the op's group, if it has one.
   int32_t Decide(int32_t i) {
     const FlatOp& op = graph_.ops[i];
@@ -256,6 +265,12 @@ class Fuser {
     };
 
     const Shape row = RowOf(graph_, op);
+    if (group.is_bias) {
+      // A lookup would keep a backend from seeing which tiles are hidden.
+      const AxisSet matrix = AxisSet{3} << (group.extents.size() - 2);
+      return row.empty() && (op.traits.first != FirstOperand::kIndexed ||
+                             (own & matrix) == matrix);
+    }
     if (row.empty()) {
       if (others == 0 || own == 0 || others == group.reduced ||
           op.traits.is_trivial) {
@@ -303,6 +318,9 @@ class Fuser {
       const Time time = TimeOf(i) + (Overwrites(op, slot) ? 0 : 1);
       if (op.traits.IsPart(slot)) {
         NeedInGroup(operand, time, NewGroup(operand, time),
+                    OwnAxes(graph_.type(operand).shape));
+      } else if (slot == op.traits.bias_slot) {
+        NeedInGroup(operand, time, NewBiasGroup(op, time),
                     OwnAxes(graph_.type(operand).shape));
       } else {
         NeedInMemory(operand, time, op.traits.layout);

@@ -45,6 +45,9 @@ struct Group {
   std::vector<int32_t> further_results;
   Time time = 0;
   int loads = 1;  // About how many tensors it reads.
+  // It is the bias of an attention, and `extents` are those of the scores. Its
+  // members are computed again for each head, which saves holding a mask.
+  bool is_bias = false;
 };
 
 struct Fusion {

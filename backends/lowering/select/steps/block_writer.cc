@@ -15,6 +15,7 @@
 #include "absl/strings/str_cat.h"
 #include "sluice/backends/lowering/graph/lowered_ops.h"
 #include "sluice/backends/lowering/select/fusion/fusion.h"
+#include "sluice/backends/lowering/select/steps/attention.h"
 #include "sluice/backends/lowering/select/steps/build_expression.h"
 #include "sluice/backends/lowering/select/steps/concat_pad.h"
 #include "sluice/backends/lowering/select/steps/control_flow.h"
@@ -322,6 +323,25 @@ class BlockWriter {
                     absl::MakeSpan(operands).subspan(2));
   }
 
+  template <OneOf<Attend, AttendBackward> T>
+  void WriteAlone(const T& /*primitive*/, int32_t i) {
+    const FlatOp& op = graph_.ops[i];
+    AttentionSite site = {.op = op, .operands = ViewsOf(op.operands)};
+    for (const ValueId result : op.results)
+      site.hints.push_back(fusion_.hints[result.index()].layout);
+    if (op.traits.bias_slot < op.operands.size()) {
+      Piece bias = PieceOf(i, 0);
+      bias.task.name = op.name;
+      writer_.Begin(bias.task);
+      site.operands.pop_back();
+      site.bias = std::move(bias);
+    } else {
+      writer_.Begin(TaskFor({i}));
+    }
+    const std::vector<View> results = WriteAttention(writer_, std::move(site));
+    for (int k = 0; k < results.size(); ++k) view(op.results[k]) = results[k];
+  }
+
   template <OneOf<prim::Slice, prim::Reshape, prim::Broadcast> T>
   void WriteAlone(const T& /*primitive*/, int32_t i) {
     const FlatOp& op = graph_.ops[i];
@@ -352,13 +372,12 @@ class BlockWriter {
     }
   }
 
-  template <
-      OneOf<prim::Elementwise, prim::Cast, prim::Assign, prim::Iota,
-            prim::Transpose, prim::DynamicSlice, prim::Gather, prim::Reduce,
-            prim::MatMul, prim::Conv, prim::Call, Attend, AttendBackward,
+  template <OneOf<prim::Elementwise, prim::Cast, prim::Assign, prim::Iota,
+                  prim::Transpose, prim::DynamicSlice, prim::Gather,
+                  prim::Reduce, prim::MatMul, prim::Conv, prim::Call,
 
-            SplitLoop>
-          T>
+                  SplitLoop>
+                T>
   void WriteAlone(const T& /*primitive*/, int32_t /*i*/) {
     LOG(FATAL) << T::kName
                << " is neither inlined nor part of a group or product";

@@ -215,6 +215,13 @@ FusedStep Expression::Finish(Term result, const View& store,
   return std::move(step_);
 }
 
+FusedStep Expression::FinishUnstored(Term result) && {
+  step_.stores.push_back({.value = result.instruction});
+  RemoveUnusedCode();
+  step_.stores.clear();
+  return std::move(step_);
+}
+
 // Also gives each kLoad an operand of its own, and each kIndex its own weights.
 void Expression::RemoveUnusedCode() {
   std::vector<bool> used(step_.code.size());

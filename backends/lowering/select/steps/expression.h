@@ -61,6 +61,8 @@ class Expression {
 
   // `store` has the first axes of the expression; the others must be reduced.
   FusedStep Finish(Term result, const View& store, Term store_offset = {}) &&;
+  // As the bias of an attention step, whose axes stay as they are.
+  FusedStep FinishUnstored(Term result) &&;
 
  private:
   int32_t Append(const Instruction& instruction);
