@@ -90,6 +90,28 @@ class LoopKernel final : public Kernel {
   KernelPtr body_;
 };
 
+// Its passes are one computation, so the host has no say between them.
+class SliceLoopKernel final : public Kernel {
+ public:
+  SliceLoopKernel(Address slice, int64_t count, KernelPtr body)
+      : slice_(slice), count_(count), body_(std::move(body)) {
+    cost_ = {static_cast<double>(count) * body_->cost().elapsed_ns,
+             body_->cost().threads};
+  }
+
+  void Run(Context& context) const override {
+    for (int64_t slice = 0; slice < count_; ++slice) {
+      *reinterpret_cast<int64_t*>(context.At(slice_)) = slice;
+      body_->Run(context);
+    }
+  }
+
+ private:
+  Address slice_;
+  int64_t count_;
+  KernelPtr body_;
+};
+
 // One overload for each kind of work, so that a new kind fails to compile.
 struct StepCompiler {
   Compiled operator()(const lowering::FusedStep& step) const {
@@ -144,6 +166,9 @@ struct StepCompiler {
   Compiled operator()(const lowering::LoopStep& step) const {
     SLUICE_ASSIGN_OR_RETURN(KernelPtr body, CompileBlock(step.body, compilation,
                                                          LoopLevel::kInner));
+    if (step.slice)
+      return std::make_unique<SliceLoopKernel>(
+          *step.slice, step.max_trips.value_or(1), std::move(body));
     return std::make_unique<LoopKernel>(step, level, std::move(body));
   }
   Compiled operator()(const lowering::BarrierStep& /*step*/) const {

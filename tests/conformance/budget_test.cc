@@ -1,4 +1,4 @@
-// Under a budget that needs recomputation, plans stay sound and results stay
+// Under a budget that ordering alone misses, plans stay sound and results stay
 // the same.
 
 #include <cstdint>
@@ -14,25 +14,27 @@
 #include "sluice/ir/status_macros.h"
 #include "sluice/tests/conformance/budgets.h"
 #include "sluice/tests/conformance/random_program.h"
+#include "sluice/tests/conformance/sliceable.h"
 #include "sluice/tests/reference/plan_checker.h"
 #include "sluice/tests/reference/plan_rules.h"
 
 namespace sluice::conformance {
 namespace {
 
-void ExpectRecomputedWithin(const MemoryReport& report, int64_t budget) {
+void ExpectFittedWithin(const MemoryReport& report, int64_t budget) {
   EXPECT_LE(report.arena_bytes, budget);
-  EXPECT_FALSE(report.recomputed.empty());
-  EXPECT_GT(report.recomputation_saved_bytes, 0);
+  EXPECT_FALSE(report.recomputed.empty() && report.split.empty());
+  EXPECT_EQ(report.recomputed.empty(), report.recomputation_saved_bytes == 0);
 }
 
 // These two return whether any budget was tried. With `rounds`, the results to
-// expect are those without a budget.
+// expect are those without a budget, which only recomputing keeps.
 bool CheckPlansUnderBudgets(Case test, uint64_t variant, bool rounds) {
   reference::CheckerTarget target(variant);
   auto lower = [&](std::optional<int64_t> budget) {
-    return lowering::Lower(test.program, target,
-                           {.memory_budget = budget, .verify = true});
+    return lowering::Lower(
+        test.program, target,
+        {.memory_budget = budget, .verify = true, .allow_splitting = !rounds});
   };
   auto report =
       [&](std::optional<int64_t> budget) -> absl::StatusOr<MemoryReport> {
@@ -47,7 +49,7 @@ bool CheckPlansUnderBudgets(Case test, uint64_t variant, bool rounds) {
   for (const int64_t budget : FallingBudgets(report, 2)) {
     SCOPED_TRACE(absl::StrCat(test.name, ", a plan within ", budget));
     lowering::Plan plan = lower(budget).value();
-    ExpectRecomputedWithin(plan.memory, budget);
+    ExpectFittedWithin(plan.memory, budget);
     EXPECT_EQ(reference::CheckOrderingEdges(test.program, plan),
               absl::OkStatus());
     reference::PlanChecker checker(std::move(plan));
@@ -59,7 +61,8 @@ bool CheckPlansUnderBudgets(Case test, uint64_t variant, bool rounds) {
 
 bool CheckTheCpuUnderBudgets(Case test, bool rounds) {
   auto report = [&](std::optional<int64_t> budget) {
-    return Session::PlanMemory(test.program, {.memory_budget = budget});
+    return Session::PlanMemory(
+        test.program, {.memory_budget = budget, .allow_splitting = !rounds});
   };
   if (rounds) {
     Session plain = Session::Create(test.program).value();
@@ -69,15 +72,17 @@ bool CheckTheCpuUnderBudgets(Case test, bool rounds) {
   for (const int64_t budget : FallingBudgets(report, 2)) {
     SCOPED_TRACE(absl::StrCat(test.name, ", the CPU within ", budget));
     Session session =
-        Session::Create(test.program, {.memory_budget = budget}).value();
-    ExpectRecomputedWithin(session.memory(), budget);
+        Session::Create(test.program,
+                        {.memory_budget = budget, .allow_splitting = !rounds})
+            .value();
+    ExpectFittedWithin(session.memory(), budget);
     EXPECT_EQ(Check(test, std::move(session)), absl::OkStatus());
     tried = true;
   }
   return tried;
 }
 
-// Fails unless one in `share` of the checks needs recomputation.
+// Fails unless one in `share` of the checks has a budget to meet.
 void CheckUnderBudgets(Case (*make)(uint64_t), int count, bool rounds,
                        int share) {
   int cases = 0;
@@ -99,6 +104,10 @@ TEST(BudgetTest, RandomProgramsAgreeWithTheReference) {
 
 TEST(BudgetTest, ChainsThereAndBackAgreeWithTheReference) {
   CheckUnderBudgets(ThereAndBackCase, 4, /*rounds=*/false, /*share=*/2);
+}
+
+TEST(BudgetTest, SliceableNetsAgreeWithTheReference) {
+  CheckUnderBudgets(SliceableCase, 10, /*rounds=*/false, /*share=*/2);
 }
 
 TEST(BudgetTest, GradientDescentGivesTheSameBits) {

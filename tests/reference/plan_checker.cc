@@ -354,6 +354,7 @@ class StepRun {
       for (const lowering::TransferStep& feed : step.feeds) {
         RunBlock({{{.work = feed, .name = "feed"}}});
       }
+      if (step.slice) memory_.Write(*step.slice, kI64, pass, other_writes_);
       if (status_.ok()) RunBlock(step.body);
     }
   }

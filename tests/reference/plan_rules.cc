@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/strings/str_split.h"
+#include "sluice/backends/lowering/plan/access.h"
 #include "sluice/backends/lowering/plan/fused_step.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
@@ -250,8 +251,11 @@ absl::Status CheckStep(const lowering::Step& step, int position) {
   }
   if (const auto* loop = std::get_if<lowering::LoopStep>(&step.work)) {
     SLUICE_REQUIRE(loop->condition || loop->max_trips);
-    SLUICE_REQUIRE(!loop->max_trips ||
-                   (*loop->max_trips >= 1 && step.workspace_bytes >= 8));
+    SLUICE_REQUIRE(
+        !loop->max_trips ||
+        (*loop->max_trips >= 1 && (loop->slice || step.workspace_bytes >= 8)));
+    SLUICE_REQUIRE(!loop->slice || (!loop->condition && loop->feeds.empty() &&
+                                    !HasEffect(step.work)));
     return CheckBlock(loop->body);
   }
   return absl::OkStatus();
@@ -267,13 +271,25 @@ absl::Status CheckBlock(const Block& block) {
 
 // A step is named after its ops, joined by commas, and an op inside another
 // after the path to it: "If#2/then/Call#0/Add#5".
+// A loop over slices computes the ops of its body.
+bool Computes(const lowering::Step& step, const std::string& op) {
+  const auto* loop = std::get_if<lowering::LoopStep>(&step.work);
+  if (loop != nullptr && loop->slice) {
+    return std::ranges::any_of(
+        loop->body.steps,
+        [&](const lowering::Step& inner) { return Computes(inner, op); });
+  }
+  if (step.name.find(" in slices") != std::string::npos) return false;
+  const std::vector<std::string_view> names = absl::StrSplit(step.name, ", ");
+  return std::ranges::any_of(names, [&](std::string_view name) {
+    return name == op || name.starts_with(op + "/");
+  });
+}
+
 std::vector<int> StepsOf(const Block& block, const std::string& op) {
-  const std::string inside = op + "/";
   std::vector<int> steps;
   for (int i = 0; i < block.steps.size(); ++i) {
-    for (std::string_view name : absl::StrSplit(block.steps[i].name, ", ")) {
-      if (name == op || name.starts_with(inside)) steps.push_back(i);
-    }
+    if (Computes(block.steps[i], op)) steps.push_back(i);
   }
   return steps;
 }
@@ -304,7 +320,11 @@ absl::Status CheckEdges(const Program& program, GraphId id, const Block& block,
       for (int later : StepsOf(block, name(follower))) {
         for (int earlier : steps) {
           // Ops that were fused are computed together, by the same steps.
-          if (block.steps[earlier].name == block.steps[later].name) continue;
+          // But the slices of two ops in one loop would take turns.
+          const std::string& steps_name = block.steps[earlier].name;
+          if (steps_name == block.steps[later].name &&
+              !steps_name.ends_with(" in slices"))
+            continue;
           if (ancestors[later][earlier]) continue;
           return FailedPrecondition("step ", later, ", of ", name(follower),
                                     ", does not wait for step ", earlier,

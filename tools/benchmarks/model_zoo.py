@@ -131,6 +131,22 @@ def make_mobilenet() -> Any:
     return model
 
 
+def make_llama() -> Any:
+    import transformers
+
+    config = transformers.LlamaConfig(
+        num_hidden_layers=6,
+        hidden_size=384,
+        num_attention_heads=12,
+        num_key_value_heads=4,
+        intermediate_size=1536,
+        vocab_size=30000,
+        max_position_embeddings=8192,
+        use_cache=False,
+    )
+    return transformers.LlamaModel(config)
+
+
 def make_unet() -> Any:
     from torch import nn
 
@@ -199,12 +215,21 @@ MODELS = {
     ),
 }
 
+# For the memory benchmark alone. They too have random weights.
+LARGE_MODELS = {
+    "llama": Model(exported(make_llama, first_output), tokens("attention_mask")),
+    "mobilenetv2-large": Model(
+        exported(make_mobilenet, first_output), images("pixel_values", 2048)
+    ),
+}
+ZOO = MODELS | LARGE_MODELS
+
 
 def main(name: str, exporter: str, path: str) -> None:
     # Renamed last, so that an interrupted export is started afresh.
     partial = Path(path).with_suffix(".partial.onnx")
     # The exporter would take a batch of one for a fixed size.
-    MODELS[name].write(partial, MODELS[name].inputs(2, 16), exporter)
+    ZOO[name].write(partial, ZOO[name].inputs(2, 16), exporter)
     partial.rename(path)
 
 

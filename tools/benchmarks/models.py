@@ -22,7 +22,7 @@ from typing import Any
 
 import numpy
 from building import built
-from model_zoo import EXPORTERS, MODELS, Inputs
+from model_zoo import EXPORTERS, MODELS, ZOO, Inputs
 
 HERE = Path(__file__).resolve().parent
 PEERS = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
@@ -34,7 +34,7 @@ CHECKED_SIZES = ((1, 128), (2, 7), (3, 45))  # Batch and length.
 
 
 def fetch(name: str, exporter: str, folder: Path) -> Path:
-    source = "published" if MODELS[name].published else exporter
+    source = "published" if ZOO[name].published else exporter
     path = folder / f"{name}.{source}.onnx"
     if not path.exists():
         print(f"Writing {path}. This happens once.", file=sys.stderr)

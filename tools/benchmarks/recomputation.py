@@ -6,7 +6,6 @@ changes any bit of a weight. A missed time target is reported, and is no failure
 """
 
 import argparse
-import itertools
 import json
 import statistics
 import subprocess
@@ -17,7 +16,7 @@ from typing import Any
 
 import torch
 from building import built
-from training_twins import ResNet, Transformer, train_step
+from training_twins import ResNet, Transformer, peak_bytes, train_step
 
 TARGET_SHARE = 0.35
 TARGET_TIME = 1.35
@@ -50,23 +49,13 @@ class Peer:
         train_step(self.model, self.optimizer, *self.batch)
         return time.perf_counter() - start
 
-    def peak_bytes(self) -> int:
-        with torch.profiler.profile(profile_memory=True) as profile:
-            self.seconds()
-        changes = sorted(
-            (event.start_ns(), event.nbytes())
-            for event in profile.profiler.kineto_results.events()
-            if event.name() == "[memory]"
-        )
-        return int(max(itertools.accumulate(change for _, change in changes)))
-
 
 def peer_figures(name: str, steps: int, layout: Any) -> list[Figures]:
     """Without and with checkpointing, taking turns."""
     peers = [Peer(name, checkpointed, layout) for checkpointed in (False, True)]
     rounds = [[peer.seconds() for peer in peers] for _ in range(steps)]
     return [
-        {"bytes": peer.peak_bytes(), "seconds": seconds}
+        {"bytes": peak_bytes(peer.seconds), "seconds": seconds}
         for peer, seconds in zip(peers, zip(*rounds, strict=True), strict=True)
     ]
 

@@ -90,7 +90,7 @@ int main(int argc, char** argv) {
   app.require_subcommand(1)->fallthrough();
   std::vector<double> shares;
   int steps = 0;
-  sluice::SessionOptions options;
+  sluice::SessionOptions options = {.allow_splitting = false};
   app.add_option("--threads", options.threads);
   app.add_option("--shares", shares, "Of the arena without a budget")
       ->delimiter(',')

@@ -73,6 +73,29 @@ class Layers {
   std::vector<Tensor> weights_;
 };
 
+Tensor CausalMask(Builder& b, int64_t sequence) {
+  const Tensor query_place = b.Iota({kI32, {sequence, 1}});
+  return Select(b.Iota({kI32, {sequence}}) <= query_place, 0,
+                -std::numeric_limits<float>::infinity());
+}
+
+// Over [batch, sequence, width], written out as its formula.
+Tensor SelfAttention(const Tensor& queries, const Tensor& keys,
+                     const Tensor& values, const Tensor& mask, int64_t heads) {
+  if (!queries.ok()) return queries;
+  const Shape& shape = queries.shape();
+  const auto by_head = [&](const Tensor& x) {
+    return SwapAxes(Reshape(x, {shape[0], shape[1], heads, -1}), 1, 2);
+  };
+  const Tensor q = by_head(queries);
+  const Tensor k = by_head(keys);
+  const Tensor v = by_head(values);
+  const Tensor scores =
+      MatMul(q, SwapAxes(k, 2, 3)) *
+      std::sqrt(static_cast<double>(heads) / static_cast<double>(shape[2]));
+  return Reshape(SwapAxes(MatMul(Softmax(scores + mask), v), 1, 2), shape);
+}
+
 }  // namespace
 
 absl::StatusOr<Program> TransformerTrainingStep(const TransformerSize& size) {
@@ -85,26 +108,15 @@ absl::StatusOr<Program> TransformerTrainingStep(const TransformerSize& size) {
       Take(net.Weight("words.weight", {vocabulary, width}, 0, 0.02F), tokens);
   x = x + net.Weight("positions.weight", {sequence, width}, 0, 0.02F);
 
-  const Tensor query_place = b.Iota({kI32, {sequence, 1}});
-  const Tensor mask = Select(b.Iota({kI32, {sequence}}) <= query_place, 0,
-                             -std::numeric_limits<float>::infinity());
+  const Tensor mask = CausalMask(b, sequence);
   for (int64_t i = 0; i < layers; ++i) {
     const std::string layer = absl::StrCat("layers.", i, ".");
     const NameScope scope(absl::StrCat("layer", i));
     Tensor y = net.Norm(layer + "first_norm", x, {width});
-    auto by_head = [&](const char* name) {
-      return SwapAxes(Reshape(net.Linear(layer + name, y, width),
-                              {batch, sequence, heads, -1}),
-                      1, 2);
-    };
-    const Tensor queries = by_head("query");
-    const Tensor keys = by_head("key");
-    const Tensor values = by_head("value");
-    const Tensor scores =
-        MatMul(queries, SwapAxes(keys, 2, 3)) *
-        std::sqrt(static_cast<double>(heads) / static_cast<double>(width));
-    y = Reshape(SwapAxes(MatMul(Softmax(scores + mask), values), 1, 2),
-                x.shape());
+    const Tensor queries = net.Linear(layer + "query", y, width);
+    const Tensor keys = net.Linear(layer + "key", y, width);
+    const Tensor values = net.Linear(layer + "value", y, width);
+    y = SelfAttention(queries, keys, values, mask, heads);
     x = net.Linear(layer + "mix", y, width) + x;
 
     y = net.Norm(layer + "second_norm", x, {width});
@@ -117,6 +129,50 @@ absl::StatusOr<Program> TransformerTrainingStep(const TransformerSize& size) {
   b.Output("loss", loss);
   const std::vector<Tensor> state = AdamWState(net.weights());
   AdamWUpdate(net.weights(), Grad(loss, net.weights()), state);
+  return std::move(b).Build();
+}
+
+absl::StatusOr<Program> Gpt2TrainingStep(
+    const std::map<std::string, Array>& pretrained,
+    const TransformerSize& size) {
+  const auto [layers, width, heads, sequence, batch, vocabulary] = size;
+  Builder b;
+  std::vector<Tensor> weights;
+  const auto weight = [&](const std::string& name) {
+    return weights.emplace_back(b.Variable(name, pretrained.at(name)));
+  };
+  const auto linear = [&](const std::string& name, const Tensor& x) {
+    const Tensor product = MatMul(x, weight(name + ".weight"));
+    return product + weight(name + ".bias");
+  };
+  const auto norm = [&](const std::string& name, const Tensor& x) {
+    return LayerNorm(
+        x, {.scale = weight(name + ".weight"), .bias = weight(name + ".bias")});
+  };
+  const Tensor tokens = b.Input("tokens", {kI64, {batch, sequence}});
+  const Tensor labels = b.Input("labels", {kI64, {batch, sequence}});
+  const Tensor words = weight("wte.weight");
+  Tensor x = Take(words, tokens);
+  x = x + Slice(weight("wpe.weight"), 0, {0, sequence});
+  const Tensor mask = CausalMask(b, sequence);
+  for (int64_t i = 0; i < layers; ++i) {
+    const std::string layer = absl::StrCat("h.", i, ".");
+    const NameScope scope(absl::StrCat("layer", i));
+    const Tensor all = linear(layer + "attn.c_attn", norm(layer + "ln_1", x));
+    const std::vector<Tensor> parts = Split(all, width, 2);
+    x = linear(layer + "attn.c_proj",
+               SelfAttention(parts[0], parts[1], parts[2], mask, heads)) +
+        x;
+    const Tensor hidden =
+        GeluTanh(linear(layer + "mlp.c_fc", norm(layer + "ln_2", x)));
+    x = linear(layer + "mlp.c_proj", hidden) + x;
+  }
+  x = norm("ln_f", x);
+  const Tensor loss =
+      Mean(CrossEntropy(MatMul(x, SwapAxes(words, 0, 1)), labels));
+  b.Output("loss", loss);
+  const std::vector<Tensor> state = AdamWState(weights);
+  AdamWUpdate(weights, Grad(loss, weights), state, {.learning_rate = 1e-5});
   return std::move(b).Build();
 }
 

@@ -8,6 +8,8 @@
 #define SLUICE_TOOLS_BENCHMARKS_TRAINING_PROGRAMS_H_
 
 #include <cstdint>
+#include <map>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -28,6 +30,12 @@ struct TransformerSize {
 // A causal language model with its layer norms first, under AdamW. The inputs
 // are "tokens" and "labels", both i64[batch, sequence].
 absl::StatusOr<Program> TransformerTrainingStep(const TransformerSize& size);
+
+// A pretrained GPT-2 without dropout, under AdamW, with the same inputs. Its
+// head is tied to its embedding. `size` must agree with the weights.
+absl::StatusOr<Program> Gpt2TrainingStep(
+    const std::map<std::string, Array>& pretrained,
+    const TransformerSize& size);
 
 struct ResNetSize {
   // Each stage but the first halves the side and doubles the channels.

@@ -3,6 +3,8 @@
 With `checkpointed`, each layer or block keeps only its input for the backward pass.
 """
 
+import itertools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -132,9 +134,31 @@ def load_weights(model: Any, path: Path) -> None:
                 weight.copy_(value.reshape(weight.shape))
 
 
-def train_step(model: Any, optimizer: Any, inputs: Tensor, labels: Tensor) -> Tensor:
+def cross_entropy(model: Any, inputs: Tensor, labels: Tensor) -> Tensor:
+    return functional.cross_entropy(model(inputs).flatten(0, -2), labels.flatten())
+
+
+def peak_bytes(work: Callable[[], Any]) -> int:
+    """The most that the allocator holds during `work`, beyond what it held before."""
+    with torch.profiler.profile(profile_memory=True) as profile:
+        work()
+    changes = sorted(
+        (event.start_ns(), event.nbytes())
+        for event in profile.profiler.kineto_results.events()
+        if event.name() == "[memory]"
+    )
+    return int(max(itertools.accumulate(change for _, change in changes)))
+
+
+def train_step(
+    model: Any,
+    optimizer: Any,
+    inputs: Tensor,
+    labels: Tensor,
+    loss_of: Any = cross_entropy,
+) -> Tensor:
     """Returns the loss before the update."""
-    loss = functional.cross_entropy(model(inputs).flatten(0, -2), labels.flatten())
+    loss = loss_of(model, inputs, labels)
     loss.backward()
     optimizer.step()
     optimizer.zero_grad()

@@ -183,6 +183,10 @@ void AddSessionFlags(CLI::App& command, Flags& flags) {
            "The most CPU threads to use (default: one for each core)");
   AddRuntimeFlags(command, flags.runtime);
   AddSearchFlags(command, options);
+  command.add_flag_callback(
+      "--no-splitting", [&] { options.allow_splitting = false; },
+      "Meet a budget without running ops in slices, so that results keep their "
+      "bits");
   AddParsed(command, "--total-memory", "SIZE",
             "The most that the session may hold, its weights included",
             [&](const std::string& text) -> absl::Status {
@@ -280,7 +284,11 @@ void AddCommands(CLI::App& app, Flags& flags, Command*& chosen) {
                            "model.sluice --explain --memory-budget 64MiB");
   AddProgramFlags(schedule, flags, ", or a .dag problem");
   AddSessionFlags(schedule, flags);
-  schedule.add_flag("--explain", flags.explain, "Say what makes the peak");
+  schedule.add_flag("--explain", flags.explain,
+                    "Say what makes the peak, and what meets a budget");
+  constexpr const char* kCurveHelp =
+      "Also estimate the time under falling budgets";
+  schedule.add_flag("--curve", flags.curve, kCurveHelp);
   schedule
       .add_option("--dump", flags.dump_dir,
                   "Write the text of each stage of lowering there")
@@ -291,6 +299,7 @@ void AddCommands(CLI::App& app, Flags& flags, Command*& chosen) {
                        "model.onnx --dim batch=1 --output model.html");
   AddProgramFlags(view, flags);
   AddSessionFlags(view, flags);
+  view.add_flag("--curve", flags.curve, kCurveHelp);
   view.add_option("--output", flags.output, "The page to write")
       ->type_name("X.html")
       ->required();

@@ -34,6 +34,7 @@ struct Flags {
   bool json = false;
   bool ir = false;
   bool explain = false;
+  bool curve = false;
   bool check = false;
   std::string output;
   std::string output_dir;

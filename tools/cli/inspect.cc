@@ -266,7 +266,8 @@ absl::StatusOr<std::string> ViewCommand(const Flags& flags) {
   SLUICE_ASSIGN_OR_RETURN(
       const std::string page,
       view::Page(model.program, flags.session,
-                 std::filesystem::path(flags.file).filename().string()));
+                 std::filesystem::path(flags.file).filename().string(),
+                 flags.curve));
   SLUICE_RETURN_IF_ERROR(WriteFile(flags.output, {page}));
   return Wrote(flags);
 }

@@ -29,6 +29,7 @@
 #include "sluice/scheduler/pack.h"
 #include "sluice/scheduler/problem.h"
 #include "sluice/scheduler/problem_files.h"
+#include "sluice/tools/cli/budget_report.h"
 #include "sluice/tools/cli/commands.h"
 #include "sluice/tools/cli/gpu_plan.h"
 #include "sluice/tools/cli/json.h"
@@ -101,44 +102,6 @@ std::string ExplanationText(const std::optional<PeakExplanation>& explanation) {
                     "cost " + FormatBytes(explanation->constraint_cost_bytes));
 }
 
-Json RecomputedJson(const MemoryReport& report) {
-  Json list = Json::array();
-  for (const RecomputedTensor& tensor : report.recomputed) {
-    list.push_back({{"bytes", tensor.bytes},
-                    {"what", tensor.what},
-                    {"made_by", tensor.made_by},
-                    {"repeats", tensor.repeats},
-                    {"cost", tensor.cost}});
-  }
-  return list;
-}
-
-std::string CostText(double cost) {
-  return absl::StrFormat("about %.3g%% more work", 100 * cost);
-}
-
-std::string RecomputationText(const MemoryReport& report) {
-  if (report.recomputed.empty()) return "";
-  return Row(
-      "recomputation",
-      absl::StrCat("saves ", FormatBytes(report.recomputation_saved_bytes),
-                   " for ", CostText(report.recomputation_cost)));
-}
-
-std::string RecomputedText(const MemoryReport& report) {
-  if (!report.explanation || report.recomputed.empty()) return "";
-  std::string text =
-      "\n" +
-      Row("recomputed", Counted(std::ssize(report.recomputed), "tensor"));
-  for (const RecomputedTensor& tensor : report.recomputed) {
-    text += Row(
-        "  " + Counted(tensor.repeats, "time"),
-        absl::StrCat(FormatBytes(tensor.bytes), ", ", tensor.what, ", made by ",
-                     tensor.made_by, "; ", CostText(tensor.cost)));
-  }
-  return text;
-}
-
 std::string OrderText(const MemoryReport& report,
                       absl::FunctionRef<std::string(OpId)> name_of) {
   std::string text;
@@ -203,6 +166,8 @@ absl::StatusOr<std::string> ScheduleDag(const Flags& flags) {
   if (!flags.dims.empty() || !flags.inputs.empty()) {
     return InvalidArgument("a .dag problem takes no --dim and no --input");
   }
+  if (flags.curve)
+    return InvalidArgument("a .dag problem has no costs, so it has no --curve");
   if (!flags.dump_dir.empty()) {
     return InvalidArgument(
         "a .dag problem is not lowered, so it has nothing to --dump");
@@ -297,6 +262,18 @@ absl::StatusOr<std::string> ScheduleCommand(const Flags& flags) {
     report = gpu->memory;
   }
   SLUICE_RETURN_IF_ERROR(dumped);
+  std::vector<view::CurvePoint> curve;
+  if (flags.curve) {
+    const auto plan =
+        [&](const SessionOptions& options) -> absl::StatusOr<MemoryReport> {
+      if (!gpu) return Session::PlanMemory(model.program, options);
+      SLUICE_ASSIGN_OR_RETURN(GpuPlan other,
+                              PlanForGpu(model.program, options, {}));
+      return std::move(other.memory);
+    };
+    SLUICE_ASSIGN_OR_RETURN(curve,
+                            view::TimeAgainstMemory(flags.session, plan));
+  }
   if (flags.json) {
     Json json = ScheduleJson(report);
     json["device"] = flags.session.device.ToString();
@@ -304,22 +281,20 @@ absl::StatusOr<std::string> ScheduleCommand(const Flags& flags) {
     json["variable_bytes"] = report.variable_bytes;
     json["staging_bytes"] = report.staging_bytes;
     json["session_bytes"] = report.session_bytes();
-    json["recomputation_saved_bytes"] = report.recomputation_saved_bytes;
-    json["recomputation_cost"] = report.recomputation_cost;
+    AddBudgetJson(report, json);
+    if (flags.curve) json["curve"] = CurveJson(curve);
     if (gpu) json.update(gpu->ToJson());
-    if (flags.explain)
-      json["explanation"]["recomputed"] = RecomputedJson(report);
     return Dump(json);
   }
   const Graph& main = model.program.main();
   return OrderText(report, [&](OpId op) { return main.OpName(op); }) +
-         FiguresText(report) + RecomputationText(report) +
+         FiguresText(report) + BudgetTotalsText(report) +
          Row("weights", FormatBytes(report.weight_bytes)) +
          Row("variables", FormatBytes(report.variable_bytes)) +
          Row("session", absl::StrCat(FormatBytes(report.session_bytes()),
                                      " on ", flags.session.device)) +
          (gpu ? gpu->ToText() : "") + ExplanationText(report.explanation) +
-         RecomputedText(report);
+         BudgetListsText(report) + CurveText(curve);
 }
 
 absl::StatusOr<std::string> PackCommand(const Flags& flags) {

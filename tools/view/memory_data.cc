@@ -14,8 +14,10 @@
 #include "sluice/backends/lowering/plan/plan.h"
 #include "sluice/backends/lowering/plan/timeline.h"
 #include "sluice/backends/memory_report.h"
+#include "sluice/backends/session.h"
 #include "sluice/backends/session/session_factory.h"
 #include "sluice/ir/status_macros.h"
+#include "sluice/tools/view/curve.h"
 
 namespace sluice::view {
 namespace {
@@ -39,6 +41,31 @@ class TimeAxis {
     }
     if (now() == begin) return;
     contexts_.push_back(Json::array({strings_(NameOf(context)), begin, now()}));
+  }
+
+  // Without scopes, the name of a step is a list of paths of ops, such as
+  // "Exp#2, If#3/else/Call#0/Add#1". A copy of a block's results ends in
+  // "result".
+  Json OpsIn(std::string_view name) {
+    Json ops = Json::array();
+    for (const std::string_view path : absl::StrSplit(name, ", ")) {
+      int32_t site = 0;
+      int32_t op = -1;
+      int branch = 0;
+      for (std::string_view part : absl::StrSplit(path, '/')) {
+        if (part == "else") branch = 1;
+        const size_t mark = part.find('#');
+        if (mark == std::string_view::npos) continue;
+        if (op >= 0) site = Enter(site, op, std::exchange(branch, 0));
+        op = 0;
+        for (const char digit : part.substr(mark + 1)) {
+          if (!absl::ascii_isdigit(digit)) break;
+          op = op * 10 + (digit - '0');
+        }
+      }
+      if (op >= 0) ops.push_back(Json::array({site, op}));
+    }
+    return ops;
   }
 
   Json Finish() && {
@@ -106,29 +133,8 @@ class TimeAxis {
          std::move(writers), std::move(readers)}));
   }
 
-  // Without scopes, the name of a step is a list of paths of ops, such as
-  // "Exp#2, If#3/else/Call#0/Add#1". A copy of a block's results ends in
-  // "result".
   Json StepJson(std::string_view name, int64_t live) {
-    Json ops = Json::array();
-    for (const std::string_view path : absl::StrSplit(name, ", ")) {
-      int32_t site = 0;
-      int32_t op = -1;
-      int branch = 0;
-      for (std::string_view part : absl::StrSplit(path, '/')) {
-        if (part == "else") branch = 1;
-        const size_t mark = part.find('#');
-        if (mark == std::string_view::npos) continue;
-        if (op >= 0) site = Enter(site, op, std::exchange(branch, 0));
-        op = 0;
-        for (const char digit : part.substr(mark + 1)) {
-          if (!absl::ascii_isdigit(digit)) break;
-          op = op * 10 + (digit - '0');
-        }
-      }
-      if (op >= 0) ops.push_back(Json::array({site, op}));
-    }
-    return Json::array({std::move(ops), name.ends_with("result"), live});
+    return Json::array({OpsIn(name), name.ends_with("result"), live});
   }
 
   // A site is one place where a graph runs. Site 0 is the main graph's.
@@ -148,10 +154,55 @@ class TimeAxis {
   std::vector<int64_t> created_;
 };
 
+// What was done to meet a budget.
+Json MeansData(const MemoryReport& report, TimeAxis& axis,
+               StringTable& strings) {
+  Json means = {{"split", Json::array()},
+                {"recomputed", Json::array()},
+                {"late", Json::array()}};
+  for (const SplitOps& split : report.split) {
+    means["split"].push_back(
+        {{"ops", axis.OpsIn(split.first_op + ", " + split.last_op)},
+         {"type", strings(split.what)},
+         {"axis", split.axis},
+         {"count", split.slices},
+         {"cost", split.cost}});
+  }
+  for (const RecomputedTensor& tensor : report.recomputed) {
+    means["recomputed"].push_back({{"ops", axis.OpsIn(tensor.made_by)},
+                                   {"type", strings(tensor.what)},
+                                   {"count", tensor.repeats},
+                                   {"cost", tensor.cost}});
+  }
+  for (const LateWeight& weight : report.late_weights) {
+    means["late"].push_back({{"ops", axis.OpsIn(weight.needed_by)},
+                             {"type", strings(weight.what)},
+                             {"bytes", weight.bytes},
+                             {"cost", weight.cost}});
+  }
+  return means;
+}
+
+absl::StatusOr<Json> CurveData(const Program& program,
+                               const SessionOptions& options) {
+  const auto plan = [&](const SessionOptions& tried) {
+    return Session::PlanMemory(program, tried);
+  };
+  SLUICE_ASSIGN_OR_RETURN(const std::vector<CurvePoint> curve,
+                          TimeAgainstMemory(options, plan));
+  Json points = Json::array();
+  for (const CurvePoint& point : curve) {
+    points.push_back({{"bytes", options.total_memory ? point.session_bytes
+                                                     : point.arena_bytes},
+                      {"time", point.relative_time}});
+  }
+  return points;
+}
+
 }  // namespace
 
 absl::StatusOr<Json> MemoryData(const Program& program,
-                                const SessionOptions& options,
+                                const SessionOptions& options, bool with_curve,
                                 StringTable& strings) {
   // Scopes change nothing in a plan but its names, which they make ambiguous.
   Program unscoped = program;
@@ -166,7 +217,12 @@ absl::StatusOr<Json> MemoryData(const Program& program,
   axis.AddContext(ExecutionContext::kLoadWeights, plan.load_timelines);
   axis.AddContext(ExecutionContext::kNormal, plan.run_timelines);
   axis.AddContext(ExecutionContext::kStoreWeights, plan.store_timelines);
+  Json means = MeansData(plan.memory, axis, strings);
   Json json = std::move(axis).Finish();
+  json["means"] = std::move(means);
+  if (with_curve) {
+    SLUICE_ASSIGN_OR_RETURN(json["curve"], CurveData(program, options));
+  }
   const MemoryReport& report = plan.memory;
   json["figures"] = {
       {"device", options.device.ToString()},
@@ -180,6 +236,8 @@ absl::StatusOr<Json> MemoryData(const Program& program,
       {"session", report.session_bytes()},
       {"recomputed", report.recomputed.size()},
       {"saved", report.recomputation_saved_bytes},
+      {"time", report.relative_time()},
+      {"isTotal", options.total_memory.has_value()},
       {"extraWork", report.recomputation_cost},
       {"constraints",
        report.explanation.value_or(PeakExplanation()).constraint_cost_bytes}};

@@ -16,6 +16,7 @@ namespace sluice::view {
 
 absl::StatusOr<nlohmann::json> MemoryData(const Program& program,
                                           const SessionOptions& options,
+                                          bool with_curve,
                                           StringTable& strings);
 
 }  // namespace sluice::view

@@ -59,11 +59,12 @@ absl::Status CheckSize(const Program& program) {
 
 absl::StatusOr<std::string> Page(const Program& program,
                                  const SessionOptions& options,
-                                 std::string_view title) {
+                                 std::string_view title, bool with_curve) {
   SLUICE_RETURN_IF_ERROR(CheckSize(program));
   StringTable strings;
   nlohmann::json data = {{"title", strings(title)}};
-  SLUICE_ASSIGN_OR_RETURN(data["plan"], MemoryData(program, options, strings));
+  SLUICE_ASSIGN_OR_RETURN(data["plan"],
+                          MemoryData(program, options, with_curve, strings));
   SLUICE_ASSIGN_OR_RETURN(data["graphs"], GraphData(program, strings));
   data["strings"] = strings.list();
   // Without a "<", nothing in the data can end its element or open a comment.

@@ -19,9 +19,11 @@ inline constexpr int64_t kMostOps = 200'000;
 inline constexpr int64_t kMostParts = 10 * kMostOps;
 
 // The program must be verified. The plan is that of a session with `options`.
+// The curve of time against memory takes a search for each of its points.
 absl::StatusOr<std::string> Page(const Program& program,
                                  const SessionOptions& options,
-                                 std::string_view title);
+                                 std::string_view title,
+                                 bool with_curve = false);
 
 }  // namespace sluice::view
 

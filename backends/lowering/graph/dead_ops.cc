@@ -22,7 +22,22 @@ void Compact(FlatGraph& graph, const std::vector<bool>& kept) {
   graph.ops.resize(count);
 }
 
+int64_t CountOps(const FlatGraph& graph) {
+  int64_t count = std::ssize(graph.ops);
+  for (const FlatOp& op : graph.ops) {
+    for (const FlatBody& body : op.bodies) count += CountOps(body.graph);
+  }
+  return count;
+}
+
 }  // namespace
+
+int64_t CountOps(const FlatProgram& program) {
+  int64_t count = 0;
+  for (const auto& context : program.contexts)
+    count += context ? CountOps(context->graph) : 0;
+  return count;
+}
 
 std::vector<int32_t> Makers(const FlatGraph& graph) {
   std::vector<int32_t> makers(graph.types.size(), kNoMaker);

@@ -1,4 +1,4 @@
-// Drops the ops of a flat graph that nothing needs.
+// Finds and counts the ops of a flat graph, and drops those that nothing needs.
 
 #ifndef SLUICE_BACKENDS_LOWERING_GRAPH_DEAD_OPS_H_
 #define SLUICE_BACKENDS_LOWERING_GRAPH_DEAD_OPS_H_
@@ -14,6 +14,9 @@ inline constexpr int32_t kNoMaker = -1;
 
 // By value: the op that makes it.
 std::vector<int32_t> Makers(const FlatGraph& graph);
+
+// At any depth.
+int64_t CountOps(const FlatProgram& program);
 
 // Fills in FlatGraph::needed. With ordering edges, a dead op that lies on a
 // path of them stays, as a barrier.

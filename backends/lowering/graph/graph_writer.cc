@@ -55,6 +55,13 @@ FlatOp& GraphWriter::Keep(int32_t op) {
   return Append(std::move(kept));
 }
 
+void GraphWriter::Copy(int32_t op) {
+  for (ValueId& result : Keep(op).results) {
+    const ValueId old = std::exchange(result, NewValue(type(result)));
+    Replace(old, result);
+  }
+}
+
 void GraphWriter::StandFor(absl::Span<const int32_t> ops) {
   standing_for_.assign(ops.begin(), ops.end());
   NameAfter(old_->ops[ops[0]]);

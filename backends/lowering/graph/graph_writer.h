@@ -50,6 +50,8 @@ class GraphWriter {
 
   // Appends an old op. The result is valid until the next op is added.
   FlatOp& Keep(int32_t op);
+  // The same with new results, which replace the old. It may be done again.
+  void Copy(int32_t op);
   // The ops that are added from now on wait for all that these old ops do, and
   // whatever waits for those waits for the last one added. They are named after
   // the first.

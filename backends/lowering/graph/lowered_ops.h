@@ -56,7 +56,7 @@ struct FetchRows : LoweredOp {
 };
 
 // Runs its body `count` times, once for each slice of some tensors. The body's
-// inputs are the number of the pass, an i64, and then the operands. Its outputs
+// inputs are the operands, and then the number of the pass, an i64. Its outputs
 // are the next values of the first operands, and the op's results at the end.
 // One that starts as an empty tensor has undefined contents at first.
 struct SplitLoop : LoweredOp {

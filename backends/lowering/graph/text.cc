@@ -28,7 +28,7 @@ void AppendAttributes(const Primitive& primitive,
 // What an input comes from, or an output goes to, by its position.
 using Describe = absl::FunctionRef<std::string(int)>;
 
-void Print(const FlatBody& body, IndentedText& text);
+void Print(const FlatOp& op, const FlatBody& body, IndentedText& text);
 
 void Print(const FlatGraph& graph, Describe source, Describe destination,
            IndentedText& text) {
@@ -64,7 +64,7 @@ void Print(const FlatGraph& graph, Describe source, Describe destination,
     text.Line(i, ": ", call, " \"", op.name, "\"",
               op.after.empty() ? "" : " after ", absl::StrJoin(op.after, ", "));
     text.Indent([&] {
-      for (const FlatBody& body : op.bodies) Print(body, text);
+      for (const FlatBody& body : op.bodies) Print(op, body, text);
     });
   }
   for (int i = 0; i < graph.outputs.size(); ++i) {
@@ -72,9 +72,10 @@ void Print(const FlatGraph& graph, Describe source, Describe destination,
   }
 }
 
-void Print(const FlatBody& body, IndentedText& text) {
+void Print(const FlatOp& op, const FlatBody& body, IndentedText& text) {
   const auto source = [&](int i) {
     const int64_t slot = body.first_slot + i - std::ssize(body.feeds);
+    if (slot == op.operands.size()) return std::string("number of the slice");
     return i < body.feeds.size() ? "stream " + Quoted(body.feeds[i]->stream)
                                  : absl::StrCat("operand ", slot);
   };

@@ -6,6 +6,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "sluice/backends/lowering/graph/lowered_ops.h"
 #include "sluice/ir/control_flow.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
@@ -18,8 +19,8 @@ absl::Status VerifyGraph(const FlatGraph& graph);
 absl::Status VerifyBody(const FlatGraph& outer, const FlatOp& op,
                         const FlatBody& body) {
   const FlatGraph& graph = body.graph;
-  if (body.first_slot + graph.inputs.size() - body.feeds.size() >
-          op.operands.size() ||
+  const size_t own_inputs = body.feeds.size() + (op.As<SplitLoop>() != nullptr);
+  if (body.first_slot + graph.inputs.size() - own_inputs > op.operands.size() ||
       body.results.size() != graph.outputs.size()) {
     return absl::InternalError("a body does not fit its op");
   }

@@ -65,6 +65,26 @@ double FetchCost(const FetchStep& step) {
                   step.length * step.inner_bytes + std::min(gap, kPageBytes)});
 }
 
+// A run-time offset could lead anywhere in a buffer, but to few places of it.
+double TouchedBytes(const FusedStep& step) {
+  const auto bytes_of = [&](const Operand& operand, bool is_indexed) {
+    auto bytes = static_cast<double>(ByteSize(operand.dtype));
+    for (int axis = 0; axis < step.rank(); ++axis) {
+      if (is_indexed || operand.strides[axis] != 0)
+        bytes *= static_cast<double>(step.extents[axis]);
+    }
+    return bytes;
+  };
+  double bytes = 0;
+  for (const Instruction& instruction : step.code) {
+    if (instruction.kind != Instruction::Kind::kLoad) continue;
+    bytes += bytes_of(step.loads[instruction.index],
+                      instruction.arguments[0] != Instruction::kNone);
+  }
+  for (const Store& store : step.stores) bytes += bytes_of(store, false);
+  return bytes;
+}
+
 }  // namespace
 
 double EstimatedCost(const Step& step, const Draft::Note& note) {
@@ -79,6 +99,9 @@ double EstimatedCost(const Step& step, const Draft::Note& note) {
   for (const Access& access : note.accesses) {
     bytes += static_cast<double>(access.end - access.begin);
   }
+  if (const auto* fused = std::get_if<FusedStep>(&work))
+    bytes = std::min(bytes, TouchedBytes(*fused) +
+                                static_cast<double>(step.workspace_bytes));
   return kCostOfStarting + kCostOfByte * bytes + ArithmeticCost(work);
 }
 

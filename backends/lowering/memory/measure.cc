@@ -41,6 +41,7 @@ class Meter {
     const int64_t arena_bytes = result.footprint.arena_bytes;
     SLUICE_ASSIGN_OR_RETURN(result.footprint, Peaks(ordering));
     result.footprint.arena_bytes = arena_bytes;
+    result.footprint.widest_step_bytes = WidestStepBytes();
     Tally(ordering, result);
     return absl::OkStatus();
   }
@@ -48,7 +49,7 @@ class Meter {
  private:
   // Null unless it is the arena of a control step.
   const Footprint* BodyIn(const Draft::Temporary& temporary) const {
-    const auto found = bodies_.find(temporary.buffer);
+    const auto found = bodies_.find(temporary.Original());
     return found != bodies_.end() ? &found->second : nullptr;
   }
 
@@ -87,6 +88,21 @@ class Meter {
                  as_created ? *as_created : problem_))};
     }
     return footprint;
+  }
+
+  int64_t WidestStepBytes() const {
+    std::vector<int64_t> widths(steps_.size() + 1);
+    for (int i = 0; i < temporaries_.size(); ++i) {
+      const Footprint* body = BodyIn(*temporaries_[i]);
+      const scheduler::Buffer& buffer = problem_.buffers[i];
+      int32_t last = -1;
+      for (const int32_t node : buffer.nodes) {
+        if (std::exchange(last, node) != node)
+          widths[node] +=
+              body != nullptr ? body->widest_step_bytes : buffer.bytes;
+      }
+    }
+    return std::ranges::max(widths);
   }
 
   Timeline Record(const std::vector<int32_t>& order,
@@ -138,7 +154,8 @@ class Meter {
       const scheduler::Buffer& arena = problem_.buffers[i];
       const int32_t node = arena.nodes[0];
       result.beside_bodies.emplace_back(
-          temporaries_[i]->buffer, live[positions[node]] - arena.bytes + holes);
+          temporaries_[i]->Original(),
+          live[positions[node]] - arena.bytes + holes);
       const auto* loop = std::get_if<LoopStep>(&steps_[node].work);
       const auto passes = static_cast<double>(
           loop != nullptr && !loop->condition ? loop->max_trips.value_or(1)

@@ -69,6 +69,7 @@ class Placer {
                            body.outer_accesses.end());
     }
     note.bodies.clear();
+    note.body_cost = footprint.cost;
     buffers_[arena].bytes = footprint.arena_bytes;
     note.accesses.push_back({arena, 0, footprint.arena_bytes, true});
     return footprint;

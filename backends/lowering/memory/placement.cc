@@ -13,7 +13,8 @@ void Footprint::Share(const Footprint& other) {
                    other.timelines.end());
   for (int64_t Footprint::* figure :
        {&Footprint::arena_bytes, &Footprint::peak_bytes,
-        &Footprint::lower_bound_bytes, &Footprint::creation_order_peak_bytes}) {
+        &Footprint::lower_bound_bytes, &Footprint::creation_order_peak_bytes,
+        &Footprint::widest_step_bytes}) {
     this->*figure = std::max(this->*figure, other.*figure);
   }
   cost += other.cost;

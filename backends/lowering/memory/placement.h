@@ -23,6 +23,7 @@ struct Footprint {
   int64_t peak_bytes = 0;
   int64_t lower_bound_bytes = 0;
   int64_t creation_order_peak_bytes = 0;
+  int64_t widest_step_bytes = 0;  // No recomputation gets below this.
   std::optional<PeakExplanation> explanation;
   Timelines timelines;
   // Of one run of the block, repeats included, as EstimatedCost counts.

@@ -46,6 +46,41 @@ void RenameBuffers(Step& step, Draft::Note& note,
   step = std::move(block.steps[0]);
 }
 
+// Whether running it again gives the same bits, as a pure step does.
+bool IsRepeatable(const Work& work) {
+  const auto* loop = std::get_if<LoopStep>(&work);
+  if (loop == nullptr || !loop->slice) return TraitsOf(work).is_pure;
+  return std::ranges::all_of(loop->body.steps, IsRepeatable, &Step::work);
+}
+
+// The temporaries that nothing but this step touches.
+absl::InlinedVector<BufferId, 2> ScratchOf(const Step& step,
+                                           const Draft::Note& note) {
+  if (const auto* loop = std::get_if<LoopStep>(&step.work);
+      loop != nullptr && loop->slice) {
+    // The arena of a body is its step's last access.
+    return {loop->slice->buffer, note.accesses.back().buffer};
+  }
+  if (step.workspace_bytes > 0) return {step.workspace.buffer};
+  return {};
+}
+
+// Makes the steps in a loop's body name only the buffers that the loop itself
+// accesses, so that renaming those moves all of it.
+void ResolveBody(Step& step, const Draft::Note& note,
+                 const BufferTable& buffers) {
+  for (Block* body : BlocksOf(step.work)) {
+    ForEachAccess(*body, [&](Address& address, ByteRange, bool) {
+      while (std::ranges::count(note.accesses, address.buffer,
+                                &Access::buffer) == 0 &&
+             buffers[address.buffer].place.buffer.valid()) {
+        const Address& place = buffers[address.buffer].place;
+        address = {place.buffer, place.offset + address.offset};
+      }
+    });
+  }
+}
+
 }  // namespace
 
 Rematerializer::Rematerializer(const Draft& draft, const Arrangement& plain,
@@ -154,7 +189,12 @@ void Rematerializer::PoseSteps() {
     const Draft::Note& note = draft_.notes[index];
     scheduler::Computation::Step& step = computation_.steps.emplace_back();
     step.cost = EstimatedCost(drafted, note);
-    if (TraitsOf(drafted.work).is_pure && !note.in_place) {
+    if (const auto* loop = std::get_if<LoopStep>(&drafted.work)) {
+      step.cost =
+          note.body_cost * static_cast<double>(loop->max_trips.value_or(1));
+    }
+    const auto scratch = ScratchOf(drafted, note);
+    if (IsRepeatable(drafted.work) && !note.in_place) {
       step.repeat_by = note.gate >= 0 ? positions_[note.gate] : kAtTheEnd;
     }
     for (const Access& access : note.accesses) {
@@ -166,8 +206,9 @@ void Rematerializer::PoseSteps() {
       }
       if (value == values_.end()) {
         if (access.writes) step.repeat_by = -1;
-      } else if (access.buffer == drafted.workspace.buffer) {
-        step.workspace_bytes = computation_.value_bytes[value->second];
+      } else if (std::ranges::count(scratch, access.buffer) > 0) {
+        if (access.writes)
+          step.workspace_bytes += computation_.value_bytes[value->second];
       } else {
         (access.writes ? step.writes : step.reads).push_back(value->second);
       }
@@ -217,7 +258,7 @@ Rematerializer::Result Rematerializer::Apply(
   absl::flat_hash_map<BufferId, BufferId> latest;
   auto renew = [&](const Draft::Temporary& old) {
     latest[old.buffer] = buffers_.Add({.bytes = buffers_[old.buffer].bytes});
-    result.temporaries.push_back({latest[old.buffer], old.type});
+    result.temporaries.push_back({latest[old.buffer], old.type, old.buffer});
   };
   std::vector<int32_t> first_runs;  // By position.
   std::vector<int32_t> first_writers(temporaries_.size(), -1);
@@ -247,7 +288,8 @@ Rematerializer::Result Rematerializer::Apply(
       // Through its first run, it is after all that the op is ordered after.
       after = {first_runs[position]};
       if (note.gate >= 0) gated[note.gate].push_back(index);
-      if (drafted.workspace_bytes > 0) renew({drafted.workspace.buffer});
+      ResolveBody(drafted, note, buffers_);
+      for (const BufferId scratch : ScratchOf(drafted, note)) renew({scratch});
 
       const int32_t value = step.writes[0];
       const Draft::Temporary& made = *temporaries_[value];

@@ -38,12 +38,15 @@ struct Draft {
     int32_t gate = -1;
     // What will become the blocks of a control step, which are empty so far.
     std::vector<Draft> bodies;
+    double body_cost = 0;  // Of one pass, once they have become blocks.
   };
 
   struct Temporary {
     BufferId buffer;
     std::optional<TensorType> type;  // None for a workspace, or a body's arena.
+    BufferId repeats = {};  // The one that it stands for, if it is a repeat's.
 
+    BufferId Original() const { return repeats.valid() ? repeats : buffer; }
     std::string What() const { return type ? type->ToString() : "workspace"; }
   };
 

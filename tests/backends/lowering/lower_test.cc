@@ -342,7 +342,8 @@ TEST(Memory, ABudgetBelowTheMinimumIsRefusedWithTheLeastThatWouldDo) {
   const Builder b = ProductsThenSums(SequenceMode::kPass);
   EXPECT_TRUE(TryLower(b, {.memory_budget = kMatrixBytes}).ok());
   const absl::Status status =
-      TryLower(b, {.memory_budget = kMatrixBytes - 1}).status();
+      TryLower(b, {.memory_budget = kMatrixBytes - 1, .allow_splitting = false})
+          .status();
   EXPECT_EQ(status.code(), absl::StatusCode::kResourceExhausted);
   EXPECT_THAT(status.message(), HasSubstr("needs 16384 bytes"));
 }

@@ -32,8 +32,9 @@ class PlainTarget final : public Target {
 // With some room for scalars.
 absl::StatusOr<Plan> WithinTiles(const Builder& b, int64_t tiles) {
   PlainTarget target;
-  return Lower(b.Build().value(), target,
-               {.memory_budget = tiles * kTileBytes + 512});
+  return Lower(
+      b.Build().value(), target,
+      {.memory_budget = tiles * kTileBytes + 512, .allow_splitting = false});
 }
 
 // "NAME xREPEATS" for each tensor that is recomputed, or else "refused".

@@ -195,9 +195,12 @@ function describePlan() {
       ["At", peak && [link(peakStep), `: ${peakStep.summary}`]],
       ["Ordering edges", constraints && `cost ${exactBytes(constraints)}`],
       ["Recomputed", recomputed && `${counted(recomputed, "tensor")}, ${bargain}`],
+      ["Estimated time", figures.time > 1 && `${moreTime(figures.time - 1)} for the budget`],
       ["Beside the arena", `${formatBytes(weights)} of weights, ${formatBytes(variables)} of variables`],
     ]),
+    curveChart(),
     peak > 0 && buffersTable("In the arena at the peak", liveAt(peakStep)),
+    meansTables(),
   ];
 }
 

@@ -354,7 +354,7 @@ class BlockWriter {
 
   // The ops that work on views alone.
   template <OneOf<prim::Scan, prim::ArgSort, prim::Scatter, prim::Pool,
-                  prim::Launch, prim::If, prim::Repeat, prim::While,
+                  prim::Launch, prim::If, prim::Repeat, prim::While, SplitLoop,
                   prim::Receive, prim::Send, Fetch, FetchRows>
                 T>
   void WriteAlone(const T& primitive, int32_t i) {
@@ -374,9 +374,7 @@ class BlockWriter {
 
   template <OneOf<prim::Elementwise, prim::Cast, prim::Assign, prim::Iota,
                   prim::Transpose, prim::DynamicSlice, prim::Gather,
-                  prim::Reduce, prim::MatMul, prim::Conv, prim::Call,
-
-                  SplitLoop>
+                  prim::Reduce, prim::MatMul, prim::Conv, prim::Call>
                 T>
   void WriteAlone(const T& /*primitive*/, int32_t /*i*/) {
     LOG(FATAL) << T::kName

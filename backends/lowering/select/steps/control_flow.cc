@@ -152,4 +152,33 @@ Results WriteSteps(StepWriter& writer, const prim::While& loop,
   return WriteLoop(writer, site, max_trips);
 }
 
+Results WriteSteps(StepWriter& writer, const SplitLoop& loop,
+                   const Site& site) {
+  Results results;
+  Binding binding = {.sources = site.operands};
+  for (int i = 0; i < site.types.size(); ++i) {
+    const TensorType& type = site.types[i];
+    View& result = binding.sources[i];
+    if (result.type() == type) {
+      result = CloneToUpdate(writer, result);
+    } else {
+      result = loop.is_image[i]
+                   ? writer.Allocate(type, ChannelsLast(type.rank()))
+                   : writer.Allocate(type);
+      writer.Fence(result, site.op.name);
+    }
+    results.push_back(result);
+  }
+  const FlatBody& body = site.op.bodies[0];
+  const View& slice = binding.sources.emplace_back(writer.Allocate({kI64, {}}));
+  for (const int32_t index : body.results)
+    binding.destinations.push_back(results[index]);
+  std::vector<Draft> bodies;
+  bodies.push_back(WriteBlock(writer.state(), body.graph, binding,
+                              writer.state().buffers.Add({}), body.name));
+  writer.WriteControl(LoopStep{.max_trips = loop.count, .slice = slice.address},
+                      0, std::move(bodies));
+  return results;
+}
+
 }  // namespace sluice::lowering

@@ -10,6 +10,7 @@
 
 #include <vector>
 
+#include "sluice/backends/lowering/graph/lowered_ops.h"
 #include "sluice/backends/lowering/select/steps/block_writer.h"
 #include "sluice/backends/lowering/select/steps/standalone_ops.h"
 #include "sluice/backends/lowering/select/steps/step_writer.h"
@@ -28,6 +29,7 @@ Results WriteSteps(StepWriter& writer, const prim::Repeat& loop,
                    const Site& site);
 Results WriteSteps(StepWriter& writer, const prim::While& loop,
                    const Site& site);
+Results WriteSteps(StepWriter& writer, const SplitLoop& loop, const Site& site);
 
 }  // namespace sluice::lowering
 

@@ -47,7 +47,7 @@ void UnpackedConstants::AddTables(const FlatGraph& graph,
     for (const FlatBody& body : op.bodies) {
       std::vector<const Array*> inputs(body.graph.inputs.size());
       for (size_t i = body.feeds.size(), slot = body.first_slot;
-           i < inputs.size(); ++i, ++slot) {
+           i < inputs.size() && slot < op.operands.size(); ++i, ++slot) {
         inputs[i] = large[op.operands[slot].index()];
       }
       AddTables(body.graph, inputs);

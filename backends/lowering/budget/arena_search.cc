@@ -1,0 +1,317 @@
+#include "sluice/backends/lowering/budget/arena_search.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <numeric>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
+#include "sluice/backends/lowering/budget/recipe.h"
+#include "sluice/backends/lowering/checkpoints/checkpoint_loops.h"
+#include "sluice/backends/lowering/graph/dead_ops.h"
+#include "sluice/backends/lowering/plan/rounding.h"
+#include "sluice/backends/lowering/split/split.h"
+#include "sluice/ir/status_macros.h"
+
+namespace sluice::lowering {
+namespace {
+
+// Splitting can change the last bits of results, so it must win by this much.
+constexpr double kSplittingHandicap = 1.03;
+// A search ends once it has a plan this close to the one without a budget.
+constexpr double kGoodEnough = 1.05;
+// The ops that one search may lower, without repeats and with them.
+constexpr int64_t kOpsToLower = 60'000;
+constexpr int64_t kOpsToRecompute = 12'000;
+constexpr int kMostRecomputations = 4;
+
+// What came of a recipe.
+struct Outcome {
+  Recipe recipe;
+  int64_t arena_bytes = 0;
+  int64_t widest_step_bytes = 0;
+  int64_t ops = 0;
+  double time = 1;  // Against that without a budget, handicap included.
+};
+
+class ArenaSearch {
+ public:
+  ArenaSearch(const Planner& planner, const FlatProgram& flat, Trial plain,
+              int64_t budget)
+      : planner_(planner),
+        quiet_(planner),
+        flat_(flat),
+        budget_(budget),
+        unchanged_{
+            {}, plain.arena_bytes(), plain.widest_step_bytes, CountOps(flat)},
+        plain_{.memory = std::move(plain.plan.memory), .cost = plain.plan.cost},
+        saved_bytes_(SavedBytes(flat)),
+        effort_(planner.options.effort == scheduler::Effort::kMax ? 10 : 1) {
+    quiet_.options.explain = false;
+    quiet_.options.dump = nullptr;
+    if (planner.options.allow_splitting)
+      sizes_ = TemporarySizes(flat, planner.target);
+  }
+
+  absl::StatusOr<Plan> Run() && {
+    Aim(budget_);
+    const Outcome smallest = best_ ? unchanged_ : Smallest();
+    SLUICE_RETURN_IF_ERROR(status_);
+    if (best_ && !planner_.options.explain && !planner_.options.dump)
+      return std::move(best_plan_);
+    Planner watching = planner_;
+    watching.options.explain |= !best_;
+    const Variant variant(flat_, planner_.target,
+                          best_.value_or(smallest).recipe);
+    SLUICE_ASSIGN_OR_RETURN(Trial watched, variant.Lower(watching, plain_));
+    return std::move(watched.plan);
+  }
+
+ private:
+  // What one aim has found, and the work that it has left.
+  struct Round {
+    int64_t aim;
+    int64_t ops_left;
+    std::vector<Outcome> misses;
+    std::optional<Outcome> best;
+
+    bool CouldGain(double time) const { return !best || time < best->time; }
+    void Note(const Outcome& outcome) {
+      ops_left -= outcome.ops;
+      if (outcome.arena_bytes > aim) {
+        if (!outcome.recipe.recompute_within) misses.push_back(outcome);
+      } else if (CouldGain(outcome.time)) {
+        best = outcome;
+      }
+    }
+  };
+
+  // Nothing if the recipe does not apply. Any plan that meets the budget
+  // counts, whatever was aimed at.
+  std::optional<Outcome> Try(const Recipe& recipe) {
+    if (!status_.ok()) return std::nullopt;
+    const Variant variant(flat_, planner_.target, recipe);
+    if (!variant.exists()) return std::nullopt;
+    const auto [known, is_new] = outcomes_.try_emplace(variant.Fingerprint());
+    if (!is_new) return known->second;
+    absl::StatusOr<Trial> trial = variant.Lower(quiet_, plain_);
+    status_.Update(trial.status());
+    if (!trial.ok()) return std::nullopt;
+    const Outcome& outcome =
+        known->second = {recipe, trial->arena_bytes(), trial->widest_step_bytes,
+                         CountOps(variant.program()),
+                         trial->plan.memory.relative_time() *
+                             (recipe.split ? kSplittingHandicap : 1)};
+    if (getenv("SLUICE_SEARCH")) {
+      static auto t0 = absl::Now();
+      auto s = recipe.split.value_or(SplitOptions{-1});
+      absl::FPrintF(
+          stderr,
+          "%.2fs saved=%.2f T=%.2f room=%.2f rep=%d within=%.2f -> arena %.2f "
+          "widest %.2f "
+          "ops %d loops %d time %.3f\n",
+          absl::ToDoubleSeconds(absl::Now() - t0),
+          recipe.saved_by_loops.value_or(0) / 1048576.,
+          s.largest_whole / 1048576., s.room / 1048576., s.repeats_products,
+          recipe.recompute_within.value_or(0) / 1048576.,
+          outcome.arena_bytes / 1048576., outcome.widest_step_bytes / 1048576.,
+          outcome.ops, trial->plan.memory.split.size(), outcome.time);
+    }
+    if (outcome.arena_bytes <= budget_ &&
+        (!best_ || outcome.time < best_->time)) {
+      best_ = outcome;
+      best_plan_ = std::move(trial->plan);
+    }
+    return outcome;
+  }
+
+  // The quickest recipe found within `aim` bytes.
+  std::optional<Outcome> Aim(int64_t aim) {
+    Round round = {
+        aim, effort_ * std::max(kOpsToLower, 3 * unchanged_.ops), {unchanged_}};
+    const std::optional<int64_t> saved = TuneCheckpoints(round);
+    for (const int64_t largest_whole : Thresholds(aim)) {
+      for (const bool repeats_products : {false, true}) {
+        if (!round.CouldGain(kGoodEnough)) break;
+        TuneRoom(saved, {largest_whole, aim, repeats_products}, round);
+      }
+    }
+    Recompute(round);
+    return round.best;
+  }
+
+  // Lowers what differentiated loops save until the plan fits. If none does,
+  // returns a limit that leaves room for the other means.
+  std::optional<int64_t> TuneCheckpoints(Round& round) {
+    constexpr int kMostTries = 3;
+    if (saved_bytes_ == 0) return std::nullopt;
+    int64_t limit = saved_bytes_ - (unchanged_.arena_bytes - round.aim);
+    for (int tries = 0; tries < kMostTries; ++tries) {
+      limit = std::max(limit, round.aim >> (tries + 1));
+      const std::optional<Outcome> outcome = Try({.saved_by_loops = limit});
+      if (outcome) round.Note(*outcome);
+      if (round.best) return std::nullopt;
+      limit = std::min(
+          limit - ((outcome ? *outcome : unchanged_).arena_bytes - round.aim),
+          limit * 3 / 4);
+    }
+    if (saved_bytes_ <= round.aim / 2) return std::nullopt;
+    return round.aim / 2;
+  }
+
+  // Values of largest_whole that make different temporaries large, falling.
+  std::vector<int64_t> Thresholds(int64_t aim) const {
+    constexpr int kMostHalvings = 5;
+    std::vector<int64_t> thresholds;
+    auto smallest_large = sizes_.end();
+    const auto add = [&](int64_t bytes) {
+      const auto first = std::ranges::upper_bound(sizes_, bytes);
+      if (first >= smallest_large) return;
+      smallest_large = first;
+      thresholds.push_back(bytes);
+    };
+    for (int halvings = 0; halvings <= kMostHalvings; ++halvings)
+      add(aim >> halvings);
+    // Many small tensors may add up, and then the batch is the thing to split.
+    if (!sizes_.empty()) add(TypicalBytes() - 1);
+    return thresholds;
+  }
+
+  // Half of all the temporaries' bytes are in those of at least this size.
+  int64_t TypicalBytes() const {
+    double left = 0;
+    for (const int64_t bytes : sizes_) left += static_cast<double>(bytes) / 2;
+    return *std::ranges::find_if(sizes_, [&](int64_t bytes) {
+      return (left -= static_cast<double>(bytes)) <= 0;
+    });
+  }
+
+  // Splitting only estimates what its loops need, and knows nothing of what
+  // lies beside them. So their room follows what the plans turn out to take.
+  void TuneRoom(std::optional<int64_t> saved, SplitOptions options,
+                Round& round) {
+    constexpr int kMostTries = 4;
+    int64_t fitting = 0;
+    int64_t missing = 2 * round.aim;
+    for (int tries = 0; tries < kMostTries && round.ops_left > 0; ++tries) {
+      const std::optional<Outcome> outcome = Try({saved, options});
+      if (outcome) round.Note(*outcome);
+      const int64_t spare =
+          round.aim - (outcome ? *outcome : unchanged_).arena_bytes;
+      if (spare >= 0 && (spare < round.aim / 4 || outcome->time < kGoodEnough))
+        return;
+      if (spare < 0 && outcome && !round.CouldGain(outcome->time)) return;
+      (spare >= 0 ? fitting : missing) = options.room;
+      options.room =
+          std::max(options.room + spare - (spare < 0 ? round.aim / 16 : 0),
+                   options.room * 2 / 3);
+      if (options.room <= fitting || options.room >= missing)
+        options.room = std::midpoint(fitting, missing);
+    }
+  }
+
+  // Finishes the most promising misses by repeating steps.
+  void Recompute(Round& round) {
+    std::erase_if(round.misses, [&](const Outcome& miss) {
+      return miss.widest_step_bytes > round.aim;
+    });
+    // Dropping all that waits for a backward pass adds about a third, and more
+    // as the room beside the widest step runs out.
+    const auto promise = [&](const Outcome& miss) {
+      const auto dropped = static_cast<double>(miss.arena_bytes - round.aim);
+      const auto beside =
+          static_cast<double>(round.aim - miss.widest_step_bytes);
+      return miss.time * (1 + dropped / (dropped + beside) / 3 +
+                          static_cast<double>(round.aim) / (beside + 1) / 50);
+    };
+    std::ranges::stable_sort(round.misses, {}, promise);
+    const auto same = [](const Outcome& a, const Outcome& b) {
+      return a.arena_bytes == b.arena_bytes && a.time == b.time;
+    };
+    round.misses.erase(std::ranges::unique(round.misses, same).begin(),
+                       round.misses.end());
+
+    round.ops_left = effort_ * kOpsToRecompute;
+    int tries_left = effort_ * kMostRecomputations;
+    for (Outcome miss : std::exchange(round.misses, {})) {
+      // Recomputing alone always gets its turn, as it changes no result.
+      const bool is_due =
+          !miss.recipe.split ||
+          (tries_left > 0 && (!round.best || round.ops_left > 0));
+      if (!is_due || !round.CouldGain(miss.time)) continue;
+      miss.recipe.recompute_within = round.aim;
+      if (const std::optional<Outcome> outcome = Try(miss.recipe))
+        round.Note(*outcome);
+      --tries_left;
+    }
+  }
+
+  // Does not depend on the budget, so a budget of what it finds is met.
+  Outcome Smallest() {
+    constexpr int kFall = 4;
+    Outcome smallest = unchanged_;
+    int64_t ops_left = effort_ * kOpsToLower;
+    const auto try_for_less = [&](const Recipe& recipe) {
+      const std::optional<Outcome> outcome = Try(recipe);
+      if (!outcome) return;
+      ops_left -= outcome->ops;
+      if (outcome->arena_bytes < smallest.arena_bytes) smallest = *outcome;
+    };
+    for (int64_t limit = saved_bytes_ / kFall;
+         limit > smallest.arena_bytes / 64; limit /= kFall) {
+      try_for_less({.saved_by_loops = limit});
+    }
+    const Outcome unsplit = smallest;
+    // Falling in steps keeps slices no narrower than they need be.
+    for (int64_t room = unsplit.widest_step_bytes / kFall;
+         !sizes_.empty() && room > smallest.arena_bytes / 256 && ops_left > 0;
+         room /= kFall) {
+      for (const bool repeats_products : {false, true}) {
+        try_for_less({unsplit.recipe.saved_by_loops,
+                      {{room / 2, room, repeats_products}}});
+      }
+    }
+    for (Outcome base : {smallest, unsplit}) {
+      base.recipe.recompute_within = 0;
+      if (base.widest_step_bytes < smallest.arena_bytes)
+        try_for_less(base.recipe);
+    }
+    // A search that knows its aim may still get further.
+    while (smallest.arena_bytes > 0) {
+      const std::optional<Outcome> lower =
+          Aim(smallest.arena_bytes - CeilDiv(smallest.arena_bytes, 10));
+      if (!lower) break;
+      smallest = *lower;
+    }
+    return smallest;
+  }
+
+  const Planner& planner_;
+  Planner quiet_;  // For plans that may be thrown away.
+  const FlatProgram& flat_;
+  const int64_t budget_;
+  const Outcome unchanged_;
+  const Plan plain_;           // Only its figures.
+  const int64_t saved_bytes_;  // By differentiated loops.
+  const int effort_;
+  std::vector<int64_t> sizes_;  // Of the temporaries, if they may be split.
+  absl::flat_hash_map<uint64_t, Outcome> outcomes_;  // By fingerprint.
+  std::optional<Outcome> best_;
+  Plan best_plan_;
+  absl::Status status_;
+};
+
+}  // namespace
+
+absl::StatusOr<Plan> SearchArena(const Planner& planner,
+                                 const FlatProgram& flat, Trial plain,
+                                 int64_t budget) {
+  if (plain.arena_bytes() <= budget) return std::move(plain.plan);
+  return ArenaSearch(planner, flat, std::move(plain), budget).Run();
+}
+
+}  // namespace sluice::lowering

@@ -1,0 +1,395 @@
+#include "sluice/backends/lowering/split/loop_writer.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_cat.h"
+#include "sluice/backends/lowering/graph/dead_ops.h"
+#include "sluice/backends/lowering/graph/lowered_ops.h"
+#include "sluice/backends/lowering/split/slice_op.h"
+
+namespace sluice::lowering {
+namespace {
+
+using Member = Slicing::Member;
+
+// A result that is built up over the passes.
+struct Carried {
+  ValueId result;
+  TensorType type;      // Which is wider for a sum of 16-bit floats.
+  ValueId overwritten;  // An operand whose place it takes, if any.
+};
+
+ScalarFunction FunctionOf(Combiner combiner, DType dtype) {
+  using enum ScalarFunction;
+  if (combiner == Combiner::kMin) return dtype == kBool ? kAnd : kMin;
+  if (combiner == Combiner::kMax) return dtype == kBool ? kOr : kMax;
+  return combiner == Combiner::kSum ? kAdd : kMul;
+}
+
+Array Identity(Combiner combiner, DType dtype) {
+  const uint64_t bits = IdentityBits(combiner, dtype);
+  const TensorType wide = {RegisterType(dtype), {}};
+  const auto* bytes = reinterpret_cast<const std::byte*>(&bits);
+  return Array::FromBytes(wide, {bytes, static_cast<size_t>(wide.byte_size())})
+      .value()
+      .Cast(dtype)
+      .value();
+}
+
+// The body of one run of passes.
+class BodyWriter {
+ public:
+  BodyWriter(const LoopPlan& plan, const std::vector<Carried>& carried,
+             Slicing::Run run, Additions& additions)
+      : plan_(plan),
+        graph_(plan.tensors.graph),
+        members_(plan.slicing.members()),
+        carried_(carried),
+        run_(run),
+        positions_(plan.slicing.Positions(plan.width, run.first_pass)),
+        body_(additions) {
+    for (int i = 0; i < carried.size(); ++i) {
+      next_.push_back(body_.AddInput(carried[i].type));
+      numbers_[carried[i].result] = i;
+      if (carried[i].overwritten.valid())
+        wholes_[carried[i].overwritten] = next_[i];
+    }
+    starts_ = next_;
+    ForEachRead([&](const Member& member, int slot, ValueId operand) {
+      if (member.sources[slot] != Slicing::kOutside ||
+          wholes_.contains(operand))
+        return;
+      wholes_[operand] = body_.AddInput(graph_.type(operand));
+      invariants_.push_back(operand);
+    });
+    pass_ = body_.AddInput({kI64, {}});
+  }
+
+  // The values of the outer graph that the inputs after the carried ones need.
+  const std::vector<ValueId>& invariants() const { return invariants_; }
+
+  FlatBody Write() {
+    // A slice is read before the slice that takes its place is written.
+    ForEachRead([&](const Member& member, int slot, ValueId operand) {
+      if (std::ranges::count(carried_, operand, &Carried::overwritten) == 0)
+        return;
+      body_.NameAfter(graph_.ops[member.op]);
+      Read(member, slot);
+    });
+    for (const Member& member : members_) {
+      if (!PositionsOf(member).empty()) WriteMember(member);
+    }
+    FlatBody body;
+    for (int32_t i = 0; i < next_.size(); ++i) {
+      if (next_[i] == starts_[i]) continue;
+      body_.AddOutput(next_[i]);
+      body.results.push_back(i);
+    }
+    body.graph = std::move(body_).Finish();
+    return body;
+  }
+
+ private:
+  // Part of a tensor along one axis, as it is in the first pass of the run.
+  struct Part {
+    ValueId value;
+    Range range;
+  };
+
+  Range PositionsOf(const Member& member) const {
+    return positions_[&member - members_.data()];
+  }
+
+  static bool Threads(const Member& member, int slot) {
+    return slot == 0 && member.dimension->combiner == Combiner::kReplace;
+  }
+
+  void ForEachRead(auto visit) {
+    for (const Member& member : members_) {
+      const FlatOp& op = graph_.ops[member.op];
+      for (int slot = 0;
+           slot < op.operands.size() && !PositionsOf(member).empty(); ++slot) {
+        if (op.Reads(slot) && !Threads(member, slot))
+          visit(member, slot, op.operands[slot]);
+      }
+    }
+  }
+
+  // A position that is `first` in the first pass, and moves by `rate` a unit.
+  ValueId Position(int64_t first, int64_t rate) {
+    if (run_.count == 1) return body_.Integer(first);
+    ValueId& position = moving_[{first, rate}];
+    if (position.valid()) return position;
+    const ValueId moved = body_.Add(prim::Elementwise{ScalarFunction::kMul},
+                                    {pass_, body_.Integer(rate * plan_.width)});
+    return position = body_.Add(prim::Elementwise{ScalarFunction::kAdd},
+                                {moved, body_.Integer(first)});
+  }
+
+  ValueId Narrow(const Part& part, int axis, Range range) {
+    if (range == part.range) return part.value;
+    prim::Slice slice = {.sizes = body_.type(part.value).shape};
+    slice.starts.resize(slice.sizes.size());
+    slice.steps.assign(slice.sizes.size(), 1);
+    slice.starts[axis] = range.begin - part.range.begin;
+    slice.sizes[axis] = range.size();
+    return body_.Add(slice, {part.value});
+  }
+
+  ValueId Read(const Member& member, int slot) {
+    const FlatOp& op = graph_.ops[member.op];
+    const ValueId operand = op.operands[slot];
+    const Reach& reach = member.dimension->operands[slot];
+    if (!op.Reads(slot)) return {};
+    if (Threads(member, slot)) return next_[numbers_.at(op.results[0])];
+    if (reach.is_whole()) return wholes_.at(operand);
+    const Range range =
+        plan_.slicing.Reached(member, slot, PositionsOf(member));
+    if (range.empty()) return {};
+    if (member.sources[slot] != Slicing::kOutside)
+      return Narrow(parts_.at(operand), reach.axis, range);
+
+    const ValueId whole = wholes_.at(operand);
+    const int64_t rate = member.rate * reach.stride;
+    ValueId& slice =
+        slices_[{operand, reach.axis, range.begin, range.end, rate}];
+    if (slice.valid()) return slice;
+    if (run_.count == 1) {
+      return slice =
+                 Narrow({whole, {0, graph_.type(operand).shape[reach.axis]}},
+                        reach.axis, range);
+    }
+    const ValueId start = Position(range.begin, rate);
+    return slice = body_.Add(prim::DynamicSlice{{reach.axis}, {range.size()}},
+                             {whole, start});
+  }
+
+  void WriteMember(const Member& member) {
+    const FlatOp& op = graph_.ops[member.op];
+    const Dimension& dimension = *member.dimension;
+    const Range positions = PositionsOf(member);
+    body_.NameAfter(op);
+    std::vector<ValueId> operands;
+    operands.reserve(op.operands.size());
+    for (int slot = 0; slot < op.operands.size(); ++slot)
+      operands.push_back(Read(member, slot));
+    const auto begin = [&] { return Position(positions.begin, member.rate); };
+    const std::vector<ValueId> results = WriteSlice(
+        body_, {graph_, op, dimension, positions, std::move(operands), begin});
+    for (int i = 0; i < results.size(); ++i) {
+      const Reach& reach = dimension.results[i];
+      const Part& part =
+          parts_[op.results[i]] = {results[i], reach.Of(positions)};
+      const auto number = numbers_.find(op.results[i]);
+      if (number == numbers_.end()) continue;
+      ValueId& next = next_[number->second];
+      next = reach.is_whole() ? Combine(dimension.combiner, next, part.value)
+                              : Store(member, reach, next, part);
+    }
+  }
+
+  ValueId Combine(Combiner combiner, ValueId so_far, ValueId partial) {
+    if (combiner == Combiner::kReplace) return partial;
+    const DType dtype = body_.type(so_far).dtype;
+    if (body_.type(partial).dtype != dtype)
+      partial = body_.Add(prim::Cast{dtype}, {partial});
+    return body_.Add(prim::Elementwise{FunctionOf(combiner, dtype)},
+                     {so_far, partial});
+  }
+
+  ValueId Store(const Member& sink, const Reach& reach, ValueId whole,
+                const Part& part) {
+    const Range share = plan_.slicing.Share(sink, plan_.width, run_.first_pass);
+    if (share.empty()) return whole;
+    const Range range = reach.Of(share);
+    const ValueId start = Position(range.begin, sink.rate * reach.stride);
+    return body_.Add(prim::DynamicUpdate{{reach.axis}},
+                     {whole, Narrow(part, reach.axis, range), start});
+  }
+
+  const LoopPlan& plan_;
+  const FlatGraph& graph_;
+  const std::vector<Member>& members_;
+  const std::vector<Carried>& carried_;
+  const Slicing::Run run_;
+  const std::vector<Range> positions_;
+  GraphWriter body_;
+  ValueId pass_;
+  std::vector<ValueId> invariants_;
+  // By carried result: what the pass starts with, and what it has by now.
+  std::vector<ValueId> starts_;
+  std::vector<ValueId> next_;
+  // By value of the outer graph.
+  absl::flat_hash_map<ValueId, int> numbers_;  // In carried_.
+  absl::flat_hash_map<ValueId, ValueId> wholes_;
+  absl::flat_hash_map<ValueId, Part> parts_;
+  // What has been written once serves again.
+  absl::flat_hash_map<std::pair<int64_t, int64_t>, ValueId> moving_;
+  absl::flat_hash_map<std::tuple<ValueId, int, int64_t, int64_t, int64_t>,
+                      ValueId>
+      slices_;
+};
+
+// An Add of `sum` to an input, which is all that reads it. The loop can then
+// start from that input, so that nested loops share one running sum.
+const FlatOp* SoleAddition(const Tensors& tensors, ValueId sum) {
+  const auto readers = tensors.readers[sum.index()];
+  if (tensors[sum].is_output || readers.size() != 1) return nullptr;
+  const FlatOp& op = tensors.graph.ops[readers[0]];
+  const auto* add = op.As<prim::Elementwise>();
+  const bool suits =
+      add != nullptr && add->function == ScalarFunction::kAdd &&
+      op.after.empty() && tensors.maker(op.operands[0]) == kNoMaker &&
+      tensors.graph.type(op.operands[0]) == tensors.graph.type(sum);
+  return suits ? &op : nullptr;
+}
+
+}  // namespace
+
+std::vector<std::pair<ValueId, ValueId>> FindOverwrites(const LoopPlan& plan) {
+  const FlatGraph& graph = plan.tensors.graph;
+  // By operand from outside: the axis and the rate of its slices, if all
+  // members read just the slice of the pass.
+  using Pace = std::pair<int, int64_t>;
+  constexpr Pace kIrregular = {Reach::kWhole, 0};
+  absl::flat_hash_map<ValueId, Pace> paces;
+  std::vector<ValueId> operands;
+  const std::vector<Member>& members = plan.slicing.members();
+  for (const Slicing::Run& run : plan.slicing.RunsOf(plan.width)) {
+    const std::vector<Range> positions =
+        plan.slicing.Positions(plan.width, run.first_pass);
+    for (int i = 0; i < members.size(); ++i) {
+      const Member& member = members[i];
+      const FlatOp& op = graph.ops[member.op];
+      for (int slot = 0; slot < op.operands.size(); ++slot) {
+        if (!op.Reads(slot) || member.sources[slot] != Slicing::kOutside)
+          continue;
+        const ValueId base = plan.tensors[op.operands[slot]].base;
+        const Reach& reach = member.dimension->operands[slot];
+        const bool is_plain =
+            base == op.operands[slot] && !reach.is_whole() &&
+            reach.offset == 0 && reach.width <= reach.stride &&
+            positions[i] ==
+                plan.slicing.Share(member, plan.width, run.first_pass);
+        const Pace pace = is_plain
+                              ? Pace{reach.axis, member.rate * reach.stride}
+                              : kIrregular;
+        const auto [known, is_new] = paces.emplace(base, pace);
+        if (is_new) operands.push_back(base);
+        if (known->second != pace) known->second = kIrregular;
+      }
+    }
+  }
+  std::erase_if(operands, [&](ValueId operand) {
+    return paces[operand] == kIrregular || !plan.dies(operand);
+  });
+
+  std::vector<std::pair<ValueId, ValueId>> overwrites;
+  for (const Member& member : members) {
+    const FlatOp& op = graph.ops[member.op];
+    for (int i = 0; i < op.results.size() && member.is_sink; ++i) {
+      const ValueId result = op.results[i];
+      const Reach& reach = member.dimension->results[i];
+      if (!plan.stretches.is_kept[result.index()] || reach.is_whole()) continue;
+      const auto taken = std::ranges::find_if(operands, [&](ValueId operand) {
+        // An output has a place of its own, unless it updates a variable.
+        const bool is_free =
+            plan.tensors[result].is_output
+                ? !op.source->updates.empty() && operand == op.operands[0]
+                : plan.tensors.ArenaBytes(operand) > 0;
+        return is_free && graph.type(operand) == graph.type(result) &&
+               paces[operand] == Pace{reach.axis, member.rate * reach.stride};
+      });
+      if (taken == operands.end()) continue;
+      overwrites.emplace_back(result, *taken);
+      operands.erase(taken);
+    }
+  }
+  return overwrites;
+}
+
+void WriteLoops(const LoopPlan& plan, GraphWriter& writer, Additions& additions,
+                absl::FunctionRef<FlatGraph(FlatGraph)> finish) {
+  const FlatGraph& graph = plan.tensors.graph;
+  const std::vector<int32_t>& ops = plan.stretch.ops;
+  const auto found = FindOverwrites(plan);
+  absl::flat_hash_map<ValueId, ValueId> overwrites(found.begin(), found.end());
+  writer.StandFor(ops);
+  const FlatOp label = {
+      .origin = graph.ops[ops.back()].origin,
+      .name = absl::StrCat(graph.ops[ops.front()].name, " to ",
+                           graph.ops[ops.back()].name, " in slices")};
+  writer.NameAfter(label);
+
+  std::vector<Carried> carried;
+  std::vector<ValueId> values;    // What each has been built up to.
+  std::vector<ValueId> replaced;  // What each stands for in the end.
+  SplitLoop loop;
+  for (const Member& member : plan.slicing.members()) {
+    const FlatOp& op = graph.ops[member.op];
+    const Combiner combiner = member.dimension->combiner;
+    for (int i = 0; i < op.results.size() && member.is_sink; ++i) {
+      const ValueId result = op.results[i];
+      if (!plan.stretches.is_kept[result.index()] ||
+          !graph.needed[result.index()])
+        continue;
+      Carried& next = carried.emplace_back(
+          Carried{result, graph.type(result), overwrites[result]});
+      loop.is_image.push_back(plan.tensors[result].is_image &&
+                              !plan.tensors[result].is_output);
+      replaced.push_back(result);
+      if (!member.dimension->results[i].is_whole()) {
+        values.push_back(next.overwritten.valid()
+                             ? next.overwritten
+                             : writer.AddConstant(Array()));
+        continue;
+      }
+      if (combiner == Combiner::kReplace) {
+        values.push_back(op.operands[0]);
+        continue;
+      }
+      const DType dtype = next.type.dtype = PartialType(next.type.dtype);
+      const FlatOp* add = SoleAddition(plan.tensors, result);
+      if (add != nullptr && combiner == Combiner::kSum &&
+          next.type == graph.type(result)) {
+        values.push_back(add->operands[0]);
+        replaced.back() = add->results[0];
+      } else {
+        values.push_back(
+            writer.Add(prim::Broadcast{next.type.shape},
+                       {writer.AddConstant(Identity(combiner, dtype))}));
+      }
+    }
+  }
+
+  std::vector<TensorType> types;
+  types.reserve(carried.size());
+  for (const Carried& each : carried) types.push_back(each.type);
+  for (const Slicing::Run& run : plan.slicing.RunsOf(plan.width)) {
+    BodyWriter body_writer(plan, carried, run, additions);
+    FlatBody body = body_writer.Write();
+    body.graph = finish(std::move(body.graph));
+    body.name = label.name + "/";
+    values.insert(values.end(), body_writer.invariants().begin(),
+                  body_writer.invariants().end());
+    loop.count = run.count;
+    FlatOp& op = writer.Add(loop, values, types);
+    op.bodies.push_back(std::move(body));
+    values.assign(op.results.begin(), op.results.end());
+  }
+  for (int i = 0; i < carried.size(); ++i) {
+    const DType dtype = graph.type(carried[i].result).dtype;
+    if (dtype != types[i].dtype)
+      values[i] = writer.Add(prim::Cast{dtype}, {values[i]});
+    writer.Replace(carried[i].result, values[i]);
+    writer.Replace(replaced[i], values[i]);
+  }
+}
+
+}  // namespace sluice::lowering

@@ -1,0 +1,19 @@
+// Programs for testing splitting.
+
+#ifndef SLUICE_TESTS_CONFORMANCE_SLICEABLE_H_
+#define SLUICE_TESTS_CONFORMANCE_SLICEABLE_H_
+
+#include <cstdint>
+
+#include "sluice/tests/conformance/case.h"
+
+namespace sluice::conformance {
+
+// A random net over images or rows, in which most axes pass through most ops,
+// with windows, padding, sums and ordering edges. By the seed, it has a
+// backward pass, and lies in the body of a Call or a Repeat. It is exact.
+Case SliceableCase(uint64_t seed);
+
+}  // namespace sluice::conformance
+
+#endif  // SLUICE_TESTS_CONFORMANCE_SLICEABLE_H_
