@@ -29,6 +29,7 @@
 #include "sluice/ops/ops.h"
 #include "sluice/tests/backends/cuda/rig.h"
 #include "sluice/tests/backends/cuda/simulator/simulator.h"
+#include "sluice/tests/backends/late_weights/cases.h"
 #include "sluice/tests/backends/stream_checks.h"
 #include "sluice/tests/conformance/random_program.h"
 #include "sluice/tests/conformance/rows.h"
@@ -265,6 +266,28 @@ TEST_F(Simulation, SessionsOfAnySizeShareWeightsThatOutliveTheFirst) {
   first.reset();
   SLUICE_EXPECT_OK(Check(many, std::move(second)));
   EXPECT_EQ(simulator().allocated_bytes(), 0);
+}
+
+TEST_F(Simulation, LateWeightsFitADeviceThatIsTooSmallForThem) {
+  constexpr int64_t kLayerBytes = int64_t{64} * 64 * 4;
+  constexpr int64_t kTotal = 8 * kLayerBytes;
+  const Case test = conformance::LayersCase(500, 64, 12);
+  machine().memory_bytes = kTotal + 2048;  // Each buffer is aligned.
+  EXPECT_TRUE(absl::IsResourceExhausted(Create(test.program).status()));
+  Session session =
+      Create(test.program, {.cuda = {.mode = CudaOptions::Mode::kStream},
+                            .total_memory = kTotal})
+          .value();
+  EXPECT_GE(session.memory().weight_bytes, 4 * kLayerBytes);
+  const int64_t late = std::ssize(session.memory().late_weights);
+  simulator().calls().clear();
+  SLUICE_EXPECT_OK(Check(test, std::move(session)));
+  // A kernel looks up the table, and the rest are copied.
+  EXPECT_EQ(simulator().calls()["cuMemcpyAsync"], late - 1);
+
+  machine().failing_function = "cuMemHostAlloc";
+  EXPECT_THAT(Create(test.program, {.total_memory = kTotal}).status().message(),
+              HasSubstr("of host memory for weights"));
 }
 
 TEST_F(Simulation, NoticesALostEdge) {

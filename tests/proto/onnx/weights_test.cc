@@ -13,6 +13,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "sluice/ir/deferred.h"
@@ -113,6 +114,57 @@ TEST_F(OnnxWeights, OverwritingAFileSparesSessionsAndStopsNewOnes) {
     EXPECT_THAT(Session::Create(program).status(),
                 FailsWith("has been overwritten since it was loaded"));
   }
+}
+
+TEST_F(OnnxWeights, AreReadLateFromTheModelOrItsExternalData) {
+  const std::vector<float> values = Counting(kSide * kSide);
+  // The offset leaves the floats unaligned.
+  Write("w.bin", "x" + std::string(reinterpret_cast<const char*>(values.data()),
+                                   values.size() * sizeof(float)));
+  const std::string external =
+      "name: 'w' data_type: 1 dims: [96, 96] data_location: EXTERNAL "
+      "external_data { key: 'location' value: 'w.bin' } "
+      "external_data { key: 'offset' value: '1' }";
+  for (const std::string& tensor : {Matrix(true), Matrix(false), external}) {
+    const Program program =
+        Import(In("i", "1", kInt64) + "initializer {" + tensor + "}" +
+               Op("y", "Gather", "w i") + Out("y"))
+            .value();
+    Session session = Session::Create(program, {.total_memory = 2048}).value();
+    EXPECT_EQ(session.Run({{"i", I64({1}, {-1})}}).value()[0],
+              F32({1, kSide}, {values.end() - kSide, values.end()}));
+  }
+}
+
+TEST_F(OnnxWeights, AreScaledByAFoldedBatchNormAsTheyAreReadLate) {
+  const auto vector = [](const char* name, const std::vector<float>& values) {
+    return Floats(name, "96", absl::StrJoin(values, ","));
+  };
+  std::string graph = In("x", "1 96 1") + vector("scale", Counting(kSide)) +
+                      vector("zeros", std::vector<float>(kSide)) +
+                      vector("ones", std::vector<float>(kSide, 1));
+  for (const char* name : {"a", "b", "c"}) {
+    const auto own = [&](const char* part) { return absl::StrCat(name, part); };
+    absl::StrAppend(&graph, "initializer {", Matrix(true), "}",
+                    vector(own("_shift").c_str(), std::vector<float>(kSide)),
+                    Op(own("_conv"), "Conv", "x " + own("_w")),
+                    Op(name, "BatchNormalization",
+                       own("_conv scale ") + own("_shift zeros ones"),
+                       Attr("epsilon", "type: FLOAT f: 0")),
+                    Out(name));
+    graph = absl::StrReplaceAll(
+        graph, {{"'w'", "'" + own("_w'")}, {"[96, 96]", "[96, 96, 1]"}});
+  }
+  Session session =
+      Session::Create(Import(graph).value(), {.total_memory = 100'000}).value();
+  EXPECT_GE(session.memory().late_weights.size(), 2);
+  std::vector<float> expected = Counting(kSide);
+  for (float& channel : expected) channel *= kSide * channel;
+  const Outputs outputs =
+      session.Run({{"x", Inputs()[0].array.Reshape({1, kSide, 1}).value()}})
+          .value();
+  for (const NamedArray& output : outputs)
+    EXPECT_EQ(output.array, F32({1, kSide, 1}, expected));
 }
 
 // Zeros that note each reading of them.
