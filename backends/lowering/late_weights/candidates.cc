@@ -105,7 +105,7 @@ LateChoice LateCandidates::Freeing(int64_t bytes, int64_t copy_limit) const {
 }
 
 LateChoice LateCandidates::Cheapest(
-    int64_t copy_limit, absl::FunctionRef<int64_t(int64_t)> needed) const {
+    int64_t copy_limit, absl::FunctionRef<Shortfall(int64_t)> shortfall) const {
   // By power of two: the largest copy up to that.
   std::map<uint64_t, int64_t> limits;
   for (const Candidate& candidate : candidates_) {
@@ -115,9 +115,9 @@ LateChoice LateCandidates::Cheapest(
   }
   std::optional<LateChoice> best;
   for (const auto& [power, limit] : limits) {
-    const int64_t bytes = std::max<int64_t>(needed(limit), 1);
-    LateChoice choice = Freeing(bytes, limit);
-    if (choice.freed_bytes >= bytes &&
+    const auto [needed, wanted] = shortfall(limit);
+    LateChoice choice = Freeing(std::max({needed, wanted, int64_t{1}}), limit);
+    if (choice.freed_bytes >= needed &&
         (!best || choice.bytes_read < best->bytes_read))
       best = std::move(choice);
   }

@@ -22,6 +22,12 @@ struct LateChoice {
   double bytes_read = 0;
 };
 
+// The bytes to free.
+struct Shortfall {
+  int64_t needed = 0;
+  int64_t wanted = 0;  // Freed if there are that many.
+};
+
 // The constants that a target can fetch.
 class LateCandidates {
  public:
@@ -33,10 +39,10 @@ class LateCandidates {
 
   LateChoice All(int64_t copy_limit) const;
 
-  // The choice that reads least and frees `needed(largest_copy)` bytes, since a
+  // The choice that reads least and makes up `shortfall(largest_copy)`, since a
   // large copy takes back in the arena what it frees. All, if there is none.
   LateChoice Cheapest(int64_t copy_limit,
-                      absl::FunctionRef<int64_t(int64_t)> needed) const;
+                      absl::FunctionRef<Shortfall(int64_t)> shortfall) const;
 
  private:
   struct Candidate {

@@ -239,18 +239,19 @@ class TotalSearch {
                                      const LateChoice& all, int64_t copy_limit,
                                      int64_t arena_limit) {
     constexpr int kMostGuesses = 3;
-    const int64_t shortfall = -RoomForArena(plain_);
+    const int64_t excess = -RoomForArena(plain_);
     int64_t least_freed = 0;
-    const auto needed = [&](int64_t copy) {
+    const auto shortfall = [&](int64_t copy) -> Shortfall {
       const int64_t arena = plain_.memory.arena_bytes + copy;
       // Room for a second copy lets it be fetched while the first is used.
-      const int64_t ahead = copy <= (shortfall + arena) / 4 ? copy : 0;
-      return std::max(shortfall + std::min(arena + ahead, arena_limit),
-                      least_freed);
+      const int64_t ahead = copy <= (excess + arena) / 4 ? copy : 0;
+      return {std::max(excess + std::min(arena, arena_limit), least_freed),
+              excess + std::min(arena + ahead, arena_limit)};
     };
     for (int guess = 0; true; ++guess) {
-      const LateChoice choice =
-          guess < kMostGuesses ? candidates.Cheapest(copy_limit, needed) : all;
+      const LateChoice choice = guess < kMostGuesses
+                                    ? candidates.Cheapest(copy_limit, shortfall)
+                                    : all;
       SLUICE_ASSIGN_OR_RETURN(const auto variant, WithLate(choice));
       const Plan& free = variant->free;
       int64_t room = RoomForArena(free);
