@@ -39,7 +39,7 @@ class Search {
         best_{.peak = repeats_.profile().peak()} {}
 
   Recomputation Run(int64_t limit) {
-    if (peak() > limit) {
+    if (peak() > std::max<int64_t>(limit, 0)) {
       const Checkpoints checkpoints(computation_, repeats_);
       Reach(checkpoints, limit);
       if (peak() <= limit) Cheapen(checkpoints, limit);
@@ -80,9 +80,9 @@ class Search {
 
   void Cheapen(const Checkpoints& checkpoints, int64_t limit) {
     Offer(checkpoints.Within(limit), limit);
-    Allow(std::min(kStartingWork + kStartingWorkPerStep *
-                                       std::ssize(computation_.steps),
-                   kMostStartingWork));
+    Allow(std::min(
+        kStartingWork + kStartingWorkPerStep * std::ssize(computation_.steps),
+        kMostStartingWork));
     Start(limit, budget_.left() / 2);
     Allow(kImprovingWork);
     Resume(limit);

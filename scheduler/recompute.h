@@ -42,7 +42,8 @@ struct Recomputation {
 };
 
 // If no peak within `limit_bytes` is found, the result has the lowest that was.
-// That result is the same for every such limit, and a limit of its peak is met.
+// That result is the same for every limit below its peak, and all others are
+// met.
 Recomputation Recompute(const Computation& computation, int64_t limit_bytes,
                         Effort effort = Effort::kDefault);
 

@@ -30,8 +30,8 @@ struct Checkpointed {
 int64_t SavedBytes(const FlatProgram& program);
 
 // The cheapest form whose saved bytes are within the limit, or else the
-// smallest that runs no loop more than eight further times. Nothing if no loop
-// changes.
+// smallest that adds at most eight runs for each level of nested loops. Nothing
+// if no loop changes.
 std::optional<Checkpointed> CheckpointLoops(const FlatProgram& program,
                                             int64_t saved_bytes_limit,
                                             Additions& additions);

@@ -199,5 +199,26 @@ TEST(Recomputing, ABodyGetsWhatTheBlocksAroundItLeave) {
   EXPECT_THAT(Repeated(b, 1), ElementsAre("refused"));
 }
 
+// The updates read scalars that are created after the whole backward pass, and
+// the gradients that would wait for them are a hundred tiles.
+TEST(Recomputing, ADeepTrainingStepNeedsOnlyAFewLayers) {
+  Builder b;
+  Tensor x = b.Input("x", Tile());
+  std::vector<Tensor> weights;
+  for (int i = 0; i < 100; ++i) {
+    weights.push_back(b.Variable(absl::StrCat("w", i), Array::Zeros(Tile())));
+    x = x + Tanh(MatMul(Sin(x), weights.back()));
+  }
+  const std::vector<Tensor> gradients = Grad(Sum(x), weights);
+  const Tensor rate = Exp(Sum(b.Input("rates", {kF32, {4}})));
+  for (int i = 0; i < weights.size(); ++i) weights[i] -= gradients[i] * rate;
+  PlainTarget target;
+  const absl::StatusOr<Plan> plan =
+      Lower(b.Build().value(), target,
+            {.memory_budget = 12 * kTileBytes, .allow_splitting = false});
+  ASSERT_EQ(plan.status(), absl::OkStatus());
+  EXPECT_LT(plan->memory.recomputation_cost, 1.2);
+}
+
 }  // namespace
 }  // namespace sluice::lowering

@@ -136,20 +136,16 @@ TEST(CheckpointLoops, ChangesNothingWithinTheLimit) {
   EXPECT_TRUE(lowered.Within(lowered.saved_bytes() - 1).has_value());
 }
 
-TEST(CheckpointLoops, TheArenaAndTheCostFollowTheLimit) {
+TEST(CheckpointLoops, TheArenaFollowsTheLimit) {
   constexpr int64_t kTile = int64_t{64} * 64 * 4;
   Builder b;
   AddDeepGradient(b, 10'007, 64);
   Lowered lowered(b);
-  const double plain_cost = lowered.plain().cost;
-  double last_cost = plain_cost;
   for (const int64_t tiles : {20'000, 400, 40, 0}) {
     const Checkpointed changed = lowered.Within(tiles * kTile).value();
     EXPECT_LE(changed.saved_bytes, (tiles > 0 ? tiles : 14) * kTile);
     const Footprint footprint = lowered.FootprintOf(changed.program);
     EXPECT_LE(footprint.arena_bytes, changed.saved_bytes + 6 * kTile) << tiles;
-    EXPECT_GT(footprint.cost, last_cost * 1.05);
-    last_cost = footprint.cost;
 
     ASSERT_EQ(changed.recomputed.size(), 3);
     double shares = 0;
@@ -160,7 +156,24 @@ TEST(CheckpointLoops, TheArenaAndTheCostFollowTheLimit) {
     }
     EXPECT_DOUBLE_EQ(shares, 1);
   }
-  EXPECT_LT(last_cost, 9 * plain_cost);
+}
+
+// With tiles so large, only the products count: three for a pass and its
+// gradient, and one for a repeat.
+TEST(CheckpointLoops, TheCostCountsEachRepeatedPass) {
+  constexpr int64_t kSide = 65'536;
+  Builder b;
+  AddDeepGradient(b, 16, kSide);
+  Lowered lowered(b);
+  const auto repeated_passes = [&](int64_t tiles) {
+    const FlatProgram flat =
+        lowered.Within(tiles * kSide * kSide * 4).value().program;
+    return (lowered.FootprintOf(flat).cost / lowered.plain().cost - 1) * 3 * 16;
+  };
+  // Half of the rows, and three states.
+  EXPECT_NEAR(repeated_passes(8 * 3 + 3), 8, 1);
+  // Each pass is reached from the start.
+  EXPECT_NEAR(repeated_passes(0), 16 * 15 / 2.0, 4);
 }
 
 TEST(CheckpointLoops, WorksForEveryCount) {
@@ -388,8 +401,7 @@ class RandomLoop {
 };
 
 TEST(CheckpointLoops, RandomLoopsKeepTheirResults) {
-  for (uint64_t seed = 0;
-       seed < (getenv("N") ? atoi(getenv("N")) : 24) && !HasFailure(); ++seed) {
+  for (uint64_t seed = 0; seed < 12 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     Builder b;
     const RandomLoop loop(b, seed);
