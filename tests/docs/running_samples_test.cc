@@ -74,8 +74,9 @@ TEST(RunningSamples, Recompute) {
   const Program program = std::move(b).Build().value();
   // [recompute]
   const int64_t plain = Session::PlanMemory(program).value().arena_bytes;
-  Session session =
-      Session::Create(program, {.memory_budget = plain / 2}).value();
+  const SessionOptions options = {.memory_budget = plain / 2,
+                                  .allow_splitting = false};
+  Session session = Session::Create(program, options).value();
   const double extra_work = session.memory().recomputation_cost;
   // [/recompute]
   EXPECT_LE(session.memory().arena_bytes, plain / 2);

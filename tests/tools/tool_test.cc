@@ -273,6 +273,31 @@ TEST_F(Tool, ScheduleExplainsWhatABudgetRecomputes) {
                     HasSubstr("f32[65536], made by Scan#0; about ")));
 }
 
+TEST_F(Tool, ScheduleExplainsWhatABudgetSplitsAndDrawsACurve) {
+  Builder b;
+  const Tensor x = b.Input("x", {kF32, {1024, 16}});
+  b.Output("y", MatMul(Exp(MatMul(x, SwapAxes(x, 0, 1))), x));
+  const std::string path = Saved(b.Build().value());
+  const Arguments command = {"schedule", path, "--explain", "--curve", "--memory-budget", "1MiB"};
+  const Json json = JsonOf(command);
+  const Json split = json["explanation"]["split"].at(0);
+  EXPECT_EQ(split["what"], "f32[1024,1024]");
+  EXPECT_GE(split["slices"], 4);
+  EXPECT_EQ(split["cost"], json["splitting_cost"]);
+  EXPECT_THAT(Sluice(command), AllOf(HasSubstr(" of f32[1024,1024], from "), HasSubstr("estimated time")));
+  EXPECT_THAT(Sluice({"schedule", path, "--memory-budget=1MiB", "--no-splitting"}, 1), HasSubstr("holds f32[1024,1024]"));
+
+  // A budget of each point's size is met.
+  const Json& curve = json["curve"];
+  ASSERT_GT(curve.size(), 3);
+  EXPECT_EQ(curve[0]["arena_bytes"], JsonOf({"schedule", path})["arena_bytes"]);
+  for (int i = 1; i < curve.size(); ++i) {
+    EXPECT_LT(curve[i]["arena_bytes"], curve[i - 1]["arena_bytes"]);
+    EXPECT_GE(curve[i]["relative_time"], curve[i - 1]["relative_time"]);
+    Sluice({"schedule", path, "--memory-budget", curve[i]["arena_bytes"].dump()});
+  }
+}
+
 TEST_F(Tool, ScheduleDumpsEachStageTheSameWayEveryTime) {
   for (const char* device : {"cpu", "cuda"}) {
     const auto dump = [&](const std::string& folder) {

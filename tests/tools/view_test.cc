@@ -279,7 +279,7 @@ TEST_F(ViewPage, ARecomputedTensorHasSeveralBuffers) {
   Tensor backward = forward[11];
   for (int i = 10; i > 0; --i) backward = MatMul(backward, forward[i]);
   b.Output("y", backward);
-  Show(b.Build().value(), {"--memory-budget=128KiB"});
+  Show(b.Build().value(), {"--memory-budget=128KiB", "--no-splitting"});
   EXPECT_THAT(Details(), HasSubstr("Recomputed"));
   int most = 0;
   for (int op = 0; op < 6; ++op) {
@@ -288,6 +288,17 @@ TEST_F(ViewPage, ARecomputedTensorHasSeveralBuffers) {
     most = std::max(most, Count("rect.marked"));
   }
   EXPECT_GT(most, 1);
+}
+
+TEST_F(ViewPage, ShowsWhatWasSplitAndTimeAgainstMemory) {
+  Builder b;
+  const Tensor x = b.Input("x", {kF32, {1024, 16}});
+  b.Output("y", MatMul(Exp(MatMul(x, SwapAxes(x, 0, 1))), x));
+  Show(b.Build().value(), {"--memory-budget=1MiB", "--curve"});
+  const Json report = JsonOf({"schedule", Path("a.sluice"), "--memory-budget=1MiB", "--curve", "--explain"});
+  EXPECT_THAT(Details(), HasSubstr(report["explanation"]["split"][0]["slices"].dump() + " slices of axis "));
+  EXPECT_EQ(Count("#curve .point"), report["curve"].size());
+  EXPECT_EQ(Count("#means .link"), 2);
 }
 
 TEST_F(ViewPage, SearchUnfoldsWhatItFinds) {
