@@ -350,7 +350,8 @@ absl::Status CheckEdges(const Program& program, GraphId id, const Block& block,
       if (const auto* branch = std::get_if<lowering::IfStep>(&work)) {
         SLUICE_RETURN_IF_ERROR(check(0, branch->then_block, "/then/"));
         SLUICE_RETURN_IF_ERROR(check(1, branch->else_block, "/else/"));
-      } else if (const auto* loop = std::get_if<lowering::LoopStep>(&work)) {
+      } else if (const auto* loop = std::get_if<lowering::LoopStep>(&work);
+                 loop != nullptr && !loop->slice) {
         SLUICE_RETURN_IF_ERROR(check(0, loop->body, "/"));
       }
     }

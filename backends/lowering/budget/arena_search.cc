@@ -21,12 +21,12 @@ namespace sluice::lowering {
 namespace {
 
 // Splitting can change the last bits of results, so it must win by this much.
-constexpr double kSplittingHandicap = 1.03;
+constexpr double kSplittingHandicap = 1.15;
 // A search ends once it has a plan this close to the one without a budget.
 constexpr double kGoodEnough = 1.05;
 // The ops that one search may lower, without repeats and with them.
 constexpr int64_t kOpsToLower = 60'000;
-constexpr int64_t kOpsToRecompute = 12'000;
+constexpr int64_t kOpsToRecompute = 5'000;
 constexpr int kMostRecomputations = 4;
 
 // What came of a recipe.
@@ -35,7 +35,9 @@ struct Outcome {
   int64_t arena_bytes = 0;
   int64_t widest_step_bytes = 0;
   int64_t ops = 0;
-  double time = 1;  // Against that without a budget, handicap included.
+  double time = 1;  // Against that without a budget.
+
+  double rank() const { return time * (recipe.split ? kSplittingHandicap : 1); }
 };
 
 class ArenaSearch {
@@ -79,12 +81,12 @@ class ArenaSearch {
     std::vector<Outcome> misses;
     std::optional<Outcome> best;
 
-    bool CouldGain(double time) const { return !best || time < best->time; }
+    bool CouldGain(double rank) const { return !best || rank < best->rank(); }
     void Note(const Outcome& outcome) {
       ops_left -= outcome.ops;
       if (outcome.arena_bytes > aim) {
         if (!outcome.recipe.recompute_within) misses.push_back(outcome);
-      } else if (CouldGain(outcome.time)) {
+      } else if (CouldGain(outcome.rank())) {
         best = outcome;
       }
     }
@@ -101,11 +103,9 @@ class ArenaSearch {
     absl::StatusOr<Trial> trial = variant.Lower(quiet_, plain_);
     status_.Update(trial.status());
     if (!trial.ok()) return std::nullopt;
-    const Outcome& outcome =
-        known->second = {recipe, trial->arena_bytes(), trial->widest_step_bytes,
-                         CountOps(variant.program()),
-                         trial->plan.memory.relative_time() *
-                             (recipe.split ? kSplittingHandicap : 1)};
+    const Outcome& outcome = known->second = {
+        recipe, trial->arena_bytes(), trial->widest_step_bytes,
+        CountOps(variant.program()), trial->plan.memory.relative_time()};
     if (getenv("SLUICE_SEARCH")) {
       static auto t0 = absl::Now();
       auto s = recipe.split.value_or(SplitOptions{-1});
@@ -122,7 +122,7 @@ class ArenaSearch {
           outcome.ops, trial->plan.memory.split.size(), outcome.time);
     }
     if (outcome.arena_bytes <= budget_ &&
-        (!best_ || outcome.time < best_->time)) {
+        (!best_ || outcome.rank() < best_->rank())) {
       best_ = outcome;
       best_plan_ = std::move(trial->plan);
     }
@@ -134,9 +134,11 @@ class ArenaSearch {
     Round round = {
         aim, effort_ * std::max(kOpsToLower, 3 * unchanged_.ops), {unchanged_}};
     const std::optional<int64_t> saved = TuneCheckpoints(round);
+    // What keeps every bit comes first, and sets the mark for the rest.
+    Recompute(round);
     for (const int64_t largest_whole : Thresholds(aim)) {
       for (const bool repeats_products : {false, true}) {
-        if (!round.CouldGain(kGoodEnough)) break;
+        if (!round.CouldGain(kGoodEnough * kSplittingHandicap)) break;
         TuneRoom(saved, {largest_whole, aim, repeats_products}, round);
       }
     }
@@ -197,18 +199,28 @@ class ArenaSearch {
     constexpr int kMostTries = 4;
     int64_t fitting = 0;
     int64_t missing = 2 * round.aim;
+    int64_t last_bytes = INT64_MAX;
     for (int tries = 0; tries < kMostTries && round.ops_left > 0; ++tries) {
       const std::optional<Outcome> outcome = Try({saved, options});
-      if (outcome) round.Note(*outcome);
       const int64_t spare =
           round.aim - (outcome ? *outcome : unchanged_).arena_bytes;
-      if (spare >= 0 && (spare < round.aim / 4 || outcome->time < kGoodEnough))
-        return;
-      if (spare < 0 && outcome && !round.CouldGain(outcome->time)) return;
+      if (outcome) {
+        round.Note(*outcome);
+        const bool is_tuned = spare >= 0 && (spare < round.aim / 4 ||
+                                             outcome->time < kGoodEnough);
+        // The peak may lie where no room of a loop reaches it.
+        const bool is_stuck =
+            spare < 0 && std::exchange(last_bytes, outcome->arena_bytes) -
+                                 outcome->arena_bytes <
+                             -spare / 4;
+        if (is_tuned || is_stuck ||
+            (spare < 0 && !round.CouldGain(outcome->rank())))
+          return;
+      }
       (spare >= 0 ? fitting : missing) = options.room;
       options.room =
           std::max(options.room + spare - (spare < 0 ? round.aim / 16 : 0),
-                   options.room * 2 / 3);
+                   options.room / 4 * 3);
       if (options.room <= fitting || options.room >= missing)
         options.room = std::midpoint(fitting, missing);
     }
@@ -219,33 +231,38 @@ class ArenaSearch {
     std::erase_if(round.misses, [&](const Outcome& miss) {
       return miss.widest_step_bytes > round.aim;
     });
-    // Dropping all that waits for a backward pass adds about a third, and more
-    // as the room beside the widest step runs out.
-    const auto promise = [&](const Outcome& miss) {
+    // Dropping all that waits for a backward pass adds at least an eighth.
+    const auto hope = [&](const Outcome& miss) {
       const auto dropped = static_cast<double>(miss.arena_bytes - round.aim);
-      const auto beside =
-          static_cast<double>(round.aim - miss.widest_step_bytes);
-      return miss.time * (1 + dropped / (dropped + beside) / 3 +
-                          static_cast<double>(round.aim) / (beside + 1) / 50);
+      return miss.rank() *
+             (1 + dropped /
+                      static_cast<double>(miss.arena_bytes -
+                                          miss.widest_step_bytes) /
+                      8);
     };
-    std::ranges::stable_sort(round.misses, {}, promise);
-    const auto same = [](const Outcome& a, const Outcome& b) {
-      return a.arena_bytes == b.arena_bytes && a.time == b.time;
+    // Little room beside the widest step makes it much more.
+    const auto fear = [&](const Outcome& miss) {
+      return hope(miss) * (1 + static_cast<double>(round.aim) /
+                                   static_cast<double>(
+                                       round.aim - miss.widest_step_bytes + 1) /
+                                   50);
     };
-    round.misses.erase(std::ranges::unique(round.misses, same).begin(),
+    std::ranges::stable_sort(round.misses, {}, fear);
+    const auto figures = [](const Outcome& miss) {
+      return std::pair(miss.arena_bytes, miss.time);
+    };
+    round.misses.erase(std::ranges::unique(round.misses, {}, figures).begin(),
                        round.misses.end());
 
-    round.ops_left = effort_ * kOpsToRecompute;
+    int64_t ops_left = effort_ * kOpsToRecompute;
     int tries_left = effort_ * kMostRecomputations;
     for (Outcome miss : std::exchange(round.misses, {})) {
-      // Recomputing alone always gets its turn, as it changes no result.
-      const bool is_due =
-          !miss.recipe.split ||
-          (tries_left > 0 && (!round.best || round.ops_left > 0));
-      if (!is_due || !round.CouldGain(miss.time)) continue;
+      if (tries_left == 0 || (round.best && ops_left <= 0)) break;
+      if (!round.CouldGain(hope(miss))) continue;
       miss.recipe.recompute_within = round.aim;
       if (const std::optional<Outcome> outcome = Try(miss.recipe))
         round.Note(*outcome);
+      ops_left -= miss.ops;
       --tries_left;
     }
   }

@@ -236,8 +236,8 @@ class BodyWriter {
       slices_;
 };
 
-// An Add of `sum` to an input, which is all that reads it. The loop can then
-// start from that input, so that nested loops share one running sum.
+}  // namespace
+
 const FlatOp* SoleAddition(const Tensors& tensors, ValueId sum) {
   const auto readers = tensors.readers[sum.index()];
   if (tensors[sum].is_output || readers.size() != 1) return nullptr;
@@ -249,8 +249,6 @@ const FlatOp* SoleAddition(const Tensors& tensors, ValueId sum) {
       tensors.graph.type(op.operands[0]) == tensors.graph.type(sum);
   return suits ? &op : nullptr;
 }
-
-}  // namespace
 
 std::vector<std::pair<ValueId, ValueId>> FindOverwrites(const LoopPlan& plan) {
   const FlatGraph& graph = plan.tensors.graph;

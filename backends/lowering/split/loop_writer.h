@@ -29,6 +29,10 @@ struct LoopPlan {
 // slice, each with that operand.
 std::vector<std::pair<ValueId, ValueId>> FindOverwrites(const LoopPlan& plan);
 
+// An Add of `sum` to an input, which is all that reads it. The loop can then
+// start from that input, so that nested loops share one running sum.
+const FlatOp* SoleAddition(const Tensors& tensors, ValueId sum);
+
 // Adds one loop for each run of passes, and replaces the results that the
 // stretch keeps. `finish` may change each body.
 void WriteLoops(const LoopPlan& plan, GraphWriter& writer, Additions& additions,

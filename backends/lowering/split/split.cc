@@ -197,8 +197,10 @@ class GraphSplitter {
       for (const ValueId result : op.results) {
         const bool is_whole =
             member.is_sink && stretches_.is_kept[result.index()];
-        if (is_whole && !tensors_[result].is_output)
-          bytes += graph_.type(result).byte_size();
+        const bool has_place = tensors_[result].is_output ||
+                               (member.dimension->combines() &&
+                                SoleAddition(tensors_, result) != nullptr);
+        if (is_whole && !has_place) bytes += graph_.type(result).byte_size();
       }
       // Saturates, since only its excess over the room matters.
       bytes = std::min(bytes, INT64_MAX / 4);
