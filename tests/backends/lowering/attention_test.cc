@@ -148,7 +148,7 @@ TEST_F(AttentionLowering, GradientsAreFoundAcrossCalls) {
 TEST_F(AttentionLowering, GradientsNeedNoForwardStepAndNoBatch) {
   const Tensor x = b.Input("x", {kF32, {1, kLength, 4}});
   const Tensor y = MatMul(Softmax(MatMul(x, SwapAxes(x, 1, 2))), x);
-  b.Output("gradient", Grad(Sum(y), x));
+  b.Output("gradient", Grad(Sum(y * b.Input("seed", y.type())), x));
   ExpectSteps(0, 1);
 }
 
