@@ -244,7 +244,9 @@ class TotalSearch {
     const auto shortfall = [&](int64_t copy) -> Shortfall {
       const int64_t arena = plain_.memory.arena_bytes + copy;
       // Room for a second copy lets it be fetched while the first is used.
-      const int64_t ahead = copy <= (excess + arena) / 4 ? copy : 0;
+      // The margin is for workspaces and checksums.
+      const int64_t margin = copy / 8 + excess / 256;
+      const int64_t ahead = copy <= (excess + arena) / 4 ? copy + margin : 0;
       return {std::max(excess + std::min(arena, arena_limit), least_freed),
               excess + std::min(arena + ahead, arena_limit)};
     };
@@ -264,7 +266,7 @@ class TotalSearch {
         continue;
       }
       if (budget_ == kNoLimit)
-        room = std::min(room, free.memory.arena_bytes + choice.largest_copy);
+        room = std::min(room, 2 * free.memory.arena_bytes);
       SLUICE_RETURN_IF_ERROR(TryArena(variant.get(), room));
       return (free.cost - plain_.cost) *
              std::min(1.0, static_cast<double>(room) / choice.bytes_read);

@@ -7,6 +7,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "sluice/backends/lowering/memory/block_problem.h"
+#include "sluice/backends/lowering/memory/fetch_ahead.h"
 #include "sluice/backends/lowering/memory/measure.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/scheduler/lists.h"
@@ -118,6 +119,12 @@ absl::StatusOr<Arrangement> Arrange(Draft draft, const BodyFootprints& bodies,
       scheduler::Pack(scheduler::Lifetimes(problem, ordering.order),
                       options.effort));
   if (options.room > packing.arena_bytes) {
+    if (const auto longer =
+            LifetimesFetchingAhead(draft, problem, ordering.order)) {
+      SLUICE_ASSIGN_OR_RETURN(scheduler::Packing ahead,
+                              scheduler::Pack(*longer, options.effort));
+      if (options.room >= ahead.arena_bytes) packing = std::move(ahead);
+    }
     packing = scheduler::Spread(problem, ordering.order, packing,
                                 options.room.value_or(0));
   }

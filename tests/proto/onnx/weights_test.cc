@@ -156,7 +156,7 @@ TEST_F(OnnxWeights, AreScaledByAFoldedBatchNormAsTheyAreReadLate) {
         graph, {{"'w'", "'" + own("_w'")}, {"[96, 96]", "[96, 96, 1]"}});
   }
   Session session =
-      Session::Create(Import(graph).value(), {.total_memory = 100'000}).value();
+      Session::Create(Import(graph).value(), {.total_memory = 60'000}).value();
   EXPECT_GE(session.memory().late_weights.size(), 2);
   std::vector<float> expected = Counting(kSide);
   for (float& channel : expected) channel *= kSide * channel;
