@@ -20,6 +20,7 @@
 #include "sluice/backends/cuda/kernels/kernel.h"
 #include "sluice/backends/cuda/kernels/shapes/control.h"
 #include "sluice/backends/cuda/libraries/attention.h"
+#include "sluice/backends/cuda/libraries/causal_bias.h"
 #include "sluice/backends/kernel/binding.h"
 #include "sluice/backends/lowering/plan/access.h"
 #include "sluice/backends/lowering/plan/plan.h"
@@ -66,6 +67,7 @@ class Translator {
       : target_(target), algorithm_of_(algorithm_of) {}
 
   absl::StatusOr<Translation> Run(const lowering::Plan& plan) && {
+    buffers_ = plan.buffers;
     const int64_t count = std::ssize(plan.buffers);
     result_.mailbox.buffer = lowering::BufferId(count);
     result_.mailbox.watched = lowering::BufferId(count + 1);
@@ -114,7 +116,8 @@ class Translator {
   std::optional<LibraryCall> AttentionCall(const Step& step) {
     const auto* work = std::get_if<lowering::AttentionStep>(&step.work);
     if (work == nullptr || !AsHeadAttention(*work) ||
-        step.workspace_bytes < HeadAttention::kWorkspaceBytes) {
+        step.workspace_bytes < HeadAttention::kWorkspaceBytes ||
+        (work->bias && !IsCausalBias(*work->bias, buffers_))) {
       return std::nullopt;
     }
     const absl::StatusOr<Algorithm*> algorithm = algorithm_of_(step.work);
@@ -250,6 +253,7 @@ class Translator {
   const ChipTarget& target_;
   AlgorithmOf algorithm_of_;
   Translation result_;
+  absl::Span<const lowering::Buffer> buffers_;
   std::vector<bool> constants_;  // By buffer. None while they are being set up.
   LoopLevel level_ = LoopLevel::kOuter;  // Of the block that is translated.
 };

@@ -12,7 +12,6 @@
 
 #include "absl/status/statusor.h"
 #include "sluice/backends/cuda/driver/gpu.h"
-#include "sluice/backends/cuda/libraries/causal_bias.h"
 #include "sluice/backends/cuda/libraries/cudnn.h"
 #include "sluice/backends/cuda/libraries/descriptors.h"
 #include "sluice/backends/cuda/libraries/engines.h"
@@ -237,8 +236,7 @@ std::optional<HeadAttention> AsHeadAttention(const AttentionStep& step) {
   // No row is blind here, so only an infinite operand could call on that guard.
   if (ByteSize(step.query.dtype) != 2 || rule.cap != 0 ||
       rule.guard == lowering::ScoreRule::Guard::kNanRows ||
-      !std::isnormal(scale) || scale < 0 ||
-      (step.bias && !IsCausalBias(*step.bias))) {
+      !std::isnormal(scale) || scale < 0) {
     return std::nullopt;
   }
   for (int first_head = step.query.rank() - 2; first_head >= 0; --first_head) {

@@ -36,6 +36,8 @@ struct HeadAttention {
 
 // Nothing if cuDNN would compute something else, or cannot be trusted with the
 // layout: its heuristics do not look at strides or at the size of a grid.
+// A bias is taken for the causal mask. Only IsCausalBias can tell that it is,
+// once the plan has its constants.
 std::optional<HeadAttention> AsHeadAttention(
     const lowering::AttentionStep& step);
 

@@ -13,8 +13,14 @@
 #include <optional>
 #include <vector>
 
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "sluice/backends/lowering/plan/attention_step.h"
 #include "sluice/backends/lowering/plan/fused_step.h"
+#include "sluice/backends/lowering/plan/plan.h"
+#include "sluice/backends/lowering/plan/view.h"
+#include "sluice/ir/array.h"
+#include "sluice/ir/deferred.h"
 #include "sluice/ir/dtype.h"
 #include "sluice/ir/half.h"
 #include "sluice/ops/primitives/scalar_function.h"
@@ -25,12 +31,25 @@ namespace {
 using lowering::FusedStep;
 using lowering::Instruction;
 
-struct Corner {
-  double row;
-  double key;
+// The points (row + i * turn, key - j * turn) with i + j <= side.
+struct Triangle {
+  int64_t row;
+  int64_t key;
+  int64_t turn;
+  int64_t side;
+
+  // With the strides of the rows and the keys, which are last.
+  int64_t Offset(const lowering::Strides& strides, int64_t i, int64_t j) const {
+    return (row + i * turn) * strides.end()[-2] +
+           (key - j * turn) * strides.back();
+  }
 };
-using Triangle = std::array<Corner, 3>;
+
 using AtCorners = std::array<double, 3>;
+
+AtCorners CornersOf(const Triangle& triangle, const auto& at) {
+  return {at(0, 0), at(triangle.side, 0), at(0, triangle.side)};
+}
 
 bool IsFlat(const AtCorners& value) {
   return value[0] == value[1] && value[1] == value[2];
@@ -52,15 +71,60 @@ std::optional<double> ConstantOf(const Instruction& constant) {
   }
 }
 
-std::optional<double> IndexAt(const FusedStep& bias, int32_t index,
-                              Corner corner) {
-  const lowering::Strides& weights = bias.index_weights[index];
-  const int row_axis = bias.rank() - 2;
-  for (int axis = 0; axis < row_axis; ++axis) {
-    if (weights[axis] != 0 && bias.extents[axis] > 1) return std::nullopt;
+bool DiffersByBatch(const FusedStep& bias, const lowering::Strides& strides) {
+  for (int axis = 0; axis < bias.rank() - 2; ++axis) {
+    if (strides[axis] != 0 && bias.extents[axis] > 1) return true;
   }
-  return corner.row * static_cast<double>(weights[row_axis]) +
-         corner.key * static_cast<double>(weights[row_axis + 1]);
+  return false;
+}
+
+std::optional<AtCorners> IndexOver(const FusedStep& bias, int32_t index,
+                                   const Triangle& triangle) {
+  const lowering::Strides& weights = bias.index_weights[index];
+  if (DiffersByBatch(bias, weights)) return std::nullopt;
+  return CornersOf(triangle, [&](int64_t i, int64_t j) {
+    return static_cast<double>(triangle.Offset(weights, i, j));
+  });
+}
+
+// Folding turns short lists of positions, and small masks, into constants.
+std::optional<AtCorners> LoadOver(const FusedStep& bias,
+                                  const Instruction& instruction,
+                                  const Triangle& triangle,
+                                  absl::Span<const lowering::Buffer> buffers) {
+  constexpr int64_t kMostBytes = 4 << 20;
+  const lowering::Operand& load = bias.loads[instruction.index];
+  const lowering::Buffer& buffer = buffers[load.address.buffer.index()];
+  if (buffer.kind != lowering::Buffer::Kind::kConstant ||
+      buffer.bytes > kMostBytes || buffer.data.dtype() != load.dtype ||
+      instruction.arguments[0] != Instruction::kNone ||
+      DiffersByBatch(bias, load.strides)) {
+    return std::nullopt;
+  }
+  absl::StatusOr<Array> wide = internal::Deferred::InMemory(buffer.data);
+  if (wide.ok()) wide = wide->Cast(kF64);
+  if (!wide.ok()) return std::nullopt;
+  const double* first = wide->values<double>().data() +
+                        load.address.offset / ByteSize(load.dtype);
+  const auto at = [&](int64_t i, int64_t j) {
+    return first[triangle.Offset(load.strides, i, j)];
+  };
+  const double origin = at(0, 0);
+  // An infinity is flat too.
+  const auto rise = [&](double next) {
+    return next == origin ? 0 : next - origin;
+  };
+  const int64_t side = triangle.side;
+  const double down = rise(at(std::min<int64_t>(side, 1), 0));
+  const double across = rise(at(0, std::min<int64_t>(side, 1)));
+  for (int64_t i = 0; i <= (load.strides.end()[-2] != 0 ? side : 0); ++i) {
+    for (int64_t j = 0; j <= (load.strides.back() != 0 ? side - i : 0); ++j) {
+      const double affine = origin + static_cast<double>(i) * down +
+                            static_cast<double>(j) * across;
+      if (at(i, j) != affine) return std::nullopt;
+    }
+  }
+  return CornersOf(triangle, at);
 }
 
 // Nothing unless the result is affine, or is a comparison of order.
@@ -138,49 +202,58 @@ std::optional<AtCorners> Held(AtCorners value, DType dtype) {
   }
 }
 
-// The bias, if it is provably the same all over the triangle.
-std::optional<double> BiasOver(const FusedStep& bias,
-                               const Triangle& triangle) {
+// For an instruction that neither loads nor takes an index.
+std::optional<AtCorners> Computed(const Instruction& instruction,
+                                  const std::vector<AtCorners>& values) {
   using enum Instruction::Kind;
+  std::array<AtCorners, 3> arguments = {};
+  for (int i = 0; i < arguments.size(); ++i) {
+    const int32_t argument = instruction.arguments[i];
+    if (argument != Instruction::kNone) arguments[i] = values[argument];
+  }
+  if (instruction.kind == kCast) return arguments[0];
+  AtCorners value = {};
+  for (int corner = 0; corner < value.size(); ++corner) {
+    const std::optional<double> found =
+        instruction.kind == kConstant
+            ? ConstantOf(instruction)
+            : ScalarAt(instruction, arguments, corner);
+    if (!found) return std::nullopt;
+    value[corner] = *found;
+  }
+  return value;
+}
+
+// The bias, if it is provably the same all over the triangle.
+std::optional<double> BiasOver(const FusedStep& bias, const Triangle& triangle,
+                               absl::Span<const lowering::Buffer> buffers) {
   std::vector<AtCorners> values;
   for (const Instruction& instruction : bias.code) {
-    std::array<AtCorners, 3> arguments = {};
-    for (int i = 0; i < arguments.size(); ++i) {
-      const int32_t argument = instruction.arguments[i];
-      if (argument != Instruction::kNone) arguments[i] = values[argument];
+    std::optional<AtCorners> value;
+    if (instruction.kind == Instruction::Kind::kLoad) {
+      value = LoadOver(bias, instruction, triangle, buffers);
+    } else if (instruction.kind == Instruction::Kind::kIndex) {
+      value = IndexOver(bias, instruction.index, triangle);
+    } else {
+      value = Computed(instruction, values);
     }
-    AtCorners value = {};
-    for (int corner = 0; corner < triangle.size(); ++corner) {
-      std::optional<double> found;
-      if (instruction.kind == kConstant) {
-        found = ConstantOf(instruction);
-      } else if (instruction.kind == kIndex) {
-        found = IndexAt(bias, instruction.index, triangle[corner]);
-      } else if (instruction.kind == kScalar) {
-        found = ScalarAt(instruction, arguments, corner);
-      } else if (instruction.kind == kCast) {
-        found = arguments[0][corner];
-      }
-      if (!found) return std::nullopt;
-      value[corner] = *found;
-    }
-    const std::optional<AtCorners> held = Held(value, instruction.dtype);
-    if (!held) return std::nullopt;
-    values.push_back(*held);
+    if (value) value = Held(*value, instruction.dtype);
+    if (!value) return std::nullopt;
+    values.push_back(*value);
   }
   return values.back()[0];  // A float, and so flat.
 }
 
 }  // namespace
 
-bool IsCausalBias(const FusedStep& bias) {
-  const int64_t keys = bias.extents.back();
-  if (keys < 2 || bias.extents[bias.rank() - 2] != keys) return false;
-  const auto last = static_cast<double>(keys - 1);
+bool IsCausalBias(const FusedStep& bias,
+                  absl::Span<const lowering::Buffer> buffers) {
+  const int64_t last = bias.extents.back() - 1;
+  if (last < 1 || bias.extents.end()[-2] != last + 1) return false;
   const std::optional<double> beyond =
-      BiasOver(bias, {{{0, 1}, {0, last}, {last - 1, last}}});
+      BiasOver(bias, {0, last, 1, last - 1}, buffers);
   return beyond && *beyond <= lowering::ScoreRule::kHidden &&
-         BiasOver(bias, {{{0, 0}, {last, 0}, {last, last}}}) == 0.0;
+         BiasOver(bias, {last, 0, -1, last}, buffers) == 0.0;
 }
 
 }  // namespace sluice::cuda

@@ -22,6 +22,12 @@ std::vector<HalfAttention> HalfAttentions() {
   const std::vector<Form> forms = {
       {"grouped", true},
       {"causal", true, {.scale = 1, .causal = true}, kBF16},
+      {"too long for its mask to be folded",
+       true,
+       {.causal = true},
+       kF16,
+       {70, 8},
+       {70, 8}},
       {"no batch", true, {}, kF16, {3, 16}, {7, 16}},
       {"groups on an axis of their own",
        true,

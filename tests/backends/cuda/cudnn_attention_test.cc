@@ -2,16 +2,22 @@
 
 #include <bit>
 #include <cstdint>
+#include <limits>
 #include <utility>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "gtest/gtest.h"
+#include "sluice/backends/cuda/chip_target.h"
+#include "sluice/backends/cuda/commands/launch_counts.h"
 #include "sluice/backends/cuda/libraries/causal_bias.h"
 #include "sluice/backends/cuda/libraries/cudnn.h"
 #include "sluice/backends/cuda_options.h"
+#include "sluice/backends/lowering/lower.h"
 #include "sluice/backends/lowering/plan/fused_step.h"
+#include "sluice/backends/lowering/plan/plan.h"
 #include "sluice/backends/session.h"
+#include "sluice/ops/ops.h"
 #include "sluice/tests/backends/cuda/attention_cases.h"
 #include "sluice/tests/backends/cuda/rig.h"
 #include "sluice/tests/backends/cuda/simulator/simulator.h"
@@ -61,6 +67,38 @@ TEST_F(CudnnAttention, GivesWayToTheGeneratedKernel) {
   EXPECT_FALSE(RunsOnCudnn(test));
 }
 
+TEST(CausalBias, IsFoundInTheBuildersAttentionAtAnyLength) {
+  for (const int64_t length : {64, 65, 4096, 4097, 100000}) {
+    Builder b;
+    const Tensor x = b.Input("x", {kBF16, {1, 2, length, 64}});
+    b.Output("y", Attention(x, x, x, {.causal = true}));
+    ChipTarget target(Chip(), /*allow_tf32=*/false);
+    const Program program = b.Build().value();
+    const lowering::Plan plan = Lower(program, target).value();
+    EXPECT_EQ(CountLaunches(plan, target).value()[0].library_calls, 1)
+        << length;
+  }
+}
+
+TEST(CausalBias, IsNotFoundInAConstantWithOneWrongElement) {
+  constexpr int kSize = 5;
+  const lowering::FusedStep bias = {
+      .extents = {kSize, kSize},
+      .loads = {{{lowering::BufferId(0)}, kF32, {kSize, 1}}},
+      .code = {{.kind = lowering::Instruction::Kind::kLoad}}};
+  for (int wrong = -1; wrong < kSize * kSize; ++wrong) {
+    Array mask = Array::Zeros({kF32, bias.extents}).value();
+    for (int i = 0; i < kSize * kSize; ++i) {
+      if ((i % kSize > i / kSize) == (i == wrong)) continue;
+      mask.mutable_values<float>()[i] = -std::numeric_limits<float>::infinity();
+    }
+    using Kind = lowering::Buffer::Kind;
+    const int64_t bytes = mask.type().byte_size();
+    EXPECT_EQ(IsCausalBias(bias, {{Kind::kConstant, bytes, mask}}), wrong < 0);
+    EXPECT_FALSE(IsCausalBias(bias, {{Kind::kVariable, bytes, mask}}));
+  }
+}
+
 // Select(a * row + b * key OP c, 0, hidden), against a look at every pair.
 TEST(CausalBias, IsFoundInJustTheMasksThatAreCausal) {
   using enum lowering::Instruction::Kind;
@@ -91,11 +129,12 @@ TEST(CausalBias, IsFoundInJustTheMasksThatAreCausal) {
                    {.bits = std::bit_cast<uint32_t>(hidden)},
                    {kScalar, kF32, {2, 3, 4}, kSelect}}};
       // Corners say nothing about an inequality, so it is never trusted.
-      EXPECT_EQ(IsCausalBias(bias), is_causal && kOrders[order] != kNotEqual)
+      EXPECT_EQ(IsCausalBias(bias, {}),
+                is_causal && kOrders[order] != kNotEqual)
           << size << " " << choice;
       causal_count += is_causal ? 1 : 0;
       bias.index_weights[0][0] = 100;
-      EXPECT_FALSE(IsCausalBias(bias)) << "it differs between batches";
+      EXPECT_FALSE(IsCausalBias(bias, {})) << "it differs between batches";
     }
   }
   EXPECT_GT(causal_count, 50);

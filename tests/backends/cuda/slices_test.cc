@@ -1,21 +1,28 @@
-// Loops over slices, in a hand-made plan.
+// Loops over slices, in a hand-made plan and as budgets bring them about.
 
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
+#include "absl/status/statusor.h"
 #include "gtest/gtest.h"
 #include "sluice/backends/buffer_view.h"
 #include "sluice/backends/cuda/backend.h"
 #include "sluice/backends/cuda_options.h"
+#include "sluice/backends/lowering/lower.h"
 #include "sluice/backends/lowering/plan/plan.h"
 #include "sluice/backends/run_options.h"
+#include "sluice/backends/session.h"
 #include "sluice/backends/session/allocator.h"
 #include "sluice/backends/session/executable.h"
 #include "sluice/backends/session/host_link.h"
+#include "sluice/ir/status_macros.h"
 #include "sluice/tests/backends/cuda/rig.h"
+#include "sluice/tests/conformance/budgets.h"
+#include "sluice/tests/conformance/sliceable.h"
 
 namespace sluice::cuda {
 namespace {
@@ -107,6 +114,32 @@ TEST_F(SliceLoops, NumberTheirPassesAndRunOnWhenTheHostStopsOthers) {
       }
     }
   }
+}
+
+TEST_F(SliceLoops, ThatMeetABudgetChangeNoResult) {
+  const auto backend = OpenCudaBackend(0, {}, rig_.toolkit).value();
+  int split_count = 0;
+  for (uint64_t seed = 0; seed < 12; ++seed) {
+    const conformance::Case test = conformance::SliceableCase(seed);
+    const auto report =
+        [&](std::optional<int64_t> budget) -> absl::StatusOr<MemoryReport> {
+      SLUICE_ASSIGN_OR_RETURN(
+          const lowering::Plan plan,
+          Lower(test.program, backend->target(), {.memory_budget = budget}));
+      return plan.memory;
+    };
+    for (const int64_t budget : conformance::FallingBudgets(report, 1)) {
+      for (const auto mode :
+           {CudaOptions::Mode::kGraph, CudaOptions::Mode::kStream}) {
+        Session session = Create(test.program, {.memory_budget = budget,
+                                                .cuda = {.mode = mode}})
+                              .value();
+        split_count += session.memory().split.empty() ? 0 : 1;
+        SLUICE_EXPECT_OK(Check(test, std::move(session)));
+      }
+    }
+  }
+  EXPECT_GT(split_count, 0);
 }
 
 }  // namespace
