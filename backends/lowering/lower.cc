@@ -36,7 +36,8 @@ absl::StatusOr<Plan> WithinBudget(const Planner& planner,
                                   const FlatProgram& flat, Trial plain) {
   const int64_t budget = planner.options.memory_budget.value_or(INT64_MAX);
   SLUICE_ASSIGN_OR_RETURN(Plan plan,
-                          SearchArena(planner, flat, std::move(plain), budget));
+                          SearchArena(planner, flat, std::move(plain), budget,
+                                      OnMiss::kSeekSmallest));
   if (plan.memory.arena_bytes > budget) return Refusal(budget, plan.memory);
   return plan;
 }
@@ -48,7 +49,8 @@ absl::StatusOr<Plan> WithinTotal(const Planner& planner,
                        std::optional<int64_t> budget) -> absl::StatusOr<Plan> {
     SLUICE_ASSIGN_OR_RETURN(Trial trial, planner.Plain(variant, budget));
     return SearchArena(planner, variant, std::move(trial),
-                       budget.value_or(INT64_MAX));
+                       budget.value_or(INT64_MAX),
+                       budget == 0 ? OnMiss::kSeekSmallest : OnMiss::kGiveUp);
   };
   return FitTotalMemory(flat, plain, planner.target, total,
                         planner.options.memory_budget, fit);

@@ -119,6 +119,9 @@ std::vector<Tensor> LossAndGradients(Builder& b, Dice& dice, const Tensor& x) {
   const Tensor loss = Sum(Abs(logits - Sum(logits, -1, {.keep_dims = true})));
   std::vector<Tensor> results = Grad(loss, {x, w});
   results.push_back(loss);
+  // A sum that is added to an input, and then goes on.
+  results.push_back(MatMul(w + results[1],
+                           b.Constant(dice.Integers({kF32, {12, 2}}, -1, 1))));
   return results;
 }
 

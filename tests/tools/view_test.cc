@@ -293,10 +293,16 @@ TEST_F(ViewPage, ARecomputedTensorHasSeveralBuffers) {
 TEST_F(ViewPage, ShowsWhatWasSplitAndTimeAgainstMemory) {
   Builder b;
   const Tensor x = b.Input("x", {kF32, {1024, 16}});
-  b.Output("y", MatMul(Exp(MatMul(x, SwapAxes(x, 0, 1))), x));
+  const auto pairs = [](const Tensor& t) {
+    return MatMul(Exp(MatMul(t, SwapAxes(t, 0, 1))), t);
+  };
+  b.Output("y", Call(b.Subgraph("pairs", pairs, x), {x}).output(0));
   Show(b.Build().value(), {"--memory-budget=1MiB", "--curve"});
-  const Json report = JsonOf({"schedule", Path("a.sluice"), "--memory-budget=1MiB", "--curve", "--explain"});
-  EXPECT_THAT(Details(), HasSubstr(report["explanation"]["split"][0]["slices"].dump() + " slices of axis "));
+  const Json report = JsonOf({"schedule", Path("a.sluice"),
+                              "--memory-budget=1MiB", "--curve", "--explain"});
+  EXPECT_THAT(Details(),
+              HasSubstr(report["explanation"]["split"][0]["slices"].dump() +
+                        " slices of axis "));
   EXPECT_EQ(Count("#curve .point"), report["curve"].size());
   EXPECT_EQ(Count("#means .link"), 2);
 }

@@ -206,7 +206,7 @@ def race(name: str, work: Work, folder: Path, options: Any) -> bool:
         for who, own in racers.items():
             resident = own.resident_mib()
             working = own.figures["arena"] if who in notes else own.ask("peak")
-            error = max(map(relative_l2, own.results, expected))
+            error = numpy.max(list(map(relative_l2, own.results, expected)))
             sound = sound and error <= TOLERANCE
             cells = [
                 f"{working / MIB:.1f}",

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "sluice/backends/lowering/plan/plan.h"
 #include "sluice/backends/lowering/plan/timeline.h"
@@ -45,10 +46,11 @@ class TimeAxis {
 
   // Without scopes, the name of a step is a list of paths of ops, such as
   // "Exp#2, If#3/else/Call#0/Add#1". A copy of a block's results ends in
-  // "result".
+  // "result", and a loop over slices is "FIRST to LAST in slices".
   Json OpsIn(std::string_view name) {
     Json ops = Json::array();
-    for (const std::string_view path : absl::StrSplit(name, ", ")) {
+    for (const std::string_view path :
+         absl::StrSplit(absl::StrReplaceAll(name, {{" to ", ", "}}), ", ")) {
       int32_t site = 0;
       int32_t op = -1;
       int branch = 0;

@@ -44,7 +44,7 @@ class ArenaSearch {
  public:
   ArenaSearch(const Planner& planner, const FlatProgram& flat, Trial plain,
               int64_t budget)
-      : planner_(planner),
+      : options_(planner.options),
         quiet_(planner),
         flat_(flat),
         budget_(budget),
@@ -53,21 +53,24 @@ class ArenaSearch {
         plain_{.memory = std::move(plain.plan.memory), .cost = plain.plan.cost},
         saved_bytes_(SavedBytes(flat)),
         effort_(planner.options.effort == scheduler::Effort::kMax ? 10 : 1) {
+    quiet_.is_brief = true;
     quiet_.options.explain = false;
     quiet_.options.dump = nullptr;
     if (planner.options.allow_splitting)
       sizes_ = TemporarySizes(flat, planner.target);
   }
 
-  absl::StatusOr<Plan> Run() && {
+  absl::StatusOr<Plan> Run(OnMiss on_miss) && {
     Aim(budget_);
+    if (!best_ && on_miss == OnMiss::kGiveUp && status_.ok()) return plain_;
     const Outcome smallest = best_ ? unchanged_ : Smallest();
     SLUICE_RETURN_IF_ERROR(status_);
-    if (best_ && !planner_.options.explain && !planner_.options.dump)
+    if (best_ && !options_.explain && !options_.dump)
       return std::move(best_plan_);
-    Planner watching = planner_;
+    Planner watching = quiet_;
+    watching.options = options_;
     watching.options.explain |= !best_;
-    const Variant variant(flat_, planner_.target,
+    const Variant variant(flat_, quiet_.target,
                           best_.value_or(smallest).recipe);
     SLUICE_ASSIGN_OR_RETURN(Trial watched, variant.Lower(watching, plain_));
     return std::move(watched.plan);
@@ -80,15 +83,17 @@ class ArenaSearch {
     int64_t ops_left;
     std::vector<Outcome> misses;
     std::optional<Outcome> best;
+    std::optional<Outcome> least;  // Of those within the aim.
 
     bool CouldGain(double rank) const { return !best || rank < best->rank(); }
     void Note(const Outcome& outcome) {
       ops_left -= outcome.ops;
       if (outcome.arena_bytes > aim) {
         if (!outcome.recipe.recompute_within) misses.push_back(outcome);
-      } else if (CouldGain(outcome.rank())) {
-        best = outcome;
+        return;
       }
+      if (CouldGain(outcome.rank())) best = outcome;
+      if (!least || outcome.arena_bytes < least->arena_bytes) least = outcome;
     }
   };
 
@@ -96,7 +101,7 @@ class ArenaSearch {
   // counts, whatever was aimed at.
   std::optional<Outcome> Try(const Recipe& recipe) {
     if (!status_.ok()) return std::nullopt;
-    const Variant variant(flat_, planner_.target, recipe);
+    const Variant variant(flat_, quiet_.target, recipe);
     if (!variant.exists()) return std::nullopt;
     const auto [known, is_new] = outcomes_.try_emplace(variant.Fingerprint());
     if (!is_new) return known->second;
@@ -129,7 +134,7 @@ class ArenaSearch {
     return outcome;
   }
 
-  // The quickest recipe found within `aim` bytes.
+  // Seeks the quickest plan within `aim` bytes, and returns the smallest seen.
   std::optional<Outcome> Aim(int64_t aim) {
     Round round = {
         aim, effort_ * std::max(kOpsToLower, 3 * unchanged_.ops), {unchanged_}};
@@ -143,7 +148,7 @@ class ArenaSearch {
       }
     }
     Recompute(round);
-    return round.best;
+    return round.least;
   }
 
   // Lowers what differentiated loops save until the plan fits. If none does,
@@ -307,7 +312,7 @@ class ArenaSearch {
     return smallest;
   }
 
-  const Planner& planner_;
+  const LowerOptions& options_;
   Planner quiet_;  // For plans that may be thrown away.
   const FlatProgram& flat_;
   const int64_t budget_;
@@ -326,9 +331,9 @@ class ArenaSearch {
 
 absl::StatusOr<Plan> SearchArena(const Planner& planner,
                                  const FlatProgram& flat, Trial plain,
-                                 int64_t budget) {
+                                 int64_t budget, OnMiss on_miss) {
   if (plain.arena_bytes() <= budget) return std::move(plain.plan);
-  return ArenaSearch(planner, flat, std::move(plain), budget).Run();
+  return ArenaSearch(planner, flat, std::move(plain), budget).Run(on_miss);
 }
 
 }  // namespace sluice::lowering

@@ -16,12 +16,18 @@
 
 namespace sluice::lowering {
 
-// `plain` is what planner.Plain gave for `flat`. If no plan meets the budget,
-// this is the smallest that was found, with an explanation. A budget of its
-// size is met, and one of nine tenths of that is not.
+// What a search gives if no plan meets the budget.
+enum class OnMiss : uint8_t {
+  // The smallest that it finds, with an explanation. A budget of its size is
+  // met, and one of nine tenths of that is not.
+  kSeekSmallest,
+  kGiveUp,  // The figures of `plain`. It also misses budgets near the smallest.
+};
+
+// `plain` is what planner.Plain gave for `flat`.
 absl::StatusOr<Plan> SearchArena(const Planner& planner,
                                  const FlatProgram& flat, Trial plain,
-                                 int64_t budget);
+                                 int64_t budget, OnMiss on_miss);
 
 }  // namespace sluice::lowering
 

@@ -28,11 +28,11 @@ absl::StatusOr<Trial> PlaceAndAssemble(
     const std::vector<int64_t>& allowances = {}) {
   const LowerOptions& options = planner.options;
   SLUICE_RETURN_IF_ERROR(Inspect(Stage::kSelect, selection, options));
-  SLUICE_ASSIGN_OR_RETURN(
-      Placement placement,
-      Place(std::move(selection),
-            {planner.target.alignment(), options.effort, room, options.explain},
-            allowances));
+  SLUICE_ASSIGN_OR_RETURN(Placement placement,
+                          Place(std::move(selection),
+                                {planner.target.alignment(), options.effort,
+                                 room, options.explain, planner.is_brief},
+                                allowances));
   SLUICE_RETURN_IF_ERROR(Inspect(Stage::kMemory, placement, options));
   Trial trial = {.usages = std::move(placement.usages)};
   for (const std::optional<Arrangement>& context : placement.contexts) {

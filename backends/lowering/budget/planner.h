@@ -42,6 +42,7 @@ struct Planner {
   const Program& program;
   Target& target;
   LowerOptions options;
+  bool is_brief = false;  // As in ArrangeOptions.
 };
 
 }  // namespace sluice::lowering

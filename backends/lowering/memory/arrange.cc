@@ -111,7 +111,7 @@ absl::StatusOr<Arrangement> Arrange(Draft draft, const BodyFootprints& bodies,
   const scheduler::Problem& problem = posed.problem;
   SLUICE_ASSIGN_OR_RETURN(
       const scheduler::Ordering ordering,
-      options.for_recomputation
+      options.is_brief
           ? scheduler::internal::OrderBriefly(problem, options.effort)
           : scheduler::Order(problem, options.effort));
   SLUICE_ASSIGN_OR_RETURN(

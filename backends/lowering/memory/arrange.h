@@ -22,9 +22,9 @@ struct ArrangeOptions {
   // What the arena does not need of this lets steps run side by side. It is not
   // enforced.
   std::optional<int64_t> room;
-  bool explain = false;  // Fills in the explanation and the timelines.
-  // Spends little on the order of a large block, and puts Arrangement::sources
-  // into the order from which to recompute.
+  bool explain = false;   // Fills in the explanation and the timelines.
+  bool is_brief = false;  // Spends little on the order of a large block.
+  // Puts Arrangement::sources into the order from which to recompute.
   bool for_recomputation = false;
 };
 

@@ -90,7 +90,7 @@ class Placer {
                                      const BodyFootprints& bodies,
                                      ArrangeOptions options) {
     constexpr int kMostAttempts = 4;
-    options.for_recomputation = true;
+    options.is_brief = options.for_recomputation = true;
     SLUICE_ASSIGN_OR_RETURN(Arrangement result,
                             Attempt(draft, bodies, options));
     const int64_t plain_bytes = result.footprint.arena_bytes;

@@ -222,18 +222,26 @@ std::vector<Cut> FindCuts(const Tensors& tensors, int64_t largest_whole) {
   });
 
   std::vector<Cut> cuts(graph.ops.size());
+  // The axes of tensors that a cut has passed to no avail. It would again.
+  absl::flat_hash_set<std::pair<ValueId, int>> fruitless;
   int32_t region = 0;
   for (const ValueId seed : seeds) {
     if (cuts[tensors.maker(seed)].exists()) continue;
     std::vector<Merit> merits;
     double most = 0;
     for (int axis = 0; axis < graph.type(seed).rank(); ++axis) {
+      Merit& merit = merits.emplace_back();
+      if (fruitless.contains({seed, axis})) continue;
       const std::vector<int32_t> ops =
           Spreader(tensors, largest_whole, cuts, region).Run(seed, axis);
-      most = std::max(
-          most, merits.emplace_back(Judge(tensors, largest_whole, cuts, ops))
-                    .dissolved_bytes);
-      for (const int32_t op : ops) cuts[op] = {};
+      merit = Judge(tensors, largest_whole, cuts, ops);
+      most = std::max(most, merit.dissolved_bytes);
+      for (const int32_t op : ops) {
+        const Cut cut = std::exchange(cuts[op], {});
+        if (merit.dissolved_bytes == 0)
+          fruitless.emplace(graph.ops[op].results[0],
+                            cut.dimension.results[0].axis);
+      }
     }
     if (most == 0) continue;
     const auto best =
@@ -271,8 +279,9 @@ bool FlowsInSlices(const Tensors& tensors, const std::vector<Cut>& cuts,
 double RepeatedBytes(const FlatGraph& graph, const FlatOp& op,
                      const Dimension& dimension) {
   // These read only what they pick of their first operand.
-  const bool picks =
-      op.traits.first == FirstOperand::kIndexed || op.As<Fetch>() != nullptr;
+  const bool picks = op.traits.first == FirstOperand::kIndexed ||
+                     op.As<Fetch>() != nullptr || op.As<FetchRows>() != nullptr;
+  if (op.As<prim::DynamicUpdate>() != nullptr) return 0;
   double bytes = 0;
   for (int slot = picks; slot < op.operands.size(); ++slot) {
     if (dimension.operands[slot].is_whole())
@@ -282,6 +291,9 @@ double RepeatedBytes(const FlatGraph& graph, const FlatOp& op,
     if (dimension.results[i].is_whole())
       bytes += 2 * static_cast<double>(graph.type(op.results[i]).byte_size());
   }
+  // Slices of an inner axis lie in the same blocks of the file.
+  if (op.As<Fetch>() != nullptr && dimension.results[0].axis > 0)
+    bytes += static_cast<double>(graph.type(op.results[0]).byte_size()) / 2;
   return bytes;
 }
 

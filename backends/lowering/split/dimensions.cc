@@ -28,10 +28,24 @@ class DimensionTable {
   void Fill(const prim::Assign*) { AddAligned(slots()); }
   void Fill(const prim::Broadcast*) { AddAligned(slots()); }
   void Fill(const prim::Iota*) { AddAligned(0); }
-  void Fill(const prim::DynamicSlice* op) { AddAligned(1, op->axes); }
-  void Fill(const prim::DynamicUpdate* op) { AddAligned(2, op->axes); }
+
   void Fill(const prim::Scan* op) { AddAligned(1, {op->axis}); }
   void Fill(const prim::ArgSort* op) { AddAligned(1, {op->axis}); }
+
+  // A slice of these two is the same op with one more start. So nested loops
+  // touch only their own part of what the outer loop reads and leaves.
+  void Fill(const prim::DynamicSlice* op) {
+    const bool reads_input =
+        std::ranges::count(graph_.inputs, op_.operands[0]) > 0;
+    AddAligned(reads_input ? 0 : 1, op->axes);
+  }
+
+  void Fill(const prim::DynamicUpdate* op) {
+    for (int axis = 0; axis < rank(); ++axis) {
+      if (std::ranges::count(op->axes, axis) > 0) continue;
+      Combined(result_[axis], Combiner::kReplace).operands[1].axis = axis;
+    }
+  }
 
   void Fill(const prim::Transpose* op) {
     for (int axis = 0; axis < rank(); ++axis) {
@@ -145,7 +159,11 @@ class DimensionTable {
     }
   }
 
-  void Fill(const FetchRows*) {}
+  void Fill(const FetchRows* op) {
+    if (shape(1).size() == 1)
+      Along(static_cast<int>(op->axis)).operands[1].axis = 0;
+  }
+
   void Fill(const prim::Launch*) {}
   void Fill(const prim::Call*) {}
   void Fill(const prim::If*) {}

@@ -25,6 +25,11 @@ struct Carried {
   ValueId overwritten;  // An operand whose place it takes, if any.
 };
 
+// Whether each pass takes this operand as the last one left it.
+bool Threads(const Member& member, int slot) {
+  return slot == 0 && member.dimension->combiner == Combiner::kReplace;
+}
+
 ScalarFunction FunctionOf(Combiner combiner, DType dtype) {
   using enum ScalarFunction;
   if (combiner == Combiner::kMin) return dtype == kBool ? kAnd : kMin;
@@ -104,10 +109,6 @@ class BodyWriter {
 
   Range PositionsOf(const Member& member) const {
     return positions_[&member - members_.data()];
-  }
-
-  static bool Threads(const Member& member, int slot) {
-    return slot == 0 && member.dimension->combiner == Combiner::kReplace;
   }
 
   void ForEachRead(auto visit) {
@@ -238,9 +239,12 @@ class BodyWriter {
 
 }  // namespace
 
-const FlatOp* SoleAddition(const Tensors& tensors, ValueId sum) {
+const FlatOp* SoleAddition(const LoopPlan& plan, ValueId sum) {
+  const Tensors& tensors = plan.tensors;
   const auto readers = tensors.readers[sum.index()];
-  if (tensors[sum].is_output || readers.size() != 1) return nullptr;
+  if (tensors[sum].is_output || readers.size() != 1 ||
+      plan.cuts[readers[0]].exists())
+    return nullptr;
   const FlatOp& op = tensors.graph.ops[readers[0]];
   const auto* add = op.As<prim::Elementwise>();
   const bool suits =
@@ -268,8 +272,12 @@ std::vector<std::pair<ValueId, ValueId>> FindOverwrites(const LoopPlan& plan) {
       for (int slot = 0; slot < op.operands.size(); ++slot) {
         if (!op.Reads(slot) || member.sources[slot] != Slicing::kOutside)
           continue;
+        if (Threads(member, slot) && op.As<prim::DynamicUpdate>() != nullptr)
+          continue;
         const ValueId base = plan.tensors[op.operands[slot]].base;
-        const Reach& reach = member.dimension->operands[slot];
+        const bool picks = slot == 0 && op.As<prim::DynamicSlice>() != nullptr;
+        const Reach& reach = picks ? member.dimension->results[0]
+                                   : member.dimension->operands[slot];
         const bool is_plain =
             base == op.operands[slot] && !reach.is_whole() &&
             reach.offset == 0 && reach.width <= reach.stride &&
@@ -293,16 +301,19 @@ std::vector<std::pair<ValueId, ValueId>> FindOverwrites(const LoopPlan& plan) {
     const FlatOp& op = graph.ops[member.op];
     for (int i = 0; i < op.results.size() && member.is_sink; ++i) {
       const ValueId result = op.results[i];
-      const Reach& reach = member.dimension->results[i];
+      const bool is_update = op.As<prim::DynamicUpdate>() != nullptr;
+      const Reach& reach = is_update ? member.dimension->operands[1]
+                                     : member.dimension->results[i];
       if (!plan.stretches.is_kept[result.index()] || reach.is_whole()) continue;
       const auto taken = std::ranges::find_if(operands, [&](ValueId operand) {
+        if (graph.type(operand) != graph.type(result) ||
+            paces[operand] != Pace{reach.axis, member.rate * reach.stride})
+          return false;
         // An output has a place of its own, unless it updates a variable.
-        const bool is_free =
-            plan.tensors[result].is_output
-                ? !op.source->updates.empty() && operand == op.operands[0]
-                : plan.tensors.ArenaBytes(operand) > 0;
-        return is_free && graph.type(operand) == graph.type(result) &&
-               paces[operand] == Pace{reach.axis, member.rate * reach.stride};
+        if (!is_update && !plan.tensors[result].is_output)
+          return plan.tensors.ArenaBytes(operand) > 0;
+        return (is_update || !op.source->updates.empty()) &&
+               operand == op.operands[0];
       });
       if (taken == operands.end()) continue;
       overwrites.emplace_back(result, *taken);
@@ -353,7 +364,7 @@ void WriteLoops(const LoopPlan& plan, GraphWriter& writer, Additions& additions,
         continue;
       }
       const DType dtype = next.type.dtype = PartialType(next.type.dtype);
-      const FlatOp* add = SoleAddition(plan.tensors, result);
+      const FlatOp* add = SoleAddition(plan, result);
       if (add != nullptr && combiner == Combiner::kSum &&
           next.type == graph.type(result)) {
         values.push_back(add->operands[0]);
@@ -385,6 +396,7 @@ void WriteLoops(const LoopPlan& plan, GraphWriter& writer, Additions& additions,
     const DType dtype = graph.type(carried[i].result).dtype;
     if (dtype != types[i].dtype)
       values[i] = writer.Add(prim::Cast{dtype}, {values[i]});
+    // An Add that the loop has done is dead, but must still find its operand.
     writer.Replace(carried[i].result, values[i]);
     writer.Replace(replaced[i], values[i]);
   }

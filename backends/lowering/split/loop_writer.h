@@ -17,6 +17,7 @@ namespace sluice::lowering {
 
 struct LoopPlan {
   const Tensors& tensors;
+  const std::vector<Cut>& cuts;
   const Stretches& stretches;
   const Stretch& stretch;
   const Slicing& slicing;
@@ -29,9 +30,9 @@ struct LoopPlan {
 // slice, each with that operand.
 std::vector<std::pair<ValueId, ValueId>> FindOverwrites(const LoopPlan& plan);
 
-// An Add of `sum` to an input, which is all that reads it. The loop can then
-// start from that input, so that nested loops share one running sum.
-const FlatOp* SoleAddition(const Tensors& tensors, ValueId sum);
+// An uncut Add of `sum` to an input, which is all that reads it. The loop can
+// then start from that input, so that nested loops share one running sum.
+const FlatOp* SoleAddition(const LoopPlan& plan, ValueId sum);
 
 // Adds one loop for each run of passes, and replaces the results that the
 // stretch keeps. `finish` may change each body.

@@ -55,6 +55,21 @@ class SliceWriter {
     return Add(part);
   }
 
+  std::vector<ValueId> Write(const prim::DynamicSlice* op) {
+    prim::DynamicSlice part = *op;
+    if (slice_.dimension.operands[0].is_whole()) {
+      const int64_t place = AddStart(part.axes, axis_);
+      part.sizes.insert(part.sizes.begin() + place, shape()[axis_]);
+    }
+    return Add(part);
+  }
+
+  std::vector<ValueId> Write(const prim::DynamicUpdate* op) {
+    prim::DynamicUpdate part = *op;
+    AddStart(part.axes, slice_.dimension.operands[1].axis);
+    return Add(part);
+  }
+
   std::vector<ValueId> Write(const prim::Pad* op) {
     if (!operands_[0].valid()) return Filled(operands_[1]);
     prim::Pad part = *op;
@@ -109,6 +124,16 @@ class SliceWriter {
 
   std::vector<ValueId> Filled(ValueId value) {
     return {writer_.Add(prim::Broadcast{shape()}, {value})};
+  }
+
+  // For an op whose last operands are the starts along `axes`. Returns the
+  // place of the new one among those.
+  int64_t AddStart(prim::Ints& axes, int axis) {
+    const auto next = std::ranges::lower_bound(axes, axis);
+    const int64_t place = next - axes.begin();
+    operands_.insert(operands_.end() - (axes.end() - next), slice_.begin());
+    axes.insert(next, axis);
+    return place;
   }
 
   // How far the slice sticks out of the first operand.

@@ -129,7 +129,7 @@ class GraphSplitter {
     const auto dies = [&](ValueId value) {
       return last_uses_[value.index()] <= time;
     };
-    LoopPlan plan = {tensors_, stretches_,      stretch,
+    LoopPlan plan = {tensors_, cuts_,           stretches_, stretch,
                      slicing,  slicing.units(), dies};
     const auto [largest, largest_reach] = LargestDissolved(slicing);
     int64_t room = options_.room - WholeBytes(plan);
@@ -138,8 +138,10 @@ class GraphSplitter {
 
     // The search can still make room, by recomputing what lies beside the loop.
     plan.width = CeilDiv(slicing.units(), 2);
-    for (const auto& [result, operand] : FindOverwrites(plan))
-      room += tensors_.ArenaBytes(operand);
+    for (const auto& [result, operand] : FindOverwrites(plan)) {
+      if (!cuts_[tensors_.maker(result)].dimension.combines())
+        room += tensors_.ArenaBytes(operand);
+    }
     room = std::max(room, options_.room / 16);
     plan.width = std::min(plan.width, slicing.WidthFor(room));
     if (plan.width == slicing.units() ||
@@ -197,9 +199,11 @@ class GraphSplitter {
       for (const ValueId result : op.results) {
         const bool is_whole =
             member.is_sink && stretches_.is_kept[result.index()];
-        const bool has_place = tensors_[result].is_output ||
-                               (member.dimension->combines() &&
-                                SoleAddition(tensors_, result) != nullptr);
+        const bool has_place =
+            tensors_[result].is_output ||
+            member.dimension->combiner == Combiner::kReplace ||
+            (member.dimension->combines() &&
+             SoleAddition(plan, result) != nullptr);
         if (is_whole && !has_place) bytes += graph_.type(result).byte_size();
       }
       // Saturates, since only its excess over the room matters.

@@ -23,7 +23,8 @@ constexpr int64_t kMiB = int64_t{1} << 20;
 // Expects the program to need many times `budget`, and yet to fit it.
 MemoryReport Fitted(const Builder& b, int64_t budget) {
   EXPECT_GT(PlanOf(b).memory.arena_bytes, 3 * budget);
-  const absl::StatusOr<Plan> plan = TryLower(b, {.memory_budget = budget, .verify = true});
+  const absl::StatusOr<Plan> plan =
+      TryLower(b, {.memory_budget = budget, .verify = true});
   EXPECT_EQ(plan.status(), absl::OkStatus());
   if (!plan.ok()) return {.split = {{}}};
   EXPECT_LE(plan->memory.arena_bytes, budget);
@@ -41,7 +42,8 @@ TEST(Splitting, RowsOfAnyCountRunAsALoop) {
     b.Output("y", Perceptron(b, b.Input("x", {kF32, {rows, 64}})));
     const MemoryReport report = Fitted(b, 2 * kMiB);
     ASSERT_EQ(report.split.size(), 1);
-    EXPECT_EQ(report.split[0].what, (TensorType{kF32, {rows, 1024}}).ToString());
+    EXPECT_EQ(report.split[0].what,
+              (TensorType{kF32, {rows, 1024}}).ToString());
     EXPECT_EQ(report.split[0].axis, 0);
     EXPECT_DOUBLE_EQ(report.split[0].cost, report.splitting_cost);
     EXPECT_LT(report.relative_time(), 1.1);
@@ -51,7 +53,8 @@ TEST(Splitting, RowsOfAnyCountRunAsALoop) {
 TEST(Splitting, ImageRowsOverlap) {
   Builder b;
   Tensor x = b.Input("x", {kF32, {1, 16, 512, 128}});
-  for (int i = 0; i < 4; ++i) x = Relu(Conv(x, Weights(b, {kF32, {16, 16, 3, 3}}), {.padding = {1}}));
+  for (int i = 0; i < 4; ++i)
+    x = Relu(Conv(x, Weights(b, {kF32, {16, 16, 3, 3}}), {.padding = {1}}));
   b.Output("y", x);
   const MemoryReport report = Fitted(b, 2 * kMiB);
   EXPECT_EQ(report.split[0].axis, 2);
@@ -62,7 +65,8 @@ TEST(Splitting, ALossSharesItsLoopWithItsGradient) {
   Builder b;
   const Tensor x = b.Input("x", {kF32, {2, 1024, 64}});
   const Tensor w = b.Variable("w", Array::Zeros({kF32, {64, 4096}}));
-  const Tensor loss = Mean(CrossEntropy(MatMul(x, w), b.Input("labels", {kI32, {2, 1024}})));
+  const Tensor loss =
+      Mean(CrossEntropy(MatMul(x, w), b.Input("labels", {kI32, {2, 1024}})));
   b.Output("loss", loss);
   const std::vector<Tensor> gradients = Grad(loss, {x, w});
   b.Output("dx", gradients[0]);
@@ -90,10 +94,19 @@ TEST(Splitting, AResultTakesThePlaceOfItsOperand) {
   Fitted(b, 6 * kMiB);
 }
 
+TEST(Splitting, NestedLoopsLeaveTheOutputOutsideTheArena) {
+  Builder b;
+  const Tensor x = b.Input("x", {kF32, {2, 16, 512, 128}});
+  const Tensor w = Weights(b, {kF32, {16, 16, 3, 3}});
+  b.Output("y", Conv(Conv(x, w, {.padding = {1}}), w, {.padding = {1}}));
+  EXPECT_GT(Fitted(b, 2 * kMiB).split.size(), 1);
+}
+
 TEST(Splitting, ReachesIntoBodiesAndOrderedCalls) {
   Builder b;
   const Tensor x = b.Input("x", {kF32, {4096, 64}});
-  const Subgraph layer = b.Subgraph("layer", [&](const Tensor& t) { return Perceptron(b, t); }, x);
+  const Subgraph layer =
+      b.Subgraph("layer", [&](const Tensor& t) { return Perceptron(b, t); }, x);
   InSequence in_order;
   b.Output("y", Repeat(3, {layer, {Call(layer, {x}).output(0)}}).output(0));
   EXPECT_EQ(Fitted(b, 4 * kMiB).split.size(), 2);
@@ -101,14 +114,18 @@ TEST(Splitting, ReachesIntoBodiesAndOrderedCalls) {
 
 TEST(Splitting, AnOrderingEdgeKeepsATensorWhole) {
   Builder b;
-  const Tensor hidden = MatMul(b.Input("x", {kF32, {4096, 64}}), Weights(b, {kF32, {64, 1024}}));
+  const Tensor hidden =
+      MatMul(b.Input("x", {kF32, {4096, 64}}), Weights(b, {kF32, {64, 1024}}));
   const Tensor y = MatMul(hidden, Weights(b, {kF32, {1024, 64}}));
   b.Output("y", y);
   EXPECT_TRUE(TryLower(b, {.memory_budget = kMiB}).ok());
-  EXPECT_FALSE(TryLower(b, {.memory_budget = kMiB, .allow_splitting = false}).ok());
+  EXPECT_FALSE(
+      TryLower(b, {.memory_budget = kMiB, .allow_splitting = false}).ok());
   b.AddEdge(hidden.producer(), y.producer());
   EXPECT_THAT(TryLower(b, {.memory_budget = kMiB}).status().message(),
-              testing::AllOf(HasSubstr("f32[4096,1024] of 16777216 bytes from MatMul#0"), HasSubstr("needs 16777216 bytes")));
+              testing::AllOf(
+                  HasSubstr("f32[4096,1024] of 16777216 bytes from MatMul#0"),
+                  HasSubstr("needs 16777216 bytes")));
 }
 
 TEST(Splitting, TheSmallestArenaIsTrueWithinATenth) {
@@ -118,7 +135,8 @@ TEST(Splitting, TheSmallestArenaIsTrueWithinATenth) {
   for (int i = 0; i < 6; ++i) x = x + Gelu(MatMul(LayerNorm(x), w));
   b.Output("g", Grad(Sum(x), w));
   const absl::Status refusal = TryLower(b, {.memory_budget = 1}).status();
-  const std::vector<std::string_view> words = absl::StrSplit(refusal.message(), ' ');
+  const std::vector<std::string_view> words =
+      absl::StrSplit(refusal.message(), ' ');
   int64_t least = 0;
   ASSERT_TRUE(absl::SimpleAtoi(words.end()[-2], &least)) << refusal;
   EXPECT_TRUE(TryLower(b, {.memory_budget = least}).ok());
