@@ -65,18 +65,27 @@ absl::InlinedVector<BufferId, 2> ScratchOf(const Step& step,
   return {};
 }
 
-// Makes the steps in a loop's body name only the buffers that the loop itself
-// accesses, so that renaming those moves all of it.
-void ResolveBody(Step& step, const Draft::Note& note,
-                 const BufferTable& buffers) {
+// The temporaries of a loop's body lie inside buffers that the loop accesses.
+// Its repeat gets twins of them, at the same places in the renamed buffers.
+void MoveBody(Step& step, const Draft::Note& note,
+              const absl::flat_hash_map<BufferId, BufferId>& names,
+              BufferTable& buffers) {
+  absl::flat_hash_map<BufferId, BufferId> twins;
+  for (const Access& access : note.accesses) {
+    const auto name = names.find(access.buffer);
+    twins[access.buffer] = name != names.end() ? name->second : access.buffer;
+  }
+  const auto twin_of = [&](const auto& self, BufferId buffer) -> BufferId {
+    if (const auto twin = twins.find(buffer); twin != twins.end())
+      return twin->second;
+    BufferTable::Entry entry = buffers[buffer];
+    if (!entry.place.buffer.valid()) return buffer;
+    entry.place.buffer = self(self, entry.place.buffer);
+    return twins[buffer] = buffers.Add(entry);
+  };
   for (Block* body : BlocksOf(step.work)) {
     ForEachAccess(*body, [&](Address& address, ByteRange, bool) {
-      while (std::ranges::count(note.accesses, address.buffer,
-                                &Access::buffer) == 0 &&
-             buffers[address.buffer].place.buffer.valid()) {
-        const Address& place = buffers[address.buffer].place;
-        address = {place.buffer, place.offset + address.offset};
-      }
+      address.buffer = twin_of(twin_of, address.buffer);
     });
   }
 }
@@ -288,7 +297,6 @@ Rematerializer::Result Rematerializer::Apply(
       // Through its first run, it is after all that the op is ordered after.
       after = {first_runs[position]};
       if (note.gate >= 0) gated[note.gate].push_back(index);
-      ResolveBody(drafted, note, buffers_);
       for (const BufferId scratch : ScratchOf(drafted, note)) renew({scratch});
 
       const int32_t value = step.writes[0];
@@ -305,6 +313,7 @@ Rematerializer::Result Rematerializer::Apply(
         renew(made);
         ++tensor.repeats;
       }
+      MoveBody(drafted, note, latest, buffers_);
     }
     note.gate = -1;
     RenameBuffers(drafted, note, latest);
