@@ -110,6 +110,23 @@ void SpelledAttentionRows(Rows& rows) {
     const Tensor weights = Softmax(Select(seen, s, kNever));
     return Select(IsNan(weights), 0, weights);
   });
+  ExpectSpelled(rows, [&](const Tensor& s) {
+    return Softmax(SwapAxes(SwapAxes(s, 1, 2), 1, 2) / 2);
+  });
+
+  // With equal extents, only the values show which axis is which.
+  const Tensor x = Eighths(rows, {kF32, {8, 8, 4}});
+  const Tensor bias = Eighths(rows, {kF32, {8, 8, 8}});
+  const std::vector<std::vector<int64_t>> orders = {
+      {0, 1, 2}, {1, 0, 2}, {0, 2, 1}, {2, 0, 1}};
+  for (const std::vector<int64_t>& there : orders) {
+    for (const std::vector<int64_t>& back : orders) {
+      const Tensor keys = SwapAxes(Eighths(rows, x.type()), 1, 2);
+      const Tensor weights = Softmax(Transpose(MatMul(x, keys), there) + bias);
+      rows.Expect(MatMul(Transpose(weights, back), x),
+                  AttentionTolerance(kF32));
+    }
+  }
 }
 
 }  // namespace sluice::conformance

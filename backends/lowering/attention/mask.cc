@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "sluice/backends/lowering/attention/matrices.h"
 #include "sluice/ops/primitives/primitives.h"
 
 namespace sluice::lowering {
@@ -65,10 +64,11 @@ class MaskCopier {
         scores_(scores),
         rank_(static_cast<int>(scores.size())) {}
 
-  ValueId Run(ValueId mask) && {
+  ValueId Run(ValueId mask, const Frame& frame) && {
     Walks walks(rank_);
     for (int axis = 0; axis < rank_; ++axis) {
-      if (scores_[axis] > 1) walks[axis].axes = {axis};
+      const int own = frame.empty() ? axis : static_cast<int>(frame[axis]);
+      if (scores_[own] > 1) walks[axis].axes = {own};
     }
     return Copy(mask, Stretched(index_.shape(mask), walks));
   }
@@ -230,8 +230,8 @@ class MaskCopier {
 }  // namespace
 
 ValueId AddMaskCopy(GraphWriter& writer, const GraphIndex& index, ValueId mask,
-                    const Shape& scores) {
-  return MaskCopier(writer, index, scores).Run(mask);
+                    const Shape& scores, const Frame& frame) {
+  return MaskCopier(writer, index, scores).Run(mask, frame);
 }
 
 }  // namespace sluice::lowering

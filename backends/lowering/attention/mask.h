@@ -8,13 +8,14 @@
 #define SLUICE_BACKENDS_LOWERING_ATTENTION_MASK_H_
 
 #include "sluice/backends/lowering/attention/graph_index.h"
+#include "sluice/backends/lowering/attention/matrices.h"
 #include "sluice/backends/lowering/graph/graph_writer.h"
 
 namespace sluice::lowering {
 
-// `mask` broadcasts to `scores`, and the result has their rank.
+// `mask` broadcasts to `scores`, seen in `frame`. The result has their axes.
 ValueId AddMaskCopy(GraphWriter& writer, const GraphIndex& index, ValueId mask,
-                    const Shape& scores);
+                    const Shape& scores, const Frame& frame = {});
 
 }  // namespace sluice::lowering
 

@@ -19,13 +19,6 @@ bool HaveSameMatrixShape(const Shape& a, const Shape& b) {
          std::equal(a.end() - 2, a.end(), b.end() - 2);
 }
 
-prim::Ints SwapOfLastAxes(int rank) {
-  prim::Ints permutation(rank);
-  std::iota(permutation.begin(), permutation.end(), 0);
-  std::iter_swap(permutation.rbegin(), permutation.rbegin() + 1);
-  return permutation;
-}
-
 // How a stack of shape `stack` broadcasts to one of shape `whole`.
 std::vector<BatchRun> RunsOf(const Shape& stack, const Shape& whole) {
   const int64_t added = std::ssize(whole) - std::ssize(stack);
@@ -43,6 +36,21 @@ std::vector<BatchRun> RunsOf(const Shape& stack, const Shape& whole) {
 }  // namespace
 
 Shape BatchOf(const Shape& shape) { return {shape.begin(), shape.end() - 2}; }
+
+Frame SwapOfLastAxes(int rank) {
+  Frame permutation(rank);
+  std::iota(permutation.begin(), permutation.end(), 0);
+  std::iter_swap(permutation.rbegin(), permutation.rbegin() + 1);
+  return permutation;
+}
+
+Frame Permuted(const Frame& frame, const std::vector<int64_t>& permutation) {
+  Frame result = permutation;
+  if (!frame.empty()) {
+    for (int64_t& axis : result) axis = frame[axis];
+  }
+  return std::ranges::is_sorted(result) ? Frame() : result;
+}
 
 Move MoveOf(const GraphIndex& index, const FlatOp& op) {
   if (op.operands.size() != 1 || op.results.size() != 1) return Move::kNone;

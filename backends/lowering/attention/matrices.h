@@ -22,6 +22,12 @@ Shape BatchOf(const Shape& shape);
 enum class Move : uint8_t { kNone, kKeeps, kTransposes };
 Move MoveOf(const GraphIndex& index, const FlatOp& op);
 
+// Axis i of a tensor is axis frame[i] of a stack of matrices. Empty if the
+// tensor is that stack, in any shape of its batch.
+using Frame = std::vector<int64_t>;
+Frame Permuted(const Frame& frame, const std::vector<int64_t>& permutation);
+Frame SwapOfLastAxes(int rank);
+
 // A batch, as runs of axes that either step through a stack or repeat it.
 struct BatchRun {
   int64_t extent = 1;

@@ -86,18 +86,29 @@ class AttentionMatcher {
            ElementCount(BatchOf(pattern_.scores));
   }
 
-  void AddUses(ValueId value, bool transposed, Uses& uses) {
+  // Only readers in the frame `home` count among the others.
+  void AddUses(ValueId value, const Frame& frame, const Frame& home,
+               Uses& uses) {
+    const bool transposed = frame == SwapOfLastAxes(index_.type(value).rank());
+    const bool is_stack = frame.empty() || transposed;
     for (const FlatOp* op : index_.Readers(value)) {
       if (op == nullptr || claims_.size() > kMostClaims) return;
-      if (const Move move = MoveOf(index_, *op); move != Move::kNone) {
+      const auto follow = [&](const Frame& next) {
         claims_.push_back(op);
-        AddUses(op->results[0], transposed != (move == Move::kTransposes),
-                uses);
-      } else if (op->As<prim::MatMul>() && HasWholeBatch(op->results[0])) {
+        AddUses(op->results[0], next, home, uses);
+      };
+      if (const auto* transpose = op->As<prim::Transpose>()) {
+        follow(Permuted(frame, transpose->permutation));
+      } else if (MoveOf(index_, *op) == Move::kKeeps) {
+        const TensorType& type = index_.type(op->results[0]);
+        if (is_stack || type.shape == index_.shape(value))
+          follow(transposed ? SwapOfLastAxes(type.rank()) : frame);
+      } else if (op->As<prim::MatMul>()) {
+        if (!is_stack || !HasWholeBatch(op->results[0])) continue;
         const bool is_left = op->operands[0] == value;
         uses.products.push_back(
             {{op, !is_left}, is_left == transposed, is_left ? 1 : 0});
-      } else if (!transposed) {
+      } else if (frame == home) {
         uses.others.emplace_back(op, value);
       }
     }
@@ -105,7 +116,7 @@ class AttentionMatcher {
 
   Uses UsesOf(ValueId value) {
     Uses uses;
-    AddUses(value, false, uses);
+    AddUses(value, scores_.frame, scores_.frame, uses);
     return uses;
   }
 
@@ -162,7 +173,7 @@ class AttentionMatcher {
   // output's gradient and the values, follows it to the other gradients.
   void MatchGradient(const FlatOp& op, ValueId weights,
                      std::optional<Matrices>& value) {
-    if (!Applies(op, ScalarFunction::kMul)) return;
+    if (!Applies(op, ScalarFunction::kMul) || !scores_.frame.empty()) return;
     const FlatOp* difference = index_.Maker(
         op.operands[op.operands[0] == weights ? 1 : 0], ScalarFunction::kSub);
     if (difference == nullptr || !FactorBeside(&op, weights_) || has_gradient_)
@@ -209,7 +220,7 @@ class AttentionMatcher {
 
   bool IsGradientOf(const ScoreChange& change, const FlatOp& op,
                     ValueId gradient) {
-    if (op.results.size() != 1 ||
+    if (op.results.size() != 1 || !change.frame.empty() ||
         index_.shape(op.results[0]) != index_.shape(change.op->results[0])) {
       return false;
     }

@@ -29,6 +29,7 @@ struct ScoreChange {
   const FlatOp* op = nullptr;
   ValueId operand;
   double number = 0;
+  Frame frame;  // Of the op.
 };
 
 // A product that makes one of attention's results, or its transpose.

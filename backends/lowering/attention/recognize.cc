@@ -146,7 +146,8 @@ class AttentionRewriter {
         bias = AddScaling(writer, bias, change.number);
         continue;
       }
-      ValueId term = AddMaskCopy(writer, index_, change.operand, found.scores);
+      ValueId term = AddMaskCopy(writer, index_, change.operand, found.scores,
+                                 change.frame);
       if (change.kind == kAdd || change.kind == kSubtract) {
         term = AddCast(writer, term, dtype);
         if (change.kind == kSubtract)

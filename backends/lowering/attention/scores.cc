@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstddef>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "sluice/ops/primitives/primitives.h"
@@ -15,6 +16,21 @@ namespace {
 constexpr int kMostMoves = 8;
 constexpr int kMostVisits = 48;
 
+// Whether `value`, which moves make of the scores so far, still has their
+// frame.
+bool KeepsFrame(const GraphIndex& index, const Scores& scores, ValueId value) {
+  return scores.frame.empty() || index.shape(value) == scores.shape;
+}
+
+// The shape of the stack that the op changes.
+Shape StackShape(const GraphIndex& index, const ScoreChange& change) {
+  const Shape& shape = index.shape(change.op->results[0]);
+  Shape stack = shape;
+  for (int axis = 0; axis < change.frame.size(); ++axis)
+    stack[change.frame[axis]] = shape[axis];
+  return stack;
+}
+
 // Either operand of a sum may be the scores, so this tries both.
 bool TraceScores(const GraphIndex& index, ValueId value, int& visits,
                  Scores& scores, Claims& claims) {
@@ -23,16 +39,25 @@ bool TraceScores(const GraphIndex& index, ValueId value, int& visits,
   if (op != nullptr && ++visits <= kMostVisits) {
     claims.push_back(op);
     if (op->As<prim::MatMul>()) {
-      scores.product = op;
+      scores = {op};
       return true;
     }
     for (int slot = 0; slot < op->operands.size(); ++slot) {
-      const std::optional<ScoreChange> change = AsScoreChange(index, *op, slot);
-      if (change &&
-          TraceScores(index, op->operands[slot], visits, scores, claims)) {
-        scores.changes.push_back(*change);
-        return true;
+      std::optional<ScoreChange> change = AsScoreChange(index, *op, slot);
+      const auto* transpose = op->As<prim::Transpose>();
+      if ((!change && transpose == nullptr) ||
+          !TraceScores(index, op->operands[slot], visits, scores, claims)) {
+        continue;
       }
+      if (!KeepsFrame(index, scores, op->operands[slot])) break;
+      scores.shape = index.shape(op->results[0]);
+      if (change) {
+        change->frame = scores.frame;
+        scores.changes.push_back(*std::move(change));
+      } else {
+        scores.frame = Permuted(scores.frame, transpose->permutation);
+      }
+      return true;
     }
   }
   claims.resize(claimed);
@@ -125,7 +150,12 @@ std::optional<Scores> MatchSoftmaxOfProduct(const GraphIndex& index,
   claims.insert(claims.end(), {&op, exp, shift});
   Scores scores;
   int visits = 0;
-  if (!TraceScores(index, shift->operands[0], visits, scores, claims))
+  if (!TraceScores(index, shift->operands[0], visits, scores, claims) ||
+      !KeepsFrame(index, scores, shift->operands[0])) {
+    return std::nullopt;
+  }
+  const Frame& frame = scores.frame;
+  if (!frame.empty() && frame.back() != std::ssize(frame) - 1)
     return std::nullopt;
   return scores;
 }
@@ -140,8 +170,8 @@ bool DescribeScores(const GraphIndex& index, const Scores& scores,
   rule.scale = pattern.query.factor * pattern.key.factor;
   std::vector<ScoreChange>& bias = pattern.bias = scores.changes;
   if (!TakeScales(bias, rule)) return false;
-  pattern.scores =
-      index.shape((bias.empty() ? product : *bias[0].op).results[0]);
+  pattern.scores = bias.empty() ? index.shape(product.results[0])
+                                : StackShape(index, bias[0]);
 
   double factor = 1;  // Of the changes that follow.
   for (auto change = bias.rbegin(); change != bias.rend(); ++change) {
@@ -150,8 +180,7 @@ bool DescribeScores(const GraphIndex& index, const Scores& scores,
       continue;
     }
     const bool selects = change->kind == kKeep || change->kind == kHide;
-    if (change->kind == kTanh ||
-        index.shape(change->op->results[0]) != pattern.scores ||
+    if (change->kind == kTanh || StackShape(index, *change) != pattern.scores ||
         (selects && !(change->number * factor <= ScoreRule::kHidden))) {
       return false;
     }

@@ -28,6 +28,9 @@ std::optional<ScoreChange> AsScoreChange(const GraphIndex& index,
 struct Scores {
   const FlatOp* product = nullptr;
   std::vector<ScoreChange> changes;  // In order.
+  // After them. Einsum and named dimensions put the axes in another order.
+  Frame frame;
+  Shape shape;
 };
 
 // Nothing unless `op` ends a softmax over the rows of a changed product.

@@ -126,6 +126,24 @@ TEST_F(AttentionLowering, TheBatchMayChangeItsShapeOnTheWay) {
   ExpectSteps(1, 1);
 }
 
+TEST_F(AttentionLowering, NamedDimensionsMayLeaveTheHeadsAfterTheQueries) {
+  auto [batch, head, query, key, feature] =
+      Dims("batch", "head", "query", "key", "feature");
+  const Tensor queries = SwapAxes(q, 1, 2)[{batch, query, head, feature}];
+  const Tensor scores = Sum(queries * k[{batch, head, key, feature}], feature);
+  const Tensor weights =
+      Softmax(Select(Causal()[{query, key}], scores / 2, kLowest), key);
+  b.Output("y", Sum(weights * v[{batch, head, key, feature}], key)
+                    .Order({batch, query, head, feature}));
+  ExpectSteps(1, 0);
+}
+
+TEST_F(AttentionLowering, TransposesThatCancelAreSeenThrough) {
+  const Tensor scores = SwapAxes(SwapAxes(Scores(), 1, 2), 1, 2);
+  OutputGradients(MatMul(Softmax(scores / 2), v));
+  ExpectSteps(1, 1);
+}
+
 TEST_F(AttentionLowering, GradientsAreFoundThroughCapsMasksAndGuards) {
   const Tensor capped = Tanh(Scores() / 30) * 30;
   const Tensor weights = Softmax(Select(Causal(), capped, kLowest));
