@@ -185,8 +185,9 @@ void AttentionKernel::AddWeighted(const Tile& tile, Matrix weights, Matrix rows,
   };
   const Interval biased = tile.sight.biased;
   for (int64_t key = biased.begin; key < biased.end; ++key) {
-    key += loops_.find_not_finite(rows.At(key).Rows(biased.end - key, width));
-    if (key < biased.end &&
+    // Under a causal mask, the last query sees the most.
+    if (matrices_.IsZeroColumn(weights.At(tile.queries - 1, key), 1) &&
+        !loops_.is_finite(rows.At(key).data, width) &&
         matrices_.IsZeroColumn(weights.At(0, key), tile.queries)) {
       add_up_to(key);
       begin = key + 1;

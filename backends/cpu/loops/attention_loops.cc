@@ -78,13 +78,12 @@ struct ScoreLoops {
                                    hn::FirstN(Tag(), std::min(count, kStep))));
   }
 
-  static int64_t FindNotFinite(const Rows& rows) {
-    for (int64_t i = 0; i < rows.count; ++i) {
-      for (int64_t j = 0; j < rows.columns; j += kStep) {
-        if (!hn::AllTrue(Tag(), hn::IsFinite(Load(Row(rows, i) + j)))) return i;
-      }
+  static bool IsFiniteRow(const std::byte* row, int64_t columns) {
+    for (int64_t j = 0; j < columns; j += kStep) {
+      const V x = Load(reinterpret_cast<const T*>(row) + j);
+      if (!hn::AllTrue(Tag(), hn::IsFinite(x))) return false;
     }
-    return rows.count;
+    return true;
   }
 
   static HWY_INLINE V Scaled(V x, V factor) {
@@ -211,8 +210,8 @@ struct ScoreLoops {
   }
 
   static AttentionLoops Table() {
-    return {kStep,    &FindVisible, &FindNotFinite, &Scale,   &Cap,
-            &AddBias, &RaiseMaxima, &Exponentiate,  &AddDots, &Differentiate};
+    return {kStep,    &FindVisible, &IsFiniteRow,  &Scale,   &Cap,
+            &AddBias, &RaiseMaxima, &Exponentiate, &AddDots, &Differentiate};
   }
 };
 

@@ -33,9 +33,8 @@ struct AttentionLoops {
 
   // The columns that have an element above `floor` or NaN, in whole vectors.
   Interval (*find_visible)(const Rows& bias, double floor) = nullptr;
-  // The first row with an infinity or a NaN, or their count. Needs zeros in
-  // the rest of each row.
-  int64_t (*find_not_finite)(const Rows& rows) = nullptr;
+  // Needs zeros in the rest of the row.
+  bool (*is_finite)(const std::byte* row, int64_t columns) = nullptr;
   // A factor of 0 gives zeros whatever the row holds.
   void (*scale)(const Rows& rows, const double* factors) = nullptr;
 

@@ -20,6 +20,10 @@ namespace {
 
 // With fewer, the scores are small, and plain products are as fast.
 constexpr int64_t kFewestKeys = 8;
+// A head with fewer scores takes longer to set up than its tiles save. Only for
+// a few heads do the steps that are saved make up for that.
+constexpr int64_t kFewestScores = 2048;
+constexpr int64_t kFewHeads = 8;
 
 bool HasBias(const FlatOp& op) {
   return op.traits.bias_slot >= 0 && op.traits.bias_slot < op.operands.size();
@@ -111,11 +115,13 @@ class AttentionRewriter {
     const int64_t copied =
         (LiesByRows(index_, found.key) ? 0 : found.key_width) +
         (LiesByRows(index_, found.value) ? 0 : found.value_width);
-    const bool fuses_already =
-        queries == 1 && target.FusesVectorProducts() &&
-        std::ranges::none_of(found.key.runs, &BatchRun::repeats);
-    return found.scores.back() >= kFewestKeys && queries >= copied &&
-           !fuses_already;
+    const int64_t keys = found.scores.back();
+    if (keys < kFewestKeys || queries < copied) return false;
+    // Products would need copies of repeated heads.
+    if (std::ranges::any_of(found.key.runs, &BatchRun::repeats)) return true;
+    if (queries == 1 && target.FusesVectorProducts()) return false;
+    return queries * keys >= kFewestScores ||
+           ElementCount(BatchOf(found.scores)) <= kFewHeads;
   }
 
   // For the ops of composites.

@@ -197,6 +197,12 @@ TEST_F(AttentionLowering, OneQueryDoesNotCopyKeysThatLieTransposed) {
   ExpectSteps(0, 0);
 }
 
+TEST_F(AttentionLowering, ManySmallHeadsStay) {
+  const Tensor x = b.Input("x", {kF32, {100, 16, 4}});
+  b.Output("y", MatMul(Softmax(MatMul(x, SwapAxes(x, 1, 2))), x));
+  ExpectSteps(0, 0);
+}
+
 TEST_F(AttentionLowering, TheOpStaysLinearInASequence) {
   const InSequence ordered;
   OutputGradients(Attention(q, k, v, {.causal = true, .window = 100}));
