@@ -118,11 +118,12 @@ void SpelledAttentionRows(Rows& rows) {
   const Tensor x = Eighths(rows, {kF32, {8, 8, 4}});
   const Tensor bias = Eighths(rows, {kF32, {8, 8, 8}});
   const std::vector<std::vector<int64_t>> orders = {
-      {0, 1, 2}, {1, 0, 2}, {0, 2, 1}, {2, 0, 1}};
+      {0, 1, 2}, {1, 0, 2}, {0, 2, 1}, {2, 0, 1}, {1, 2, 0}};
   for (const std::vector<int64_t>& there : orders) {
     for (const std::vector<int64_t>& back : orders) {
       const Tensor keys = SwapAxes(Eighths(rows, x.type()), 1, 2);
-      const Tensor weights = Softmax(Transpose(MatMul(x, keys), there) + bias);
+      const Tensor scores = Transpose(MatMul(x, keys), there) + bias;
+      const Tensor weights = Softmax(scores, back[0] == 1 ? 2 : back[2]);
       rows.Expect(MatMul(Transpose(weights, back), x),
                   AttentionTolerance(kF32));
     }

@@ -179,7 +179,8 @@ class AttentionMatcher {
     if (difference == nullptr || !FactorBeside(&op, weights_) || has_gradient_)
       return;
     const std::optional<ValueId> terms =
-        ReducedRows(index_, difference->operands[1], Combiner::kSum, claims_);
+        ReducedRows(index_, difference->operands[1], Combiner::kSum,
+                    index_.type(weights).rank() - 1, claims_);
     if (!terms ||
         FactorBeside(index_.Maker(*terms), weights_) != difference->operands[0])
       return;

@@ -94,7 +94,8 @@ ValueId BehindMoves(const GraphIndex& index, ValueId value, Claims& claims) {
 }
 
 std::optional<ValueId> ReducedRows(const GraphIndex& index, ValueId value,
-                                   Combiner combiner, Claims& claims) {
+                                   Combiner combiner, int64_t axis,
+                                   Claims& claims) {
   const Shape& kept = index.shape(value);
   const FlatOp* op = index.Maker(value);
   if (op != nullptr && op->As<prim::Reshape>()) {
@@ -104,8 +105,8 @@ std::optional<ValueId> ReducedRows(const GraphIndex& index, ValueId value,
   const auto* reduce = op != nullptr ? op->As<prim::Reduce>() : nullptr;
   if (reduce == nullptr || reduce->combiner != combiner) return std::nullopt;
   Shape rows = index.shape(op->operands[0]);
-  if (reduce->axes != prim::Ints{std::ssize(rows) - 1}) return std::nullopt;
-  rows.back() = 1;
+  if (reduce->axes != prim::Ints{axis}) return std::nullopt;
+  rows[axis] = 1;
   if (rows != kept) return std::nullopt;
   claims.push_back(op);
   return op->operands[0];
@@ -137,14 +138,17 @@ std::optional<Scores> MatchSoftmaxOfProduct(const GraphIndex& index,
                                             const FlatOp& op, Claims& claims) {
   if (!Applies(op, ScalarFunction::kDiv)) return std::nullopt;
   const FlatOp* exp = index.Maker(op.operands[0], ScalarFunction::kExp);
-  if (exp == nullptr || index.type(op.results[0]).rank() < 2 ||
-      ReducedRows(index, op.operands[1], Combiner::kSum, claims) !=
-          op.operands[0]) {
+  const Shape& shape = index.shape(op.operands[0]);
+  if (exp == nullptr || shape.size() < 2) return std::nullopt;
+  const int64_t axis =
+      std::ranges::mismatch(shape, index.shape(op.operands[1])).in1 -
+      shape.begin();
+  if (ReducedRows(index, op.operands[1], Combiner::kSum, axis, claims) !=
+      op.operands[0])
     return std::nullopt;
-  }
   const FlatOp* shift = index.Maker(exp->operands[0], ScalarFunction::kSub);
   if (shift == nullptr || ReducedRows(index, shift->operands[1], Combiner::kMax,
-                                      claims) != shift->operands[0]) {
+                                      axis, claims) != shift->operands[0]) {
     return std::nullopt;
   }
   claims.insert(claims.end(), {&op, exp, shift});
@@ -154,9 +158,8 @@ std::optional<Scores> MatchSoftmaxOfProduct(const GraphIndex& index,
       !KeepsFrame(index, scores, shift->operands[0])) {
     return std::nullopt;
   }
-  const Frame& frame = scores.frame;
-  if (!frame.empty() && frame.back() != std::ssize(frame) - 1)
-    return std::nullopt;
+  const int64_t keys = scores.frame.empty() ? axis : scores.frame[axis];
+  if (keys != std::ssize(shape) - 1) return std::nullopt;
   return scores;
 }
 

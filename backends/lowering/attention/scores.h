@@ -17,9 +17,10 @@ using Claims = std::vector<const FlatOp*>;
 // What `value` is made of by moves that do not transpose.
 ValueId BehindMoves(const GraphIndex& index, ValueId value, Claims& claims);
 
-// The operand, if `value` combines each of its rows into one element.
+// The operand, if `value` combines its rows along `axis`, and keeps that axis.
 std::optional<ValueId> ReducedRows(const GraphIndex& index, ValueId value,
-                                   Combiner combiner, Claims& claims);
+                                   Combiner combiner, int64_t axis,
+                                   Claims& claims);
 
 // Nothing unless it is one. Of two tensors, `slot` has the scores.
 std::optional<ScoreChange> AsScoreChange(const GraphIndex& index,
