@@ -1,5 +1,7 @@
 #include "sluice/backends/session.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
@@ -89,6 +91,8 @@ absl::StatusOr<lowering::Plan> LowerFor(lowering::Target& target,
   how.memory_budget = budget;
   how.allow_splitting = options.allow_splitting;
   how.total_memory = options.total_memory;
+  // Half for each of two cores. A GPU gains more by copying while it computes.
+  if (options.device == Device::Cpu()) how.cached_copy_bytes = 1 << 20;
   SLUICE_ASSIGN_OR_RETURN(lowering::Plan plan,
                           lowering::Lower(program, target, how));
   plan.memory.staging_bytes = target.StagingBytes(plan);
@@ -221,6 +225,8 @@ absl::StatusOr<Session> SessionFactory::Create(
   SLUICE_ASSIGN_OR_RETURN(lowering::Plan plan,
                           LowerFor(backend->target(), program, options, {}));
   SLUICE_RETURN_IF_ERROR(internal::CheckKernels(program, options.kernels));
+  // The allocator would keep what the search has freed.
+  if (options.total_memory) malloc_trim(0);
   auto state = std::make_unique<Session::State>();
   state->family = std::make_shared<Family>(
       Family{std::move(backend), options.device, plan.memory,

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -93,6 +94,11 @@ void OpenFile::ReadAhead(int64_t offset, int64_t bytes) const {
   // Linux cuts each request down to the disk's window, which is at least this.
   constexpr int64_t kWindowBytes = 128 << 10;
   WithDescriptor([&](int file) {
+    // It takes time to ask even for pages that are in the cache.
+    std::byte last;
+    const iovec probe = {&last, 1};
+    if (preadv2(file, &probe, 1, offset + bytes - 1, RWF_NOWAIT) == 1)
+      return absl::OkStatus();
     for (int64_t done = 0; done < bytes; done += kWindowBytes) {
       posix_fadvise(file, offset + done, std::min(kWindowBytes, bytes - done),
                     POSIX_FADV_WILLNEED);

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -42,18 +44,34 @@ absl::StatusOr<Plan> WithinBudget(const Planner& planner,
   return plan;
 }
 
-absl::StatusOr<Plan> WithinTotal(const Planner& planner,
-                                 const FlatProgram& flat, const Plan& plain,
-                                 int64_t total) {
+absl::StatusOr<Plan> WithinTotal(const Planner& given, const FlatProgram& flat,
+                                 const Plan& plain) {
+  // The texts of each plan's stages wait until it is known which is chosen.
+  using Texts = std::map<std::string_view, std::string>;
+  std::map<std::pair<int64_t, double>, Texts> texts;  // By arena and cost.
+  Texts latest;
+  Planner planner = given;
+  if (given.options.dump) {
+    planner.options.dump = [&](std::string_view stage, std::string text) {
+      latest[stage] = std::move(text);
+    };
+  }
   const auto fit = [&](const FlatProgram& variant,
                        std::optional<int64_t> budget) -> absl::StatusOr<Plan> {
     SLUICE_ASSIGN_OR_RETURN(Trial trial, planner.Plain(variant, budget));
-    return SearchArena(planner, variant, std::move(trial),
-                       budget.value_or(INT64_MAX),
-                       budget == 0 ? OnMiss::kSeekSmallest : OnMiss::kGiveUp);
+    const OnMiss on_miss =
+        budget == 0 ? OnMiss::kSeekSmallest : OnMiss::kGiveUp;
+    SLUICE_ASSIGN_OR_RETURN(Plan plan,
+                            SearchArena(planner, variant, std::move(trial),
+                                        budget.value_or(INT64_MAX), on_miss));
+    texts[{plan.memory.arena_bytes, plan.cost}] = std::exchange(latest, {});
+    return plan;
   };
-  return FitTotalMemory(flat, plain, planner.target, total,
-                        planner.options.memory_budget, fit);
+  SLUICE_ASSIGN_OR_RETURN(Plan plan, FitTotalMemory(flat, plain, planner.target,
+                                                    planner.options, fit));
+  for (auto& [stage, text] : texts[{plan.memory.arena_bytes, plan.cost}])
+    given.options.dump(stage, std::move(text));
+  return plan;
 }
 
 absl::StatusOr<int64_t> ConstraintCost(Program program, int64_t peak_bytes,
@@ -92,11 +110,10 @@ absl::StatusOr<Plan> Lower(const Program& program, Target& target,
       planner.Plain(
           flat, options.total_memory ? std::nullopt : options.memory_budget));
   const int64_t plain_peak = plain.plan.memory.peak_bytes;
-  SLUICE_ASSIGN_OR_RETURN(
-      Plan plan,
-      options.total_memory
-          ? WithinTotal(planner, flat, plain.plan, *options.total_memory)
-          : WithinBudget(planner, flat, std::move(plain)));
+  SLUICE_ASSIGN_OR_RETURN(Plan plan,
+                          options.total_memory
+                              ? WithinTotal(planner, flat, plain.plan)
+                              : WithinBudget(planner, flat, std::move(plain)));
   if (!options.explain) plan.memory.explanation.reset();
   if (plan.memory.explanation) {
     SLUICE_ASSIGN_OR_RETURN(

@@ -278,14 +278,18 @@ TEST_F(Tool, ScheduleExplainsWhatABudgetSplitsAndDrawsACurve) {
   const Tensor x = b.Input("x", {kF32, {1024, 16}});
   b.Output("y", MatMul(Exp(MatMul(x, SwapAxes(x, 0, 1))), x));
   const std::string path = Saved(b.Build().value());
-  const Arguments command = {"schedule", path, "--explain", "--curve", "--memory-budget", "1MiB"};
+  const Arguments command = {"schedule",        path,  "--explain", "--curve",
+                             "--memory-budget", "1MiB"};
   const Json json = JsonOf(command);
   const Json split = json["explanation"]["split"].at(0);
   EXPECT_EQ(split["what"], "f32[1024,1024]");
   EXPECT_GE(split["slices"], 4);
   EXPECT_EQ(split["cost"], json["splitting_cost"]);
-  EXPECT_THAT(Sluice(command), AllOf(HasSubstr(" of f32[1024,1024], from "), HasSubstr("estimated time")));
-  EXPECT_THAT(Sluice({"schedule", path, "--memory-budget=1MiB", "--no-splitting"}, 1), HasSubstr("holds f32[1024,1024]"));
+  EXPECT_THAT(Sluice(command), AllOf(HasSubstr(" of f32[1024,1024], from "),
+                                     HasSubstr("estimated time")));
+  EXPECT_THAT(
+      Sluice({"schedule", path, "--memory-budget=1MiB", "--no-splitting"}, 1),
+      HasSubstr("holds f32[1024,1024]"));
 
   // A budget of each point's size is met.
   const Json& curve = json["curve"];
@@ -294,7 +298,8 @@ TEST_F(Tool, ScheduleExplainsWhatABudgetSplitsAndDrawsACurve) {
   for (int i = 1; i < curve.size(); ++i) {
     EXPECT_LT(curve[i]["arena_bytes"], curve[i - 1]["arena_bytes"]);
     EXPECT_GE(curve[i]["relative_time"], curve[i - 1]["relative_time"]);
-    Sluice({"schedule", path, "--memory-budget", curve[i]["arena_bytes"].dump()});
+    Sluice(
+        {"schedule", path, "--memory-budget", curve[i]["arena_bytes"].dump()});
   }
 }
 

@@ -39,7 +39,7 @@ class Entry:
     """A way to run Sluice, and its targets."""
 
     flag: str | None = None
-    most_mib: float | None = None
+    most_mib: int = 0
     # The time may be so many times that of another contestant.
     against: tuple[str, float] | None = None
     most_resident_mib: float | None = None
@@ -104,7 +104,7 @@ class Contestant:
     def __init__(self, command: list[Any], stack: ExitStack) -> None:
         pipe = subprocess.PIPE
         process = subprocess.Popen(
-            map(str, command), stdin=pipe, stdout=pipe, text=True
+            [*map(str, command)], stdin=pipe, stdout=pipe, text=True
         )
         self.process: Any = stack.enter_context(process)
         self.figures = self.answer()
@@ -153,7 +153,9 @@ def program_of(name: str, work: Work, folder: Path, options: Any) -> Path:
 def verdicts(entry: Entry, racers: dict[str, Contestant]) -> str:
     own = racers[entry.name]
     held = own.figures["session" if entry.flag == "total-memory" else "arena"] / MIB
-    checks = [("s to plan", own.figures["plan_seconds"], LONGEST_PLANNING)]
+    checks: list[tuple[str, float, float]] = [
+        ("s to plan", own.figures["plan_seconds"], LONGEST_PLANNING)
+    ]
     if entry.most_mib:
         checks.append(("MiB", held, entry.most_mib))
     if entry.most_resident_mib:

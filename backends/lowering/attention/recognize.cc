@@ -90,6 +90,10 @@ class AttentionRewriter {
     }
     found.key_width = WidthOf(found.key);
     found.value_width = WidthOf(found.value);
+    // Any product with the transposed weights looks like the value's gradient.
+    if (found.output_gradient &&
+        WidthOf(*found.output_gradient) != found.value_width)
+      return;
     if (!target.TakesAttention(found.dtype, found.key_width,
                                found.value_width) ||
         !Pays(found, target)) {

@@ -8,8 +8,6 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/strings/str_format.h"
-#include "absl/time/clock.h"
 #include "sluice/backends/lowering/budget/recipe.h"
 #include "sluice/backends/lowering/checkpoints/checkpoint_loops.h"
 #include "sluice/backends/lowering/graph/dead_ops.h"
@@ -111,21 +109,6 @@ class ArenaSearch {
     const Outcome& outcome = known->second = {
         recipe, trial->arena_bytes(), trial->widest_step_bytes,
         CountOps(variant.program()), trial->plan.memory.relative_time()};
-    if (getenv("SLUICE_SEARCH")) {
-      static auto t0 = absl::Now();
-      auto s = recipe.split.value_or(SplitOptions{-1});
-      absl::FPrintF(
-          stderr,
-          "%.2fs saved=%.2f T=%.2f room=%.2f rep=%d within=%.2f -> arena %.2f "
-          "widest %.2f "
-          "ops %d loops %d time %.3f\n",
-          absl::ToDoubleSeconds(absl::Now() - t0),
-          recipe.saved_by_loops.value_or(0) / 1048576.,
-          s.largest_whole / 1048576., s.room / 1048576., s.repeats_products,
-          recipe.recompute_within.value_or(0) / 1048576.,
-          outcome.arena_bytes / 1048576., outcome.widest_step_bytes / 1048576.,
-          outcome.ops, trial->plan.memory.split.size(), outcome.time);
-    }
     if (outcome.arena_bytes <= budget_ &&
         (!best_ || outcome.rank() < best_->rank())) {
       best_ = outcome;

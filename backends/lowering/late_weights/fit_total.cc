@@ -12,6 +12,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "sluice/backends/lowering/budget/refusal.h"
 #include "sluice/backends/lowering/late_weights/candidates.h"
 #include "sluice/backends/lowering/late_weights/insert_fetches.h"
 #include "sluice/ir/errors.h"
@@ -56,15 +57,21 @@ void ReportLate(const LateVariant& variant, double plain_cost,
 
 // What makes up a plan's session_bytes(), the largest part first.
 std::string PartsOfTotal(const Plan& plan, const Target& target) {
+  // Files keep tensors up to this size with the graph, so saving is no help.
+  constexpr int64_t kMostInlineBytes = 32 << 10;
   const bool has_unfiled =
       std::ranges::any_of(plan.buffers, [&](const Buffer& buffer) {
         return (buffer.kind == Buffer::Kind::kConstant ||
                 buffer.kind == Buffer::Kind::kSetupSource) &&
-               buffer.data.element_count() > 1 && !target.Fetches(buffer.data);
+               buffer.bytes > kMostInlineBytes && !target.Fetches(buffer.data);
       });
   const MemoryReport& report = plan.memory;
-  std::vector<std::pair<int64_t, const char*>> parts = {
-      {report.arena_bytes, "the arena"},
+  const std::string peak =
+      report.explanation
+          ? absl::StrCat(" (", DescribePeak(*report.explanation), ")")
+          : "";
+  std::vector<std::pair<int64_t, std::string>> parts = {
+      {report.arena_bytes, "the arena" + peak},
       {report.variable_bytes, "variables"},
       {report.weight_bytes,
        has_unfiled ? "held weights (only those in a file can be read late: "
@@ -82,19 +89,21 @@ std::string PartsOfTotal(const Plan& plan, const Target& target) {
 class TotalSearch {
  public:
   TotalSearch(const FlatProgram& program, const Plan& plain,
-              const Target& target, int64_t total,
-              std::optional<int64_t> arena_budget, FitArena fit)
+              const Target& target, const LowerOptions& options, FitArena fit)
       : program_(program),
         plain_(plain),
         target_(target),
-        total_(total),
-        budget_(arena_budget.value_or(kNoLimit)),
+        total_(options.total_memory.value_or(kNoLimit)),
+        budget_(options.memory_budget.value_or(kNoLimit)),
+        cached_bytes_(options.allow_splitting ? options.cached_copy_bytes : 0),
         fit_(fit) {}
 
   absl::StatusOr<Plan> Run() && {
     SLUICE_RETURN_IF_ERROR(TryHoldingAll());
     if (!IsGoodEnough()) {
       const LateCandidates candidates(program_, plain_, target_);
+      SLUICE_ASSIGN_OR_RETURN(const bool streams, TryStreaming(candidates));
+      if (streams) return *std::move(best_);
       // A copy that cannot be split may be too large for the budget.
       for (const int64_t limit : {kNoLimit, budget_ / 2, budget_ / 8}) {
         const LateChoice all = candidates.All(limit);
@@ -109,12 +118,7 @@ class TotalSearch {
     if (!best_ && (!least_ || BesideArena(plain_) < least_->bytes))
       SLUICE_RETURN_IF_ERROR(TrySmallest(nullptr));
     if (best_) return *std::move(best_);
-    if (!least_) {
-      return ResourceExhausted(
-          "the memory budget of ", budget_,
-          " bytes cannot be met: the smallest arena found needs ", least_arena_,
-          " bytes");
-    }
+    if (!least_) return Refusal(budget_, least_arena_);
     return ResourceExhausted("the total memory of ", total_,
                              " bytes cannot be met: with ", least_->parts,
                              ", the smallest session found needs ",
@@ -192,7 +196,8 @@ class TotalSearch {
     SLUICE_ASSIGN_OR_RETURN(Plan plan, Fit(variant, 0));
     plan.memory.staging_bytes = target_.StagingBytes(plan);
     const int64_t bytes = plan.memory.session_bytes();
-    least_arena_ = std::min(least_arena_, plan.memory.arena_bytes);
+    if (plan.memory.arena_bytes < least_arena_.arena_bytes)
+      least_arena_ = plan.memory;
     if (plan.memory.arena_bytes <= budget_ &&
         (!least_ || bytes < least_->bytes))
       least_ = {bytes, PartsOfTotal(plan, target_)};
@@ -212,6 +217,25 @@ class TotalSearch {
     SLUICE_ASSIGN_OR_RETURN(variant->free,
                             fit_(variant->late.program, std::nullopt));
     return variant;
+  }
+
+  // Where the weights are most of the total, it is quickest to read them in
+  // slices that are still in the cache when they are used. The costs know of no
+  // cache, so such a plan is taken if its slices add little to them.
+  absl::StatusOr<bool> TryStreaming(const LateCandidates& candidates) {
+    constexpr double kMostAdded = 0.2;
+    const int64_t arena_bytes = plain_.memory.arena_bytes + cached_bytes_;
+    if (cached_bytes_ == 0 || best_ ||
+        arena_bytes > std::min(total_ / 4, budget_))
+      return false;
+    const int64_t budget = std::exchange(budget_, arena_bytes);
+    SLUICE_RETURN_IF_ERROR(
+        TryDivision(candidates, candidates.All(kNoLimit), kNoLimit, budget_)
+            .status());
+    budget_ = budget;
+    return best_ && CreationExcess(*best_) == 0 &&
+           best_->memory.splitting_cost + best_->memory.recomputation_cost <=
+               kMostAdded;
   }
 
   // First gives the arena all that it wants, and then less, to hold more.
@@ -278,22 +302,21 @@ class TotalSearch {
   const Target& target_;
   int64_t total_;
   int64_t budget_;
+  int64_t cached_bytes_;
   FitArena fit_;
 
   std::optional<Plan> best_;
   // Of the smallest plans: the session within the budget, and the arena.
   std::optional<Least> least_;
-  int64_t least_arena_ = kNoLimit;
+  MemoryReport least_arena_ = {.arena_bytes = kNoLimit};
 };
 
 }  // namespace
 
 absl::StatusOr<Plan> FitTotalMemory(const FlatProgram& program,
                                     const Plan& plain, const Target& target,
-                                    int64_t total,
-                                    std::optional<int64_t> arena_budget,
-                                    FitArena fit) {
-  return TotalSearch(program, plain, target, total, arena_budget, fit).Run();
+                                    const LowerOptions& options, FitArena fit) {
+  return TotalSearch(program, plain, target, options, fit).Run();
 }
 
 }  // namespace sluice::lowering

@@ -10,24 +10,24 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "sluice/backends/lowering/graph/flat_program.h"
+#include "sluice/backends/lowering/lower_options.h"
 #include "sluice/backends/lowering/plan/plan.h"
 #include "sluice/backends/lowering/plan/target.h"
 
 namespace sluice::lowering {
 
 // Plans a program within a budget for the arena, if one is given. A budget that
-// it cannot meet is no error: it then gives the smallest plan that it found.
+// it cannot meet is no error, but gives a larger plan: for a budget of 0, the
+// smallest that it finds.
 using FitArena = absl::FunctionRef<absl::StatusOr<Plan>(
     const FlatProgram&, std::optional<int64_t> arena_budget)>;
 
-// The cheapest plan found whose session_bytes() are within `total`, and whose
-// arena is within any budget. `plain` is what `fit` gives for `program` without
-// one. A refusal names a total that is always met.
+// The cheapest plan found whose session_bytes() are within the total_memory of
+// `options`, and whose arena is within any budget. `plain` is what `fit` gives
+// for `program` without one. A refusal names a total that is always met.
 absl::StatusOr<Plan> FitTotalMemory(const FlatProgram& program,
                                     const Plan& plain, const Target& target,
-                                    int64_t total,
-                                    std::optional<int64_t> arena_budget,
-                                    FitArena fit);
+                                    const LowerOptions& options, FitArena fit);
 
 }  // namespace sluice::lowering
 

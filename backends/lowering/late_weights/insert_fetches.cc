@@ -175,7 +175,8 @@ class FetchInserter {
     const ValueId result = part ? fetch.Part(*part) : fetch.Whole();
     writer_.NameAfter(reader);
 
-    constexpr double kBytesToStart = 4096;
+    constexpr double kBytesToStart =
+        4096;  // For each piece, as a block is read.
     const auto [position, is_new] = insertion_.positions.try_emplace(
         KeyOfConstant(value.constant), insertion_.constants.size());
     if (is_new) insertion_.constants.push_back({value.constant, reader.name});
@@ -185,7 +186,8 @@ class FetchInserter {
     const int64_t bytes =
         copy.byte_size() + (cast.dtype != copy.dtype ? cast.byte_size() : 0);
     fetches.bytes_read +=
-        passes_ * (kBytesToStart + static_cast<double>(bytes));
+        passes_ * (kBytesToStart * static_cast<double>(fetch.pieces()) +
+                   static_cast<double>(bytes));
     fetches.most_bytes = std::max(fetches.most_bytes, bytes);
     return result;
   }

@@ -105,6 +105,11 @@ ValueId FetchWriter::FetchPart(const Positions& positions) {
   } else if (positions.start.valid() || type != value_.constant.type()) {
     operands.push_back(Start(positions));
   }
+  if (operands.size() > 1) {
+    pieces_ =
+        ElementCount({type.shape.begin(), type.shape.begin() + positions.axis +
+                                              positions.list.valid()});
+  }
   return copy_ = writer_.Add(std::move(primitive), operands, {type}).results[0];
 }
 

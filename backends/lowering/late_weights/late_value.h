@@ -58,6 +58,8 @@ class FetchWriter {
 
   // The result of the Fetch or FetchRows, once one of the above has added it.
   ValueId copy() const { return copy_; }
+  // How many separate stretches of the constant that reads.
+  int64_t pieces() const { return pieces_; }
 
  private:
   // The same for what the first `depth` stages give.
@@ -72,6 +74,7 @@ class FetchWriter {
   GraphWriter& writer_;
   const LateValue& value_;
   ValueId copy_;
+  int64_t pieces_ = 1;
 };
 
 }  // namespace sluice::lowering
