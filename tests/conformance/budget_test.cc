@@ -110,6 +110,10 @@ TEST(BudgetTest, SliceableNetsAgreeWithTheReference) {
   CheckUnderBudgets(SliceableCase, 10, /*rounds=*/false, /*share=*/2);
 }
 
+TEST(BudgetTest, LoopGradientsAgreeWithTheReference) {
+  CheckUnderBudgets(LoopGradientCase, 2, /*rounds=*/false, /*share=*/1);
+}
+
 TEST(BudgetTest, GradientDescentGivesTheSameBits) {
   CheckUnderBudgets(GradientCase, 4, /*rounds=*/true, /*share=*/4);
 }

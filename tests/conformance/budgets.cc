@@ -172,6 +172,25 @@ Case GradientCase(uint64_t seed) {
   return Trained("gradients", seed, 4, Descend);
 }
 
+Case LoopGradientCase(uint64_t seed) {
+  Dice dice(seed);
+  Builder b;
+  const Tensor x = b.Input("x", Square());
+  const Tensor w = b.Input("w", Square());
+  const auto pass = [](const Tensor& u, const Tensor& v) {
+    return SwapAxes(Abs(u - v), 0, 1);
+  };
+  const Tensor y =
+      Repeat(dice.Between(20, 45), {b.Subgraph("pass", pass, x, w), {x, w}})
+          .output(0);
+  b.Output("gradient", Grad(Sum(y), w));
+  Case test = {absl::StrCat("a loop's gradient, SLUICE_SEEDS=", seed),
+               b.Build().value()};
+  test.actions.push_back({.given = {dice.Integers(Square(), -9, 9),
+                                    dice.Integers(Square(), -2, 5)}});
+  return WithExpectations(std::move(test));
+}
+
 std::vector<int64_t> FallingBudgets(Planner plan, int count) {
   const int64_t plain = plan(std::nullopt).value().arena_bytes;
   const absl::Status refusal = plan(0).status();

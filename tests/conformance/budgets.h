@@ -23,6 +23,9 @@ Case ThereAndBackCase(uint64_t seed);
 // results depend on how the device rounds.
 Case GradientCase(uint64_t seed);
 
+// The gradient through a Repeat of many passes. It is exact.
+Case LoopGradientCase(uint64_t seed);
+
 using Planner = absl::FunctionRef<absl::StatusOr<MemoryReport>(
     std::optional<int64_t> budget)>;
 

@@ -11,6 +11,7 @@ runs, and else ONNX Runtime's. A missed target is reported, and is no failure.
 
 import argparse
 import json
+import os
 import re
 import statistics
 import subprocess
@@ -32,6 +33,8 @@ MIB = 2**20
 TOLERANCE = 1e-4
 LONGEST_PLANNING = 10
 PLAIN = "Sluice"
+# PyTorch is quickest if its allocator takes huge pages, as Sluice's does.
+PEER_SETTINGS = {"THP_MEM_ALLOC_ENABLE": "1"}
 
 
 @dataclass(frozen=True)
@@ -234,6 +237,7 @@ def main() -> int:
     add("--timer", type=Path, help="a built //tools/benchmarks:time_memory")
     add("--model-dir", type=Path, default=Path(sys.prefix).parent / "models")
     options = parser.parse_args()
+    os.environ.update(PEER_SETTINGS)
     options.timer = (options.timer or built("tools/benchmarks/time_memory")).resolve()
 
     print(

@@ -100,8 +100,11 @@ Results ImportAttention(Context& n) {
   const int64_t stage = n.Int("qk_matmul_output_mode", 0);
 
   const bool precise = n.DTypeOf("softmax_precision", kF32) == kF64;
+  // In f64 a score still counts beside a bias that hides it in f32.
+  const bool sees_through =
+      query.dtype() == kF64 && n.Has(3) && n.Input(3).dtype() != kBool;
   if (n.ok() && !n.Wants(3) && stage >= 0 && stage <= 3 && !precise &&
-      value.dtype() == query.dtype()) {
+      !sees_through && value.dtype() == query.dtype()) {
     const Masks masks =
         ReadMasks(n, n.builder().Zeros({Widen(query).dtype(),
                                         {Extent(query, 0), Extent(query, 1),

@@ -59,6 +59,7 @@ lowering::Step Slices(int64_t count, lowering::Address number,
       .max_trips = count, .body = InTurn(std::move(body)), .slice = number}};
 }
 
+using CheckpointedLoops = CudaTest;
 using SliceLoops = CudaTest;
 
 TEST_F(SliceLoops, NumberTheirPassesAndRunOnWhenTheHostStopsOthers) {
@@ -114,6 +115,14 @@ TEST_F(SliceLoops, NumberTheirPassesAndRunOnWhenTheHostStopsOthers) {
       }
     }
   }
+}
+
+TEST_F(CheckpointedLoops, ChangeNoResult) {
+  const conformance::Case test = conformance::LoopGradientCase(0);
+  const int64_t plain = Create(test.program).value().memory().arena_bytes;
+  Session session = Create(test.program, {.memory_budget = plain / 2}).value();
+  EXPECT_FALSE(session.memory().recomputed.empty());
+  SLUICE_EXPECT_OK(Check(test, std::move(session)));
 }
 
 TEST_F(SliceLoops, ThatMeetABudgetChangeNoResult) {

@@ -241,5 +241,18 @@ TEST_F(AttentionLowering, ACompositeWhoseTypesBelieItsNameIsInlined) {
   EXPECT_EQ(Outline(Lowered(program).run), Outline(Lowered().run));
 }
 
+TEST_F(AttentionLowering, AProductWithTheTransposedWeightsNeedNotBeAGradient) {
+  const Tensor weights = Softmax(Scores());
+  b.Output("y", MatMul(weights, v));
+  const Shape wider = {2, q.shape()[1], kLength, 6};
+  b.Output("z", MatMul(SwapAxes(weights, 2, 3), b.Input("u", {kF32, wider})));
+  EXPECT_EQ(Lowered().outputs[1].type.shape, wider);
+}
+
+TEST_F(AttentionLowering, TransposesThatUndoEachOtherAreNoObstacle) {
+  b.Output("y", MatMul(Softmax(SwapAxes(SwapAxes(Scores(), 1, 2), 1, 2)), v));
+  ExpectSteps(1, 0);
+}
+
 }  // namespace
 }  // namespace sluice::lowering
