@@ -54,7 +54,7 @@ class SliceableNet {
   }
 
   Tensor NextLayer(const Tensor& x) {
-    const Shape shape = x.shape();
+    const Shape& shape = x.shape();
     const int64_t axis = dice_.Between(0, 3);
     const int64_t extent = shape[axis];
     switch (dice_.Between(0, 17)) {

@@ -77,7 +77,7 @@ class Inliner {
     for (OpId id : order) {
       const Op& op = graph.op(id);
       const OpId built_id = program_.rewritten->Origin(graph_id, id);
-      const Op& source = SourceOf(op);
+      const Op& source = *SourceOf(op);
       FlatOp flat = {.source = &source,
                      .origin = origin.valid() ? origin : built_id,
                      .name = absl::StrCat(prefix, as_built.OpName(built_id)),
@@ -111,11 +111,11 @@ class Inliner {
     }
   }
 
-  const Op& SourceOf(const Op& op) const {
+  const Op* SourceOf(const Op& op) const {
     const auto* call = op.primitive.As<prim::Call>();
     const Op* stand_in =
         call != nullptr ? program_.stand_ins[call->callee.index()] : nullptr;
-    return stand_in != nullptr ? *stand_in : op;
+    return stand_in != nullptr ? stand_in : &op;
   }
 
   void ChainEffect(FlatOp& next) {

@@ -230,22 +230,25 @@ bool Execute(const Graph& graph) {
   return true;
 }
 
+bool IsValidMappedCopy(CUdeviceptr target, CUdeviceptr source, size_t bytes) {
+  return bytes > 0 && TheWorld().OnDevice(ToPointer(target), bytes) &&
+         IsMapped(ToPointer(source), bytes);
+}
+
+bool CopyFromMapped(CUdeviceptr target, CUdeviceptr source, size_t bytes) {
+  constexpr bool kRejected = false;
+  SLUICE_RULE(IsValidMappedCopy(target, source, bytes));
+  TheWorld().AllocationAt(ToPointer(target)).written_in =
+      TheWorld().graph_launches;
+  std::memcpy(ToPointer(target), ToPointer(source), bytes);
+  return true;
+}
+
 }  // namespace
 
 Task MappedCopyTask(CUdeviceptr target, CUdeviceptr source, size_t bytes) {
-  const auto is_valid = [=] {
-    return bytes > 0 && TheWorld().OnDevice(ToPointer(target), bytes) &&
-           IsMapped(ToPointer(source), bytes);
-  };
-  if (!is_valid()) return nullptr;
-  return [=] {
-    constexpr bool kRejected = false;
-    SLUICE_RULE(is_valid());
-    TheWorld().AllocationAt(ToPointer(target)).written_in =
-        TheWorld().graph_launches;
-    std::memcpy(ToPointer(target), ToPointer(source), bytes);
-    return true;
-  };
+  if (!IsValidMappedCopy(target, source, bytes)) return nullptr;
+  return [=] { return CopyFromMapped(target, source, bytes); };
 }
 
 void SetConditional(CUgraphConditionalHandle handle, unsigned value) {
