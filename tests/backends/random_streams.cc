@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "gtest/gtest.h"
 #include "sluice/ir/listing.h"
@@ -48,7 +49,8 @@ void CutStreamsInto(Graph& graph, int index, std::mt19937& random,
     moved.emplace_back(std::ssize(ops));
     ops.push_back(op);
     if (op.context != ExecutionContext::kNormal || op.results.empty() ||
-        random() % 4 != 0)
+        absl::StrContains(op.scope, conformance::kRoundingScope) ||
+        graph.composite || random() % 4 != 0)
       continue;
     const ValueId value = op.results[0];
     const bool echoes = op.updates.empty() && random() % 2 == 0;

@@ -6,9 +6,11 @@
 
 #include <cstdint>
 #include <limits>
+#include <string>
 #include <vector>
 
 #include "sluice/ops/ops.h"
+#include "sluice/tests/conformance/random_program.h"
 #include "sluice/tests/conformance/random_values.h"
 
 namespace sluice::conformance {
@@ -132,6 +134,9 @@ class RandomAttention {
 
 }  // namespace
 
-void AddRandomAttention(Values& values) { RandomAttention(values).Add(); }
+void AddRandomAttention(Values& values) {
+  const NameScope scope{std::string(kRoundingScope)};
+  RandomAttention(values).Add();
+}
 
 }  // namespace sluice::conformance

@@ -9,11 +9,16 @@
 #define SLUICE_TESTS_CONFORMANCE_RANDOM_PROGRAM_H_
 
 #include <cstdint>
+#include <string_view>
 #include <vector>
 
 #include "sluice/tests/conformance/case.h"  // IWYU pragma: export
 
 namespace sluice::conformance {
+
+// The ops of this name scope, and those of composites, may round on the way to
+// an exact result.
+inline constexpr std::string_view kRoundingScope = "rounding";
 
 // The program is run several times, with variables read and written between.
 Case RandomCase(uint64_t seed);
