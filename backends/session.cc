@@ -91,8 +91,6 @@ absl::StatusOr<lowering::Plan> LowerFor(lowering::Target& target,
   how.memory_budget = budget;
   how.allow_splitting = options.allow_splitting;
   how.total_memory = options.total_memory;
-  // A GPU gains more by copying while it computes.
-  if (options.device == Device::Cpu()) how.cached_copy_bytes = 3 << 20;
   SLUICE_ASSIGN_OR_RETURN(lowering::Plan plan,
                           lowering::Lower(program, target, how));
   plan.memory.staging_bytes = target.StagingBytes(plan);

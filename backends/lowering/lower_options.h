@@ -30,8 +30,6 @@ struct LowerOptions {
   // As in SessionOptions.
   bool allow_splitting = true;
   std::optional<int64_t> total_memory;
-  // A fetched copy of up to this size stays in a cache until it is used.
-  int64_t cached_copy_bytes = 0;
   // Gets the text of each of kStageNames. A stage that runs again under a
   // budget comes again.
   std::function<void(std::string_view stage, std::string text)> dump;

@@ -190,6 +190,8 @@ class ArenaSearch {
     int64_t last_bytes = INT64_MAX;
     for (int tries = 0; tries < kMostTries && round.ops_left > 0; ++tries) {
       const std::optional<Outcome> outcome = Try({saved, options});
+      if (!outcome)
+        round.ops_left -= unchanged_.ops / 2;  // Looking took time too.
       const int64_t spare =
           round.aim - (outcome ? *outcome : unchanged_).arena_bytes;
       if (outcome) {
@@ -262,9 +264,9 @@ class ArenaSearch {
     int64_t ops_left = effort_ * kOpsToLower;
     const auto try_for_less = [&](const Recipe& recipe) {
       const std::optional<Outcome> outcome = Try(recipe);
-      if (!outcome) return;
-      ops_left -= outcome->ops;
-      if (outcome->arena_bytes < smallest.arena_bytes) smallest = *outcome;
+      ops_left -= outcome ? outcome->ops : unchanged_.ops / 2;
+      if (outcome && outcome->arena_bytes < smallest.arena_bytes)
+        smallest = *outcome;
     };
     for (int64_t limit = saved_bytes_ / kFall;
          limit > smallest.arena_bytes / 64; limit /= kFall) {

@@ -95,15 +95,13 @@ class TotalSearch {
         target_(target),
         total_(options.total_memory.value_or(kNoLimit)),
         budget_(options.memory_budget.value_or(kNoLimit)),
-        cached_bytes_(options.allow_splitting ? options.cached_copy_bytes : 0),
+
         fit_(fit) {}
 
   absl::StatusOr<Plan> Run() && {
     SLUICE_RETURN_IF_ERROR(TryHoldingAll());
     if (!IsGoodEnough()) {
       const LateCandidates candidates(program_, plain_, target_);
-      SLUICE_ASSIGN_OR_RETURN(const bool streams, TryStreaming(candidates));
-      if (streams) return *std::move(best_);
       // A copy that cannot be split may be too large for the budget.
       for (const int64_t limit : {kNoLimit, budget_ / 2, budget_ / 8}) {
         const LateChoice all = candidates.All(limit);
@@ -219,25 +217,6 @@ class TotalSearch {
     return variant;
   }
 
-  // Where the weights are most of the total, it is quickest to read them in
-  // slices that are still in the cache when they are used. The costs know of no
-  // cache, so such a plan is taken if its slices add little to them.
-  absl::StatusOr<bool> TryStreaming(const LateCandidates& candidates) {
-    constexpr double kMostAdded = 0.2;
-    const int64_t arena_bytes = plain_.memory.arena_bytes + cached_bytes_;
-    if (cached_bytes_ == 0 || best_ ||
-        arena_bytes > std::min(total_ / 4, budget_))
-      return false;
-    const int64_t budget = std::exchange(budget_, arena_bytes);
-    SLUICE_RETURN_IF_ERROR(
-        TryDivision(candidates, candidates.All(kNoLimit), kNoLimit, budget_)
-            .status());
-    budget_ = budget;
-    return best_ && CreationExcess(*best_) == 0 &&
-           best_->memory.splitting_cost + best_->memory.recomputation_cost <=
-               kMostAdded;
-  }
-
   // First gives the arena all that it wants, and then less, to hold more.
   absl::Status TryLate(const LateCandidates& candidates, const LateChoice& all,
                        int64_t copy_limit) {
@@ -302,7 +281,6 @@ class TotalSearch {
   const Target& target_;
   int64_t total_;
   int64_t budget_;
-  int64_t cached_bytes_;
   FitArena fit_;
 
   std::optional<Plan> best_;
