@@ -17,7 +17,6 @@
 #include "sluice/transforms/fold.h"
 #include "sluice/transforms/merge.h"
 #include "sluice/transforms/rewriter.h"
-#include "sluice/transforms/transposes.h"
 
 namespace sluice::transforms {
 namespace {
@@ -48,17 +47,6 @@ std::vector<std::string> LabelsAfter(const Builder& b,
   for (const Op& op : program.main().ops)
     labels.emplace_back(op.primitive.label());
   return labels;
-}
-
-TEST(CancelTransposes, DropsOnlyThoseThatUndoEachOther) {
-  Builder b;
-  const Tensor turned =
-      Transpose(Exp(b.Input("x", {kF32, {2, 2, 2}})), {1, 2, 0});
-  b.Output("back", Transpose(turned, {2, 0, 1}));
-  EXPECT_THAT(LabelsAfter(b, CancelTransposes), ElementsAre("Exp"));
-  b.Output("further", Transpose(turned, {1, 2, 0}));
-  EXPECT_THAT(LabelsAfter(b, CancelTransposes),
-              ElementsAre("Exp", "Transpose", "Transpose"));
 }
 
 TEST(Rewriter, DropsDeadOpsButNoUpdateEffectOrOrderedOp) {

@@ -8,7 +8,6 @@
 #include "sluice/ops/primitives/catalog.h"
 #include "sluice/transforms/fold.h"
 #include "sluice/transforms/merge.h"
-#include "sluice/transforms/transposes.h"
 
 namespace sluice::lowering {
 namespace {
@@ -29,7 +28,6 @@ absl::StatusOr<transforms::Rewritten> Simplify(const Program& program) {
   }
   transforms::Rewritten simple(program, [](transforms::Rewriter& rewriter) {
     transforms::FoldConstants(rewriter);
-    transforms::CancelTransposes(rewriter);
     transforms::MergeEqualOps(rewriter, IsCostly);
   });
   if (!simple.changed()) return simple;
