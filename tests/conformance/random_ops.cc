@@ -4,10 +4,13 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <string>
 #include <utility>
 #include <vector>
 
 #include "sluice/ops/primitives/primitives.h"
+#include "sluice/ops/scopes.h"
+#include "sluice/tests/conformance/random_program.h"
 #include "sluice/tests/conformance/random_values.h"
 
 namespace sluice::conformance {
@@ -120,6 +123,7 @@ void Fractional(Values& v) {
   const ScalarFunction function =
       v.dice().Among({kExp, kSin, kCos, kTanh, kErf, kSigmoid, kAtan, kSqrt});
   if (function == kSqrt) x = v.Apply(kAbs, {x}, 3);
+  const NameScope scope{std::string(kRoundingScope)};
   x = Hide(v.Apply(function, {x}, 21));
   x = Hide(v.Apply(kMul, {x, v.Literal(x->dtype(), 4)}, 81));
   v.Apply(kRound, {x}, 81);
