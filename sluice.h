@@ -14,6 +14,7 @@
 #include "sluice/ir/dtype.h"
 #include "sluice/ir/listing.h"
 #include "sluice/ir/program.h"
+#include "sluice/ir/program_family.h"
 #include "sluice/ir/tensor_type.h"
 #include "sluice/ir/verifier.h"
 #include "sluice/ops/ops.h"

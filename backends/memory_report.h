@@ -60,7 +60,7 @@ struct MemoryReport {
   int64_t weight_bytes = 0;    // Constants and packed weights, shared.
   int64_t variable_bytes = 0;  // Variables, and results kept between contexts.
   // On a GPU, a copy of each input and output. On the CPU, an item of each
-  // stream.
+  // stream, and the checksums of late weights.
   int64_t staging_bytes = 0;
   int64_t setup_bytes = 0;  // Only while the session is being created.
 
@@ -92,6 +92,9 @@ struct MemoryReport {
   double splitting_cost = 0;
   std::vector<LateWeight> late_weights = {};  // Not part of weight_bytes.
   double late_weight_cost = 0;
+
+  // A size has no bound, or depends on data, so a run may need more than this.
+  bool may_grow = false;
 
   // The estimated time of a run, where that without a budget is 1.
   double relative_time() const {

@@ -17,6 +17,7 @@
 #include "absl/time/time.h"
 #include "sluice/backends/trace.h"
 #include "sluice/ir/array.h"
+#include "sluice/ir/program_family.h"
 
 namespace sluice {
 
@@ -53,6 +54,13 @@ struct RunOptions {
 
   // Receives the times of the steps.
   Trace* trace = nullptr;
+
+  // One of Program::entry_points. If it is empty, the program itself runs.
+  std::string entry_point = {};
+
+  // For a ProgramFamily: the sizes that no input shows. One that is not here
+  // either is its lower bound, or else 1.
+  Sizes sizes = {};
 };
 
 // What a run left in the variables, from best to worst.

@@ -1,15 +1,14 @@
 #include "sluice/backends/session.h"
 
-#include <malloc.h>
-
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
-#include <exception>
 #include <filesystem>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <ranges>
+#include <string>
 #include <string_view>
 #include <thread>
 #include <utility>
@@ -17,97 +16,27 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/functional/function_ref.h"
-#include "sluice/backends/kernel/binding.h"
-#include "sluice/backends/lowering/lower.h"
 #include "sluice/backends/lowering/plan/plan.h"
 #include "sluice/backends/session/arguments.h"
 #include "sluice/backends/session/checkpoint.h"
-#include "sluice/backends/session/executable.h"
+#include "sluice/backends/session/family_runner.h"
 #include "sluice/backends/session/float_mode.h"
-#include "sluice/backends/session/host_link.h"
 #include "sluice/backends/session/instance.h"
-#include "sluice/backends/session/one_step.h"
+#include "sluice/backends/session/named_tensors.h"
 #include "sluice/backends/session/open_backend.h"
+#include "sluice/backends/session/planning.h"
 #include "sluice/backends/session/session_factory.h"
+#include "sluice/backends/session/shared_session.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 
 namespace sluice {
 namespace {
 
-std::vector<NamedType> NamedTypes(const std::vector<HostStream>& streams,
-                                  bool inputs) {
-  std::vector<NamedType> types;
-  for (const HostStream& stream : streams) {
-    if (stream.is_input == inputs) types.push_back({stream.name, stream.type});
-  }
-  return types;
-}
-
-// What a session and its forks have in common.
-struct Family {
-  std::shared_ptr<Backend> backend;
-  Device device;
-  MemoryReport memory;
-  std::vector<NamedType> inputs;
-  std::vector<NamedType> outputs;
-  std::vector<NamedType> variables;
-  std::vector<HostStream> streams;
-  bool is_one_step = false;
-  std::vector<NamedType> input_streams = NamedTypes(streams, true);
-  std::vector<NamedType> output_streams = NamedTypes(streams, false);
-};
-
-std::vector<NamedType> NamedTypes(const std::vector<lowering::Port>& ports) {
-  std::vector<NamedType> types;
-  types.reserve(ports.size());
-  for (const lowering::Port& port : ports) {
-    types.push_back({port.name, port.type});
-  }
-  return types;
-}
-
-absl::StatusOr<lowering::Plan> LowerFor(lowering::Target& target,
-                                        const Program& program,
-                                        const SessionOptions& options,
-                                        lowering::LowerOptions how) {
-  const DefaultFloatMode mode;  // For folding.
-  std::optional<int64_t> budget = options.memory_budget;
-  if (budget.value_or(0) < 0) {
-    return InvalidArgument("the memory budget must not be negative, but is ",
-                           *budget);
-  }
-  if (options.total_memory.value_or(0) < 0) {
-    return InvalidArgument("the total memory must not be negative, but is ",
-                           *options.total_memory);
-  }
-  if (options.arena.has_value()) {
-    SLUICE_RETURN_IF_ERROR(arguments::CheckArena(*options.arena, options.device,
-                                                 target.alignment(), 0));
-    const int64_t bytes = options.arena->type().byte_size();
-    budget = std::min(bytes, budget.value_or(bytes));
-  }
-  how.effort = options.effort;
-  how.memory_budget = budget;
-  how.allow_splitting = options.allow_splitting;
-  how.total_memory = options.total_memory;
-  SLUICE_ASSIGN_OR_RETURN(lowering::Plan plan,
-                          lowering::Lower(program, target, how));
-  plan.memory.staging_bytes = target.StagingBytes(plan);
-  if (plan.memory.staging_bytes > scheduler::kMaxTotalBytes / 4) {
-    return ResourceExhausted("the streams need more than 2^60 bytes");
-  }
-  return plan;
-}
-
-// The address to give a backend: null if it is to allocate the arena itself.
-absl::StatusOr<void*> ArenaAddress(const std::optional<BufferView>& arena,
-                                   const Family& family) {
-  if (!arena.has_value()) return nullptr;
-  SLUICE_RETURN_IF_ERROR(arguments::CheckArena(
-      *arena, family.device, family.backend->target().alignment(),
-      family.memory.arena_bytes));
-  return arena->mutable_data();
+absl::Status CheckNoSizes(const Sizes& sizes) {
+  if (sizes.empty()) return absl::OkStatus();
+  return InvalidArgument("a Program has one size, so it has no size ",
+                         Quoted(sizes.begin()->first));
 }
 
 }  // namespace
@@ -124,6 +53,48 @@ absl::StatusOr<Array> Outputs::Find(std::string_view name) const {
 }
 
 struct Session::State {
+  // The contents of its variables are undefined.
+  static absl::StatusOr<std::unique_ptr<State>> Allocate(
+      std::shared_ptr<const SharedSession> shared,
+      const std::optional<BufferView>& arena) {
+    if (arena.has_value()) {
+      SLUICE_RETURN_IF_ERROR(arguments::CheckArena(
+          *arena, shared->device, shared->backend->target().alignment(),
+          shared->room.arena_bytes));
+    }
+    auto state = std::make_unique<State>(std::move(shared), arena);
+    SLUICE_RETURN_IF_ERROR(state->instance.Allocate(state->shared->variables,
+                                                    state->shared->room));
+    for (const auto& [name, plan] : std::views::reverse(state->shared->plans)) {
+      SLUICE_RETURN_IF_ERROR(state->instance.Select(plan));
+    }
+    return state;
+  }
+
+  static absl::StatusOr<Session> Start(const auto& source,
+                                       const SessionOptions& options,
+                                       std::shared_ptr<Backend> backend) {
+    const DefaultFloatMode mode;
+    SLUICE_ASSIGN_OR_RETURN(
+        SharedSession::Created created,
+        SharedSession::Create(source, options, std::move(backend)));
+    SLUICE_ASSIGN_OR_RETURN(std::unique_ptr<State> state,
+                            Allocate(std::move(created.shared), options.arena));
+    for (const Graph::Data& variable : created.variables) {
+      SLUICE_RETURN_IF_ERROR(
+          state->instance.Write(variable.name, variable.array));
+    }
+    return Session(std::move(state));
+  }
+
+  State(std::shared_ptr<const SharedSession> common,
+        const std::optional<BufferView>& arena)
+      : shared(std::move(common)),
+        instance(shared->backend->allocator(), shared->plans.at(""), arena) {
+    if (const std::optional<SizeSpace>& space = shared->space)
+      family.emplace(*shared, *space, instance);
+  }
+
   // Does `work` once no other call is under way.
   absl::Status InTurn(absl::FunctionRef<absl::Status()> work) {
     const std::thread::id self = std::this_thread::get_id();
@@ -140,107 +111,59 @@ struct Session::State {
     return work();
   }
 
-  // The rest are for such work.
-
-  absl::Status Run(absl::Span<const BufferView> inputs,
-                   absl::Span<const BufferView> outputs,
-                   const RunOptions& options) {
-    SLUICE_RETURN_IF_ERROR(host.Begin(options));
-    if (options.trace != nullptr) *options.trace = {};
-    // A user's kernel may throw, and so may the heap.
-    absl::Cleanup if_unwinding = [&] {
-      variable_state.store(VariableState::kUndefined,
-                           std::memory_order_relaxed);
-      host.End().IgnoreError();
-      host.TakeException();
-    };
-    absl::Status status;
-    if (needs_load) {
-      status = instance->executable().Load(host);
-      needs_load = !status.ok() || host.state() != VariableState::kWholeRun;
-    }
-    if (!needs_load) {
-      needs_store = true;
-      status = instance->executable().Run(inputs, outputs, host);
-    }
-    std::move(if_unwinding).Cancel();
-    variable_state.store(
-        status.ok() && !needs_load ? host.state() : VariableState::kUndefined,
-        std::memory_order_relaxed);
-    status.Update(host.End());
-    if (options.trace != nullptr) {
-      std::ranges::stable_sort(options.trace->events, {},
-                               &Trace::Event::start_ns);
-    }
-    if (const std::exception_ptr thrown = host.TakeException())
-      std::rethrow_exception(thrown);
-    return status;
+  // The same for work that gives a value.
+  template <typename T>
+  absl::StatusOr<T> GetInTurn(absl::FunctionRef<absl::StatusOr<T>()> work) {
+    absl::StatusOr<T> result;
+    SLUICE_RETURN_IF_ERROR(InTurn([&] { return (result = work()).status(); }));
+    return result;
   }
 
-  absl::Status Store() {
-    if (!needs_store) return absl::OkStatus();
-    absl::Status status = instance->executable().Store(host);
-    needs_store = !status.ok();
-    if (needs_store) {
-      variable_state.store(VariableState::kUndefined,
-                           std::memory_order_relaxed);
-    }
-    return status;
+  // For such work.
+  absl::Status WriteAll(absl::Span<const NamedArray> values) {
+    for (const auto& [name, array] : values)
+      SLUICE_RETURN_IF_ERROR(instance.Write(name, array));
+    if (values.size() == shared->variables.size())
+      instance.set_variable_state(VariableState::kWholeRun);
+    return absl::OkStatus();
   }
 
-  absl::StatusOr<Array> Read(int variable) {
-    SLUICE_RETURN_IF_ERROR(Store());
-    SLUICE_ASSIGN_OR_RETURN(Array value,
-                            Array::Zeros(family->variables[variable].type));
+  absl::Status CheckOutputs(absl::Span<const NamedType> input_ports,
+                            absl::Span<const BufferView> inputs,
+                            absl::Span<const NamedType> ports,
+                            absl::Span<const BufferView> outputs) const {
     SLUICE_RETURN_IF_ERROR(
-        instance->executable().ReadVariable(variable, value.mutable_bytes()));
-    return value;
+        arguments::CheckBuffers("output", ports, outputs, shared->device));
+    return arguments::CheckDisjoint(input_ports, inputs, ports, outputs,
+                                    instance.callers_arena());
   }
 
-  absl::Status Write(int variable, const Array& value) {
-    // Else the next load would undo what runs did to the other variables, and
-    // the next store would undo this write.
-    SLUICE_RETURN_IF_ERROR(Store());
-    needs_load = true;
-    return instance->executable().WriteVariable(variable, value);
-  }
+  CachedRuns* caches() { return family ? family->caches() : nullptr; }
 
-  std::shared_ptr<const Family> family;  // Outlives the instance.
-  std::unique_ptr<Instance> instance;
-  std::optional<BufferView> callers_arena;
-
+  std::shared_ptr<const SharedSession> shared;  // Outlives the instance.
+  Instance instance;
+  std::optional<FamilyRunner> family;
   std::mutex mutex;
   std::atomic<std::thread::id> holder;  // Of the mutex.
-  std::atomic<VariableState> variable_state = VariableState::kWholeRun;
-  HostLink host;
-  bool needs_load = true;
-  bool needs_store = false;
 };
 
 absl::StatusOr<Session> SessionFactory::Create(
     const Program& program, const SessionOptions& options,
     std::shared_ptr<Backend> backend) {
-  SLUICE_ASSIGN_OR_RETURN(lowering::Plan plan,
-                          LowerFor(backend->target(), program, options, {}));
-  SLUICE_RETURN_IF_ERROR(internal::CheckKernels(program, options.kernels));
-  // The allocator would keep what the search has freed.
-  if (options.total_memory) malloc_trim(0);
-  auto state = std::make_unique<Session::State>();
-  state->family = std::make_shared<Family>(
-      Family{std::move(backend), options.device, plan.memory,
-             NamedTypes(plan.inputs), NamedTypes(plan.outputs),
-             NamedTypes(plan.variables), plan.streams, IsOneStep(program)});
-  SLUICE_RETURN_IF_ERROR(
-      state->host.Open(plan.streams, state->family->is_one_step));
-  state->callers_arena = options.arena;
-  const DefaultFloatMode mode;
-  SLUICE_ASSIGN_OR_RETURN(void* arena,
-                          ArenaAddress(options.arena, *state->family));
+  return Session::State::Start(program, options, std::move(backend));
+}
+
+absl::StatusOr<Session> SessionFactory::Create(
+    const ProgramFamily& family, const SessionOptions& options,
+    std::shared_ptr<Backend> backend) {
   SLUICE_ASSIGN_OR_RETURN(
-      state->instance,
-      Instance::Create(*state->family->backend, std::move(plan),
-                       options.kernels, arena));
-  return Session(std::move(state));
+      Session session,
+      Session::State::Start(family, options, std::move(backend)));
+  // With bounds, the weights are loaded now, as those of a Program are.
+  const std::optional<SizeSpace>& space = session.state_->shared->space;
+  if (space && space->is_bounded())
+    SLUICE_RETURN_IF_ERROR(session.Prepare(space->Extremes().front()).status());
+  return session;
 }
 
 absl::StatusOr<lowering::Plan> SessionFactory::Plan(
@@ -258,13 +181,30 @@ absl::StatusOr<Session> Session::Create(const Program& program,
   return SessionFactory::Create(program, options, std::move(backend));
 }
 
+absl::StatusOr<Session> Session::Create(const ProgramFamily& family,
+                                        const SessionOptions& options) {
+  SLUICE_ASSIGN_OR_RETURN(auto backend, OpenBackend(options));
+  return SessionFactory::Create(family, options, std::move(backend));
+}
+
 absl::StatusOr<MemoryReport> Session::PlanMemory(const Program& program,
                                                  const SessionOptions& options,
                                                  bool explain) {
-  SLUICE_ASSIGN_OR_RETURN(
-      lowering::Plan plan,
-      SessionFactory::Plan(program, options, {.explain = explain}));
-  return std::move(plan.memory);
+  SLUICE_ASSIGN_OR_RETURN(const auto backend, OpenBackend(options));
+  SLUICE_ASSIGN_OR_RETURN(PlanSet set,
+                          LowerEntryPoints(backend->target(), program, options,
+                                           {.explain = explain}));
+  return std::move(set.memory);
+}
+
+absl::StatusOr<MemoryReport> Session::PlanMemory(const ProgramFamily& family,
+                                                 const SessionOptions& options,
+                                                 bool explain) {
+  SLUICE_ASSIGN_OR_RETURN(const auto backend, OpenBackend(options));
+  SLUICE_ASSIGN_OR_RETURN(const SizeSpace space,
+                          SizeSpace::Create(family, options.bounds));
+  return MemoryOfFamily(backend->target(), space, options,
+                        {.explain = explain});
 }
 
 Session::Session(std::unique_ptr<State> state) : state_(std::move(state)) {}
@@ -272,65 +212,118 @@ Session::Session(Session&& other) noexcept = default;
 Session& Session::operator=(Session&& other) noexcept = default;
 Session::~Session() = default;
 
-Device Session::device() const { return state_->family->device; }
-const MemoryReport& Session::memory() const { return state_->family->memory; }
+Device Session::device() const { return state_->shared->device; }
+
+const MemoryReport& Session::memory() const {
+  return state_->shared->summary.memory;
+}
 
 absl::Span<const NamedType> Session::inputs() const {
-  return state_->family->inputs;
-}
-absl::Span<const NamedType> Session::outputs() const {
-  return state_->family->outputs;
-}
-absl::Span<const NamedType> Session::variables() const {
-  return state_->family->variables;
-}
-absl::Span<const NamedType> Session::input_streams() const {
-  return state_->family->input_streams;
-}
-absl::Span<const NamedType> Session::output_streams() const {
-  return state_->family->output_streams;
+  return state_->shared->summary.inputs;
 }
 
-VariableState Session::variable_state() const { return state_->variable_state; }
+absl::Span<const NamedType> Session::outputs() const {
+  return state_->shared->summary.outputs;
+}
+
+absl::Span<const NamedType> Session::variables() const {
+  return state_->shared->variables;
+}
+
+absl::Span<const NamedType> Session::input_streams() const {
+  return state_->shared->summary.input_streams;
+}
+
+absl::Span<const NamedType> Session::output_streams() const {
+  return state_->shared->summary.output_streams;
+}
+
+absl::Span<const std::string> Session::entry_points() const {
+  return state_->shared->entry_points;
+}
+
+VariableState Session::variable_state() const {
+  return state_->instance.variable_state();
+}
+
+absl::StatusOr<PlanSummary> Session::Prepare(const Sizes& sizes,
+                                             std::string_view entry_point) {
+  if (std::optional<FamilyRunner>& family = state_->family) {
+    FamilyRunner& runner = *family;
+    return state_->GetInTurn<PlanSummary>(
+        [&] { return runner.Prepare(sizes, entry_point); });
+  }
+  SLUICE_RETURN_IF_ERROR(CheckNoSizes(sizes));
+  SLUICE_ASSIGN_OR_RETURN(const ReadyPlanPtr* plan,
+                          state_->shared->PlanOf(entry_point));
+  return (*plan)->summary;
+}
 
 absl::StatusOr<Outputs> Session::Run(absl::Span<const NamedArray> inputs,
                                      const RunOptions& options) {
-  SLUICE_ASSIGN_OR_RETURN(const std::vector<BufferView> input_views,
-                          arguments::InputsByName(this->inputs(), inputs));
   std::vector<NamedArray> results;
-  std::vector<BufferView> output_views;
-  for (const NamedType& port : outputs()) {
-    absl::StatusOr<Array> array = Array::Zeros(port.type);
-    if (!array.ok()) {
-      return Annotate(array.status(), "output ", Quoted(port.name));
-    }
-    output_views.push_back(BufferView::Writing(*array));
-    results.push_back({port.name, *std::move(array)});
+  const auto allocate = [&](absl::Span<const NamedType> ports) {
+    return AllocateOutputs(ports, results);
+  };
+  if (std::optional<FamilyRunner>& family = state_->family) {
+    FamilyRunner& runner = *family;
+    std::vector<NamedView> views;
+    views.reserve(inputs.size());
+    for (const auto& [name, array] : inputs)
+      views.push_back({name, BufferView::Reading(array)});
+    SLUICE_RETURN_IF_ERROR(
+        state_->InTurn([&] { return runner.Run(views, allocate, options); }));
+  } else {
+    SLUICE_ASSIGN_OR_RETURN(const ReadyPlanPtr* plan,
+                            state_->shared->PlanOf(options.entry_point));
+    SLUICE_ASSIGN_OR_RETURN(
+        const std::vector<BufferView> views,
+        arguments::InputsByName((*plan)->summary.inputs, inputs));
+    SLUICE_ASSIGN_OR_RETURN(const std::vector<BufferView> outputs,
+                            allocate((*plan)->summary.outputs));
+    SLUICE_RETURN_IF_ERROR(RunInto(views, outputs, options));
   }
-  SLUICE_RETURN_IF_ERROR(RunInto(input_views, output_views, options));
   return Outputs(std::move(results));
 }
 
 absl::Status Session::RunInto(absl::Span<const BufferView> inputs,
                               absl::Span<const BufferView> outputs,
                               const RunOptions& options) {
-  const Family& family = *state_->family;
+  const SharedSession& shared = *state_->shared;
+  if (std::optional<FamilyRunner>& family = state_->family) {
+    FamilyRunner& runner = *family;
+    SLUICE_ASSIGN_OR_RETURN(const absl::Span<const NamedType> ports,
+                            shared.InputsOf(options.entry_point));
+    SLUICE_RETURN_IF_ERROR(
+        arguments::CheckCount("input", ports, inputs.size()));
+    std::vector<NamedView> views;
+    views.reserve(inputs.size());
+    for (int i = 0; i < inputs.size(); ++i)
+      views.push_back({ports[i].name, inputs[i]});
+    const auto place = [&](absl::Span<const NamedType> types)
+        -> absl::StatusOr<std::vector<BufferView>> {
+      SLUICE_RETURN_IF_ERROR(
+          state_->CheckOutputs(ports, inputs, types, outputs));
+      return std::vector(outputs.begin(), outputs.end());
+    };
+    return state_->InTurn([&] { return runner.Run(views, place, options); });
+  }
+  SLUICE_RETURN_IF_ERROR(CheckNoSizes(options.sizes));
+  SLUICE_ASSIGN_OR_RETURN(const ReadyPlanPtr* plan,
+                          shared.PlanOf(options.entry_point));
+  const PlanSummary& ports = (*plan)->summary;
   SLUICE_RETURN_IF_ERROR(
-      arguments::CheckBuffers("input", family.inputs, inputs, family.device));
-  SLUICE_RETURN_IF_ERROR(arguments::CheckBuffers("output", family.outputs,
-                                                 outputs, family.device));
-  SLUICE_RETURN_IF_ERROR(arguments::CheckDisjoint(
-      family.inputs, inputs, family.outputs, outputs, state_->callers_arena));
-  return state_->InTurn([&] { return state_->Run(inputs, outputs, options); });
+      arguments::CheckBuffers("input", ports.inputs, inputs, shared.device));
+  SLUICE_RETURN_IF_ERROR(
+      state_->CheckOutputs(ports.inputs, inputs, ports.outputs, outputs));
+  return state_->InTurn(
+      [&] { return state_->instance.Run(*plan, inputs, outputs, options); });
 }
 
 absl::StatusOr<Array> Session::ReadVariable(std::string_view name) {
-  SLUICE_ASSIGN_OR_RETURN(const int index,
-                          arguments::IndexOf("variable", variables(), name));
-  absl::StatusOr<Array> value;
   SLUICE_RETURN_IF_ERROR(
-      state_->InTurn([&] { return (value = state_->Read(index)).status(); }));
-  return value;
+      arguments::IndexOf("variable", variables(), name).status());
+  return state_->GetInTurn<Array>([&] { return state_->instance.Read(name); });
 }
 
 absl::Status Session::WriteVariable(std::string_view name, const Array& value) {
@@ -338,7 +331,7 @@ absl::Status Session::WriteVariable(std::string_view name, const Array& value) {
                           arguments::IndexOf("variable", variables(), name));
   SLUICE_RETURN_IF_ERROR(
       arguments::CheckType("variable", variables()[index], value.type()));
-  return state_->InTurn([&] { return state_->Write(index, value); });
+  return state_->InTurn([&] { return state_->instance.Write(name, value); });
 }
 
 absl::Status Session::SaveCheckpoint(const std::filesystem::path& path) {
@@ -349,41 +342,59 @@ absl::Status Session::SaveCheckpoint(const std::filesystem::path& path) {
           "variables undefined");
     }
     return checkpoint::Save(
-        variables(), [&](int index) { return state_->Read(index); }, path);
+        variables(),
+        [&](int index) {
+          return state_->instance.Read(variables()[index].name);
+        },
+        path);
   });
 }
 
 absl::Status Session::LoadCheckpoint(const std::filesystem::path& path) {
-  SLUICE_ASSIGN_OR_RETURN(const std::vector<Array> values,
+  SLUICE_ASSIGN_OR_RETURN(const std::vector<NamedArray> values,
                           checkpoint::Open(variables(), path));
-  return state_->InTurn([&] {
-    for (int index = 0; index < values.size(); ++index) {
-      SLUICE_RETURN_IF_ERROR(state_->Write(index, values[index]));
-    }
-    state_->variable_state.store(VariableState::kWholeRun,
-                                 std::memory_order_relaxed);
-    return absl::OkStatus();
-  });
+  return state_->InTurn([&] { return state_->WriteAll(values); });
+}
+
+absl::StatusOr<std::vector<std::string>> Session::LoadPartialCheckpoint(
+    const std::filesystem::path& path, absl::Span<const std::string> names) {
+  SLUICE_ASSIGN_OR_RETURN(const std::vector<NamedArray> values,
+                          checkpoint::OpenPart(variables(), names, path));
+  SLUICE_RETURN_IF_ERROR(
+      state_->InTurn([&] { return state_->WriteAll(values); }));
+  std::vector<std::string> loaded;
+  loaded.reserve(values.size());
+  for (const NamedArray& value : values) loaded.push_back(value.name);
+  return loaded;
+}
+
+int64_t Session::cache_length() const {
+  return state_->caches() != nullptr ? state_->caches()->kept_length() : 0;
+}
+
+absl::Status Session::TruncateCaches(int64_t length) {
+  CachedRuns* caches = state_->caches();
+  if (caches == nullptr || !caches->definition().are_kept) {
+    return FailedPrecondition(
+        "the session keeps no caches; see OnnxOptions::keep_caches");
+  }
+  return state_->InTurn([&] { return caches->Truncate(length); });
 }
 
 absl::StatusOr<Session> Session::Fork(const std::optional<BufferView>& arena) {
-  SLUICE_ASSIGN_OR_RETURN(void* address, ArenaAddress(arena, *state_->family));
-  auto fork = std::make_unique<State>();
-  fork->family = state_->family;
-  fork->callers_arena = arena;
-  SLUICE_RETURN_IF_ERROR(
-      fork->host.Open(fork->family->streams, fork->family->is_one_step));
-  const auto copy = [&]() -> absl::Status {
-    SLUICE_ASSIGN_OR_RETURN(fork->instance, state_->instance->Fork(address));
-    for (int index = 0; index < variables().size(); ++index) {
-      SLUICE_ASSIGN_OR_RETURN(const Array value, state_->Read(index));
-      SLUICE_RETURN_IF_ERROR(fork->Write(index, value));
+  return state_->GetInTurn<Session>([&]() -> absl::StatusOr<Session> {
+    SLUICE_ASSIGN_OR_RETURN(std::unique_ptr<State> fork,
+                            State::Allocate(state_->shared, arena));
+    for (const NamedType& variable : variables()) {
+      SLUICE_ASSIGN_OR_RETURN(const Array value,
+                              state_->instance.Read(variable.name));
+      SLUICE_RETURN_IF_ERROR(fork->instance.Write(variable.name, value));
     }
-    fork->variable_state = variable_state();
-    return absl::OkStatus();
-  };
-  SLUICE_RETURN_IF_ERROR(state_->InTurn(copy));
-  return Session(std::move(fork));
+    fork->instance.set_variable_state(variable_state());
+    if (fork->caches() != nullptr)
+      SLUICE_RETURN_IF_ERROR(fork->caches()->CopyFrom(*state_->caches()));
+    return Session(std::move(fork));
+  });
 }
 
 }  // namespace sluice

@@ -1,5 +1,5 @@
 // A program made ready for one device: scheduled, compiled, and with all of its
-// memory allocated.
+// memory allocated. A family of programs is made ready size by size.
 //
 // Any thread may call any method. Calls on one session take turns; to run side
 // by side, give each thread a Fork(). A stream's callback that would have to
@@ -8,6 +8,7 @@
 #ifndef SLUICE_BACKENDS_SESSION_H_
 #define SLUICE_BACKENDS_SESSION_H_
 
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <optional>
@@ -26,6 +27,7 @@
 #include "sluice/backends/trace.h"            // IWYU pragma: export
 #include "sluice/ir/array.h"
 #include "sluice/ir/program.h"
+#include "sluice/ir/program_family.h"
 #include "sluice/ir/tensor_type.h"
 
 namespace sluice {
@@ -61,10 +63,25 @@ class Outputs {
   std::vector<NamedArray> arrays_;
 };
 
+// What one entry point takes, gives and needs at one size.
+struct PlanSummary {
+  std::vector<NamedType> inputs;
+  // Where a size depends on data, its extent is -1.
+  std::vector<NamedType> outputs;
+  std::vector<NamedType> input_streams;
+  std::vector<NamedType> output_streams;
+  MemoryReport memory;
+};
+
 class Session {
  public:
   // The session keeps what it needs of `program`, which it does not change.
   static absl::StatusOr<Session> Create(const Program& program,
+                                        const SessionOptions& options = {});
+
+  // One copy of the weights and variables, and one arena, serve every size. A
+  // size is planned when it is first run or prepared.
+  static absl::StatusOr<Session> Create(const ProgramFamily& family,
                                         const SessionOptions& options = {});
 
   // What memory() would be, without allocating or packing anything. With
@@ -72,30 +89,44 @@ class Session {
   static absl::StatusOr<MemoryReport> PlanMemory(
       const Program& program, const SessionOptions& options = {},
       bool explain = false);
+  static absl::StatusOr<MemoryReport> PlanMemory(
+      const ProgramFamily& family, const SessionOptions& options = {},
+      bool explain = false);
 
   Session(Session&& other) noexcept;
   Session& operator=(Session&& other) noexcept;
   ~Session();
 
   Device device() const;
+
+  // Its bytes hold for every entry point, and for every size within
+  // SessionOptions::bounds. If a size has no upper bound, they are all 0.
   const MemoryReport& memory() const;
 
-  // In the program's order.
+  // In the program's order. The variables are those of all entry points, and
+  // the rest are the program's own. An extent that may vary is -1.
   absl::Span<const NamedType> inputs() const;
   absl::Span<const NamedType> outputs() const;
   absl::Span<const NamedType> variables() const;
   absl::Span<const NamedType> input_streams() const;
   absl::Span<const NamedType> output_streams() const;
 
+  absl::Span<const std::string> entry_points() const;
+
+  // Plans these sizes now, for this session and its forks, so that no run has
+  // to. Any size that is left out is as in RunOptions::sizes.
+  absl::StatusOr<PlanSummary> Prepare(const Sizes& sizes,
+                                      std::string_view entry_point = "");
+
   // session.Run({{"x", x}, {"y", y}}), with every input once, in any order.
-  // Allocates the results and no other tensor.
+  // For a Program, it allocates the results and no other tensor.
   absl::StatusOr<Outputs> Run(absl::Span<const NamedArray> inputs,
                               const RunOptions& options = {});
 
   // Runs on the caller's buffers, in the order of inputs() and outputs(), and
   // allocates no tensor. Each lies on the session's device or on the host. An
   // output must not overlap another buffer or the arena. A refused call changes
-  // nothing.
+  // nothing. For other entry points and sizes, Prepare gives their types.
   absl::Status RunInto(absl::Span<const BufferView> inputs,
                        absl::Span<const BufferView> outputs,
                        const RunOptions& options = {});
@@ -113,9 +144,20 @@ class Session {
   absl::Status SaveCheckpoint(const std::filesystem::path& path);
   absl::Status LoadCheckpoint(const std::filesystem::path& path);
 
+  // Loads the listed variables, or with no list, all that the file has. The
+  // others keep their values. Returns the names of those that it loaded.
+  absl::StatusOr<std::vector<std::string>> LoadPartialCheckpoint(
+      const std::filesystem::path& path,
+      absl::Span<const std::string> names = {});
+
+  // The positions that the caches hold, under OnnxOptions::keep_caches, or else
+  // 0. Truncating drops the later ones, and 0 starts a new sequence.
+  int64_t cache_length() const;
+  absl::Status TruncateCaches(int64_t length);
+
   // A session that shares this one's weights and compiled code, and
   // may outlive it. It has its own arena (`arena`, as in SessionOptions, or a
-  // new one) and its own variables, which start from this one's present values.
+  // new one) and its own variables and caches, which start from this one's.
   absl::StatusOr<Session> Fork(
       const std::optional<BufferView>& arena = std::nullopt);
 

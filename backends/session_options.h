@@ -4,13 +4,16 @@
 #define SLUICE_BACKENDS_SESSION_OPTIONS_H_
 
 #include <cstdint>
+#include <map>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "sluice/backends/buffer_view.h"
 #include "sluice/backends/cuda_options.h"
 #include "sluice/backends/device.h"
 #include "sluice/backends/kernel/kernel.h"
+#include "sluice/ir/program_family.h"
 #include "sluice/scheduler/problem.h"
 
 namespace sluice {
@@ -43,6 +46,14 @@ struct SessionOptions {
   // Whether ops may run over slices of their tensors to meet a budget, which
   // can change the last bits of their results.
   bool allow_splitting = true;
+
+  // For a ProgramFamily: {{"length", {1, 512}}}. A run outside them is refused.
+  // If every size has an upper bound, Session::memory() holds for all runs.
+  std::map<std::string, SizeRange> bounds = {};
+
+  // For a ProgramFamily: how many plans a session and its forks keep. The one
+  // that has gone unused for longest makes way.
+  int max_cached_plans = 64;
 };
 
 }  // namespace sluice

@@ -36,8 +36,8 @@ int main(int argc, char** argv) {
 
   gpt2::Model model = OrExit(gpt2::Load(path));
   model.stop_token = stop.value_or(model.stop_token);
-  const sluice::Program program =
-      OrExit(gpt2::BuildDecoder(model, std::ssize(prompt) + most));
+  const sluice::Program program = OrExit(
+      gpt2::BuildDecoder(model, std::ssize(prompt), std::ssize(prompt) + most));
   sluice::Session decoder = OrExit(sluice::Session::Create(program, options));
 
   const auto start = std::chrono::steady_clock::now();

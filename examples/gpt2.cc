@@ -1,15 +1,13 @@
-// Each pass of one While takes a token through the layers, which add its keys
-// and values to their caches. Once the prompt is used up, the pass also chooses
-// the next token.
+// The prompt goes through the layers as one batch, which add its keys and
+// values to their caches. Then each pass of one While does the same for a new
+// token.
 
 #include "sluice/examples/gpt2.h"
 
 #include <algorithm>
-#include <cmath>
 #include <cstdint>
 #include <filesystem>
 #include <fstream>
-#include <limits>
 #include <sstream>
 #include <string>
 #include <utility>
@@ -43,20 +41,22 @@ Tensor Linear(const Tensor& x, const Tensors& w) {
   return MatMul(x, w[0]) + w[1];
 }
 
-// x is [1, width], and both caches are [heads, capacity, width / heads].
+// x is [tokens, width], and follows `position` earlier tokens. Both caches are
+// [heads, capacity, width / heads].
 Tensor Layer(const Model& model, Tensor x, const Tensor& position,
-             const Tensor& mask, const std::vector<Tensors>& w,
-             const Tensors& cache) {
+             const std::vector<Tensors>& w, const Tensors& cache) {
+  if (!x.ok()) return x;
   // [attention]
+  const int64_t tokens = x.shape()[0];
   Tensor all = Linear(Norm(model, x, w[kNorm1]), w[kQueryKeyValue]);
-  Tensors qkv = Split(Reshape(all, {3 * model.heads, 1, -1}), model.heads);
+  all = SwapAxes(Reshape(all, {tokens, 3 * model.heads, -1}), 0, 1);
+  Tensors qkv = Split(all, model.heads);
   Tensor keys = DynamicUpdateInPlace(cache[0], qkv[1], 1, position);
   Tensor values = DynamicUpdateInPlace(cache[1], qkv[2], 1, position);
-  Tensor scores = MatMul(qkv[0], SwapAxes(keys, 1, 2));
+  Tensor mixed = Attention(qkv[0], keys, values,
+                           {.causal = true, .length = position + tokens});
   // [/attention]
-  if (!scores.ok()) return scores;
-  scores = scores / std::sqrt(keys.shape().back()) + mask;
-  x = Linear(Reshape(MatMul(Softmax(scores), values), {1, -1}), w[kMix]) + x;
+  x = Linear(Reshape(SwapAxes(mixed, 0, 1), {tokens, -1}), w[kMix]) + x;
   Tensor hidden = GeluTanh(Linear(Norm(model, x, w[kNorm2]), w[kUp]));
   return Linear(hidden, w[kDown]) + x;
 }
@@ -99,7 +99,8 @@ absl::StatusOr<Model> Load(std::filesystem::path path) {
   return model;
 }
 
-absl::StatusOr<Program> BuildDecoder(const Model& model, int64_t capacity) {
+absl::StatusOr<Program> BuildDecoder(const Model& model, int64_t prompt_length,
+                                     int64_t capacity) {
   Builder b;
   auto weight = [&](const std::string& name) {
     const auto found = model.weights.find(name);
@@ -127,6 +128,8 @@ absl::StatusOr<Program> BuildDecoder(const Model& model, int64_t capacity) {
     return Refusal("the model has room for ", places.shape()[0],
                    " tokens, the prompt's included, not for ", capacity);
   }
+  if (prompt_length < 1 || prompt_length > capacity)
+    return Refusal("the prompt needs 1 to ", capacity, " tokens");
 
   const TensorType cache = {
       kF32, {model.heads, capacity, words.shape()[1] / model.heads}};
@@ -140,77 +143,69 @@ absl::StatusOr<Program> BuildDecoder(const Model& model, int64_t capacity) {
     caches.insert(caches.end(), {b.Zeros(cache), b.Zeros(cache)});
   }
   const TensorType index = {kI64, {}};
-  const TensorType row = {kF32, {1, words.shape()[1]}};
-  Tensor tokens = b.Input("tokens", {kI64, {capacity}});
-  Tensor given = b.Input("prompt_length", index);
+  Tensor prompt = b.Input("prompt", {kI64, {prompt_length}});
+  Tensor tokens = b.Zeros({kI64, {capacity + 1 - prompt_length}});
   if (!b.status().ok()) return b.status();
 
-  Subgraph layer = b.Subgraph("layer", Layer, model, row, index,
-                              TensorType{kF32, {capacity}}, layers[0],
-                              std::vector(2, ByRef(cache)));
-
-  // Both return whether to go on.
-  Subgraph read_on = b.Subgraph("read_on", [&] { return Copy(true); });
-  Subgraph choose = b.Subgraph(
-      "choose",
-      [&](Tensor x, Tensor next, Tensor tokens, Tensor words,
-          const Tensors& norm) {
-        Tensor logits = MatMul(Norm(model, x, norm), SwapAxes(words, 0, 1));
-        Tensor token = ArgMax(logits, 1);
-        DynamicUpdateInPlace(tokens, token, 0, next);
-        return Squeeze(NotEqual(token, model.stop_token));
-      },
-      row, index, ByRef(tokens), words, last_norm);
+  // Takes tokens that follow `at` others, and gives the next.
+  const auto predict = [&](const Tensor& ids, const Tensor& at,
+                           const Tensors& caches, const Tensor& words,
+                           const Tensor& places,
+                           const std::vector<std::vector<Tensors>>& w,
+                           const Tensors& norm) {
+    Tensor x = Take(words, ids) + DynamicSlice(places, 0, at, ids.shape());
+    for (size_t i = 0; i < w.size(); ++i)
+      x = Layer(model, x, at, w[i], {caches[2 * i], caches[2 * i + 1]});
+    return ArgMax(
+        MatMul(Norm(model, Slice(x, 0, {-1}), norm), SwapAxes(words, 0, 1)), 1);
+  };
 
   // [loop]
+  Tensor start = b.Zeros(index);
+  Tensor first =
+      predict(prompt, start, caches, words, places, layers, last_norm);
+  DynamicUpdateInPlace(tokens, first, 0, start);
   Subgraph pass = b.Subgraph(
       "pass",
-      [&](Tensor at, Tensor given, Tensor tokens, const Tensors& caches,
-          Tensor words, Tensor places,
-          const std::vector<std::vector<Tensors>>& w, const Tensors& norm) {
-        Tensor x = Take(words, DynamicSlice(tokens, 0, at, {1}));
-        x += Take(places, at);
-        Tensor mask = Select(b.Iota({kI64, {capacity}}) <= at, 0,
-                             -std::numeric_limits<float>::infinity());
-        for (size_t i = 0; i < w.size(); ++i) {
-          Tensors cache = {caches[2 * i], caches[2 * i + 1]};
-          x = Call(layer, {x, at, mask, w[i], cache}).output(0);
-        }
-        Tensor next = at + 1;
-        CallSite step = If(next < given, {read_on},
-                           {choose, {x, next, tokens, words, norm}});
-        return Tensors{step.output(0), next};
+      [&](Tensor token, Tensor count, Tensor tokens, const auto&... state) {
+        Tensor next = predict(token, count + (prompt_length - 1), state...);
+        DynamicUpdateInPlace(tokens, next, 0, count);
+        return Tensors{NotEqual(next, model.stop_token), next, count + 1};
       },
-      index, given, ByRef(tokens), ByRef(caches), words, places, layers,
+      first, index, ByRef(tokens), ByRef(caches), words, places, layers,
       last_norm);
   CallSite loop = While(
-      true,
-      {pass, {0, given, tokens, caches, words, places, layers, last_norm}},
-      /*max_trips=*/capacity - 1);
+      NotEqual(first, model.stop_token),
+      {pass, {first, 1, tokens, caches, words, places, layers, last_norm}},
+      /*max_trips=*/std::max<int64_t>(capacity - prompt_length - 1, 0));
   // [/loop]
   b.Output("tokens", tokens);
-  b.Output("length", loop.output(0) + 1);
+  b.Output("count", Minimum(loop.output(1), capacity - prompt_length));
   return std::move(b).Build();
+}
+
+ProgramFamily Decoder(const Model& model, int64_t capacity) {
+  // [family]
+  return ProgramFamily(
+      {{"prompt", {"prompt_length"}}}, [=](const Sizes& sizes) {
+        return BuildDecoder(model, sizes.at("prompt_length"), capacity);
+      });
+  // [/family]
 }
 
 absl::StatusOr<std::vector<int64_t>> Generate(
     const Model& model, Session& decoder, const std::vector<int64_t>& prompt) {
-  Array tokens = Array::Zeros(decoder.inputs()[0].type).value();
-  const int64_t given = std::ssize(prompt);
-  if (given < 1 || given > tokens.element_count()) {
-    return Refusal("the prompt needs 1 to ", tokens.element_count(), " tokens");
-  }
   const int64_t vocabulary = model.weights.at("wte.weight").shape()[0];
   for (const int64_t token : prompt) {
     if (token >= 0 && token < vocabulary) continue;
     return Refusal("token ids are from 0 to ", vocabulary - 1, ", not ", token);
   }
-  std::ranges::copy(prompt, tokens.mutable_values<int64_t>().begin());
   const absl::StatusOr<Outputs> outputs = decoder.Run(
-      {{"tokens", tokens}, {"prompt_length", Array::Scalar(given)}});
+      {{"prompt",
+        Array::FromValues<int64_t>({std::ssize(prompt)}, prompt).value()}});
   if (!outputs.ok()) return outputs.status();
   const int64_t* all = (*outputs)[0].values<int64_t>().data();
-  return std::vector(all + given, all + (*outputs)[1].values<int64_t>()[0]);
+  return std::vector(all, all + (*outputs)[1].values<int64_t>()[0]);
 }
 
 }  // namespace gpt2

@@ -28,9 +28,13 @@ absl::StatusOr<Model> Load(std::filesystem::path path);
 
 // A program for up to `capacity` tokens, the prompt's included.
 absl::StatusOr<sluice::Program> BuildDecoder(const Model& model,
+                                             int64_t prompt_length,
                                              int64_t capacity);
 
-// Runs that program, and returns the tokens that follow the prompt.
+// The same for prompts of any length.
+sluice::ProgramFamily Decoder(const Model& model, int64_t capacity);
+
+// Runs either, and returns the tokens that follow the prompt.
 absl::StatusOr<std::vector<int64_t>> Generate(
     const Model& model, sluice::Session& decoder,
     const std::vector<int64_t>& prompt);

@@ -31,6 +31,7 @@ void CalleeDigests::StampAll(Program& program) {
   for (Graph& graph : program.graphs) {
     for (Op& op : graph.ops) digests.Stamp(op.primitive, program);
   }
+  for (auto& [name, entry] : program.entry_points) StampAll(entry);
 }
 
 void CalleeDigests::Stamp(Primitive& primitive, const Program& program) {

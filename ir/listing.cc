@@ -102,6 +102,9 @@ std::string Listing(const Program& program) {
     AppendBody(graph, text);
     absl::StrAppend(&text, "}\n");
   }
+  for (const auto& [name, entry] : program.entry_points) {
+    absl::StrAppend(&text, "entry point ", Quoted(name), "\n", Listing(entry));
+  }
   return text;
 }
 

@@ -8,6 +8,7 @@
 #define SLUICE_IR_PROGRAM_H_
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -120,6 +121,10 @@ struct Program {
   // By GraphId. The main graph comes first. A subgraph calls only subgraphs
   // listed before it, so nothing is recursive.
   std::vector<Graph> graphs = std::vector<Graph>(1);
+  // Other ways to run it, by name, which have no entry points themselves. A
+  // session holds their weights once. Variables of one name are one variable,
+  // and must start alike.
+  std::map<std::string, Program> entry_points = {};
 
   const Graph& main() const { return graphs.front(); }
   const Graph& graph(GraphId id) const { return graphs[id.index()]; }

@@ -9,6 +9,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "sluice/ir/entry_points.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/limits.h"
 #include "sluice/ir/signature.h"
@@ -337,6 +338,19 @@ absl::Status CheckStreams(const Program& program) {
   return StreamsOf(program).status();
 }
 
+absl::Status CheckEntryPoints(const Program& program) {
+  if (program.entry_points.empty()) return absl::OkStatus();
+  for (const auto& [name, entry] : program.entry_points) {
+    if (name.empty()) return InvalidArgument("an entry point needs a name");
+    SLUICE_RETURN_IF_ERROR(Annotate(
+        entry.entry_points.empty()
+            ? Verify(entry)
+            : InvalidArgument("it cannot have entry points of its own"),
+        "entry point ", Quoted(name)));
+  }
+  return internal::SharedVariables(program).status();
+}
+
 }  // namespace
 
 absl::Status Verify(const Program& program) {
@@ -350,7 +364,10 @@ absl::Status Verify(const Program& program) {
     const GraphId id(static_cast<int64_t>(i % summaries.size()));
     summaries[id.index()] = GraphVerifier(program, id, summaries, faults).Run();
   }
-  if (faults.shown.empty()) return CheckStreams(program);
+  if (faults.shown.empty()) {
+    SLUICE_RETURN_IF_ERROR(CheckStreams(program));
+    return CheckEntryPoints(program);
+  }
   if (faults.hidden > 0) {
     faults.shown.push_back(absl::StrCat("and ", faults.hidden, " more faults"));
   }

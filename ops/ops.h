@@ -19,6 +19,7 @@
 #include "sluice/ops/random.h"
 #include "sluice/ops/reduction.h"
 #include "sluice/ops/scopes.h"
+#include "sluice/ops/selection.h"
 #include "sluice/ops/sequence_length.h"
 #include "sluice/ops/sorting.h"
 #include "sluice/ops/tensor.h"

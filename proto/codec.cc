@@ -97,6 +97,13 @@ class Encoder {
     if (graph.composite) Encode(*graph.composite, *message.mutable_composite());
   }
 
+  void Encode(std::string_view name, const Program& entry,
+              format::EntryPoint& message) {
+    message.set_name(Text(name));
+    for (const Graph& graph : entry.graphs)
+      Encode(graph, *message.add_graphs());
+  }
+
   absl::StatusOr<Weights> Finish() && {
     SLUICE_RETURN_IF_ERROR(status_);
     return std::move(weights_);
@@ -371,6 +378,20 @@ class GraphDecoder {
   Graph graph_;
 };
 
+// Of a program or an entry point.
+absl::StatusOr<Program> DecodeOwnGraphs(const auto& message,
+                                        const Weights& weights) {
+  Program program = {.graphs = {}};
+  for (const format::Graph& graph : message.graphs()) {
+    absl::StatusOr<Graph> decoded = GraphDecoder(weights).Decode(graph);
+    if (!decoded.ok()) {
+      return Annotate(decoded.status(), "graph ", Quoted(graph.name()));
+    }
+    program.graphs.push_back(*std::move(decoded));
+  }
+  return program;
+}
+
 }  // namespace
 
 absl::StatusOr<Weights> EncodeGraphs(const Program& program,
@@ -379,18 +400,23 @@ absl::StatusOr<Weights> EncodeGraphs(const Program& program,
   for (const Graph& graph : program.graphs) {
     encoder.Encode(graph, *message.add_graphs());
   }
+  for (const auto& [name, entry] : program.entry_points) {
+    encoder.Encode(name, entry, *message.add_entry_points());
+  }
   return std::move(encoder).Finish();
 }
 
 absl::StatusOr<Program> DecodeGraphs(const format::Program& message,
                                      const Weights& weights) {
-  Program program = {.graphs = {}};
-  for (const format::Graph& graph : message.graphs()) {
-    absl::StatusOr<Graph> decoded = GraphDecoder(weights).Decode(graph);
-    if (!decoded.ok()) {
-      return Annotate(decoded.status(), "graph ", Quoted(graph.name()));
-    }
-    program.graphs.push_back(*std::move(decoded));
+  SLUICE_ASSIGN_OR_RETURN(Program program, DecodeOwnGraphs(message, weights));
+  for (const format::EntryPoint& entry : message.entry_points()) {
+    const std::string name(entry.name());
+    absl::StatusOr<Program> decoded = program.entry_points.contains(name)
+                                          ? InvalidArgument("the name is taken")
+                                          : DecodeOwnGraphs(entry, weights);
+    SLUICE_RETURN_IF_ERROR(
+        Annotate(decoded.status(), "entry point ", Quoted(name)));
+    program.entry_points[name] = *std::move(decoded);
   }
   return program;
 }

@@ -93,7 +93,6 @@ struct Code final : CompiledPlan {
 
   std::vector<Port> inputs;
   std::vector<Port> outputs;
-  std::vector<Port> variables;
 
   Compilation compilation;
   KernelPtr load;
@@ -122,14 +121,23 @@ class CpuExecutable final : public Executable {
     return runner_.Run(*code_.store, host);
   }
 
-  absl::Status ReadVariable(int index, absl::Span<std::byte> bytes) override {
-    std::copy_n(AddressOf(code_.variables[index]), bytes.size(), bytes.data());
+  absl::Status Download(const StridedBytes& from,
+                        absl::Span<std::byte> to) override {
+    const size_t each = to.size() / from.count;
+    for (int64_t i = 0; i < from.count; ++i) {
+      std::copy_n(from.first + i * from.stride, each, to.data() + i * each);
+    }
     return absl::OkStatus();
   }
-  absl::Status WriteVariable(int index, const Array& value) override {
-    return Deferred::Read(value,
-                          absl::MakeSpan(AddressOf(code_.variables[index]),
-                                         value.type().byte_size()));
+
+  absl::Status Upload(const Array& from, const StridedBytes& to) override {
+    const size_t each = from.type().byte_size() / to.count;
+    if (to.count == 1) return Deferred::Read(from, {to.first, each});
+    for (int64_t i = 0; i < to.count; ++i) {
+      std::copy_n(from.bytes().data() + i * each, each,
+                  to.first + i * to.stride);
+    }
+    return absl::OkStatus();
   }
 
  private:
@@ -229,7 +237,6 @@ class CpuBackend final : public Backend, public lowering::Target {
     auto code = std::make_unique<Code>();
     code->inputs = plan.inputs;
     code->outputs = plan.outputs;
-    code->variables = plan.variables;
     Compilation& compilation =
         code->compilation = {threads_, {kernels.begin(), kernels.end()}};
     SLUICE_ASSIGN_OR_RETURN(compilation.fetcher, Fetcher::Open(plan));

@@ -51,10 +51,17 @@ Bases BasesOf(const Addresses& addresses) {
 }
 
 // The host keeps none of an array that is still in its file.
-absl::Status Upload(const Array& data, CUdeviceptr target, Queue& queue) {
+absl::Status UploadArray(const Array& data, const StridedBytes& to,
+                         Queue& queue) {
   SLUICE_ASSIGN_OR_RETURN(const Array in_memory,
                           internal::Deferred::InMemory(data));
-  return queue.Upload(in_memory.bytes(), target);
+  const size_t each = in_memory.bytes().size() / to.count;
+  for (int64_t i = 0; i < to.count; ++i) {
+    SLUICE_RETURN_IF_ERROR(
+        queue.Upload(in_memory.bytes().subspan(i * each, each),
+                     ToDevicePointer(to.first) + i * to.stride));
+  }
+  return absl::OkStatus();
 }
 
 std::string DotPath(const CudaOptions& options, std::string_view block) {
@@ -73,7 +80,6 @@ struct CompiledForGpu final : CompiledPlan {
         options(options),
         inputs(plan.inputs),
         outputs(plan.outputs),
-        variables(plan.variables),
         arena(plan.arena),
         arena_bytes(plan.buffers[arena.index()].bytes),
         traffic_bytes(
@@ -91,7 +97,6 @@ struct CompiledForGpu final : CompiledPlan {
   const CudaOptions& options;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
-  std::vector<Port> variables;
   lowering::BufferId arena;
   int64_t arena_bytes;
   int64_t traffic_bytes;
@@ -161,27 +166,27 @@ class GpuExecutable final : public Executable {
         [&] { return store_.Launch(own_bases_, *queue_, mailbox_, host); });
   }
 
-  absl::Status ReadVariable(int index, absl::Span<std::byte> bytes) override {
+  absl::Status Download(const StridedBytes& from,
+                        absl::Span<std::byte> to) override {
     return gpu_.Enter([&] {
-      SLUICE_RETURN_IF_ERROR(
-          queue_->Download(OwnCopy(plan_.variables[index]), bytes));
+      const size_t each = to.size() / from.count;
+      for (int64_t i = 0; i < from.count; ++i) {
+        SLUICE_RETURN_IF_ERROR(
+            queue_->Download(ToDevicePointer(from.first) + i * from.stride,
+                             to.subspan(i * each, each)));
+      }
       return queue_->Wait();
     });
   }
 
-  absl::Status WriteVariable(int index, const Array& value) override {
+  absl::Status Upload(const Array& from, const StridedBytes& to) override {
     return gpu_.Enter([&] {
-      SLUICE_RETURN_IF_ERROR(
-          Upload(value, OwnCopy(plan_.variables[index]), *queue_));
+      SLUICE_RETURN_IF_ERROR(UploadArray(from, to, *queue_));
       return queue_->Wait();
     });
   }
 
  private:
-  CUdeviceptr OwnCopy(const Port& port) const {
-    return own_bases_[port.buffer.index()];
-  }
-
   // Checks the caller's device tensors, and picks those fit to use in place.
   absl::Status Bind(std::string_view role, absl::Span<const Port> ports,
                     absl::Span<const BufferView> views) {
@@ -267,7 +272,8 @@ absl::Status CompiledForGpu::SetUp(const Plan& plan, Addresses weights) const {
                             Queue::Create(gpu, nullptr, traffic));
     for (int i = 0; i < plan.buffers.size(); ++i) {
       if (std::ranges::count(uploaded, plan.buffers[i].kind) == 0) continue;
-      SLUICE_RETURN_IF_ERROR(Upload(plan.buffers[i].data, bases[i], *queue));
+      SLUICE_RETURN_IF_ERROR(
+          UploadArray(plan.buffers[i].data, {weights[i]}, *queue));
     }
     SLUICE_RETURN_IF_ERROR(setup.Prepare(bases, DotPath(options, "setup")));
     Mailbox mailbox;  // Setting up has no loops and no streams.

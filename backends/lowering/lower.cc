@@ -100,7 +100,7 @@ absl::StatusOr<Plan> Lower(const Program& program, Target& target,
       Flatten(simple, target.speculation_limit(),
               AttentionComposites(simple.program(), target, additions)));
   RecognizeAttention(flat, target, additions);
-  const Planner planner = {program, target, options};
+  const Planner planner = {program, target, options, options.is_brief};
   if (!options.memory_budget && !options.total_memory && !options.explain) {
     SLUICE_ASSIGN_OR_RETURN(Trial plain, planner.Plain(std::move(flat)));
     return std::move(plain.plan);

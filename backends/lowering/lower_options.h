@@ -30,6 +30,10 @@ struct LowerOptions {
   // As in SessionOptions.
   bool allow_splitting = true;
   std::optional<int64_t> total_memory;
+  // For one of many plans, whose planning a run waits for: the searches for an
+  // order and a packing end early.
+  bool is_brief = false;
+
   // Gets the text of each of kStageNames. A stage that runs again under a
   // budget comes again.
   std::function<void(std::string_view stage, std::string text)> dump;

@@ -29,12 +29,16 @@ void Pool::Add(int buffer, int64_t bytes) {
   bytes_ = members_.back().offset + bytes;
 }
 
+void Pool::Place(std::byte* base, Addresses& addresses) const {
+  for (const auto [buffer, offset] : members_)
+    addresses[buffer] = base + offset;
+}
+
 absl::StatusOr<Allocation> Pool::Allocate(std::string_view purpose,
                                           Addresses& addresses) const {
   SLUICE_ASSIGN_OR_RETURN(Allocation memory,
                           allocator_.Allocate(bytes_, purpose));
-  for (const auto [buffer, offset] : members_)
-    addresses[buffer] = memory.get() + offset;
+  Place(memory.get(), addresses);
   return memory;
 }
 

@@ -56,6 +56,9 @@ class Pool {
   // Up to the end of the last buffer.
   int64_t bytes() const { return bytes_; }
 
+  // Sets the buffers' entries of `addresses`, for a pool that starts at `base`.
+  void Place(std::byte* base, Addresses& addresses) const;
+
   // Also sets the buffers' entries of `addresses`.
   absl::StatusOr<Allocation> Allocate(std::string_view purpose,
                                       Addresses& addresses) const;

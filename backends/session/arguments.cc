@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
@@ -44,6 +45,33 @@ struct Extent {
   }
 };
 
+// By port: which of `given` has its name.
+template <typename Named>
+absl::StatusOr<std::vector<const Named*>> MatchNames(
+    absl::Span<const NamedType> ports, absl::Span<const Named> given,
+    absl::Span<const std::string> optional) {
+  std::vector<const Named*> matches(ports.size());
+  for (int i = 0; i < given.size(); ++i) {
+    int index = i;
+    if (i >= ports.size() || ports[i].name != given[i].name) {
+      SLUICE_ASSIGN_OR_RETURN(index, IndexOf("input", ports, given[i].name));
+    }
+    if (std::exchange(matches[index], &given[i]) != nullptr) {
+      return InvalidArgument("input ", Quoted(given[i].name),
+                             " is given twice");
+    }
+  }
+  for (int i = 0; i < ports.size(); ++i) {
+    if (matches[i] != nullptr ||
+        std::ranges::count(optional, ports[i].name) > 0)
+      continue;
+    return InvalidArgument("input ", Quoted(ports[i].name), " (", ports[i].type,
+                           ") is missing: got ", given.size(),
+                           " of the program's inputs: ", Names(ports));
+  }
+  return matches;
+}
+
 }  // namespace
 
 absl::StatusOr<int> IndexOf(std::string_view role,
@@ -64,40 +92,41 @@ absl::Status CheckType(std::string_view role, const NamedType& port,
 
 absl::StatusOr<std::vector<BufferView>> InputsByName(
     absl::Span<const NamedType> ports, absl::Span<const NamedArray> given) {
-  std::vector<const Array*> arrays(ports.size());
-  for (int i = 0; i < given.size(); ++i) {
-    int index = i;
-    if (i >= ports.size() || ports[i].name != given[i].name) {
-      SLUICE_ASSIGN_OR_RETURN(index, IndexOf("input", ports, given[i].name));
-    }
-    if (arrays[index] != nullptr) {
-      return InvalidArgument("input ", Quoted(given[i].name),
-                             " is given twice");
-    }
-    arrays[index] = &given[i].array;
-  }
+  SLUICE_ASSIGN_OR_RETURN(const auto matches, MatchNames(ports, given, {}));
   std::vector<BufferView> views;
   views.reserve(ports.size());
   for (int i = 0; i < ports.size(); ++i) {
-    if (arrays[i] == nullptr) {
-      return InvalidArgument("input ", Quoted(ports[i].name), " (",
-                             ports[i].type, ") is missing: got ", given.size(),
-                             " of the program's inputs: ", Names(ports));
-    }
-    SLUICE_RETURN_IF_ERROR(CheckType("input", ports[i], arrays[i]->type()));
-    views.push_back(BufferView::Reading(*arrays[i]));
+    SLUICE_RETURN_IF_ERROR(
+        CheckType("input", ports[i], matches[i]->array.type()));
+    views.push_back(BufferView::Reading(matches[i]->array));
   }
   return views;
+}
+
+absl::StatusOr<std::vector<const BufferView*>> ViewsByName(
+    absl::Span<const NamedType> ports, absl::Span<const NamedView> given,
+    absl::Span<const std::string> optional) {
+  SLUICE_ASSIGN_OR_RETURN(const auto matches,
+                          MatchNames(ports, given, optional));
+  std::vector<const BufferView*> views;
+  views.reserve(ports.size());
+  for (const NamedView* match : matches)
+    views.push_back(match != nullptr ? &match->view : nullptr);
+  return views;
+}
+
+absl::Status CheckCount(std::string_view role,
+                        absl::Span<const NamedType> ports, size_t buffers) {
+  if (buffers == ports.size()) return absl::OkStatus();
+  return InvalidArgument("got ", buffers, " ", role,
+                         " buffers, but the program has ", ports.size(), ": ",
+                         Names(ports));
 }
 
 absl::Status CheckBuffers(std::string_view role,
                           absl::Span<const NamedType> ports,
                           absl::Span<const BufferView> buffers, Device device) {
-  if (buffers.size() != ports.size()) {
-    return InvalidArgument("got ", buffers.size(), " ", role,
-                           " buffers, but the program has ", ports.size(), ": ",
-                           Names(ports));
-  }
+  SLUICE_RETURN_IF_ERROR(CheckCount(role, ports, buffers.size()));
   for (int i = 0; i < ports.size(); ++i) {
     const BufferView& buffer = buffers[i];
     const auto refuse = [&](const auto&... pieces) {

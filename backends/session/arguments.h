@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -14,7 +15,14 @@
 #include "absl/types/span.h"
 #include "sluice/backends/session.h"
 
-namespace sluice::arguments {
+namespace sluice {
+
+struct NamedView {
+  std::string name;
+  BufferView view;
+};
+
+namespace arguments {
 
 // The position of `name`. `role` is "input", "output" or "variable".
 absl::StatusOr<int> IndexOf(std::string_view role,
@@ -27,6 +35,15 @@ absl::Status CheckType(std::string_view role, const NamedType& port,
 // Views of `given` in the order of `ports`, each of which it must name once.
 absl::StatusOr<std::vector<BufferView>> InputsByName(
     absl::Span<const NamedType> ports, absl::Span<const NamedArray> given);
+
+// The same for any types, and for views. One of `optional` may be left out, and
+// is then null.
+absl::StatusOr<std::vector<const BufferView*>> ViewsByName(
+    absl::Span<const NamedType> ports, absl::Span<const NamedView> given,
+    absl::Span<const std::string> optional = {});
+
+absl::Status CheckCount(std::string_view role,
+                        absl::Span<const NamedType> ports, size_t buffers);
 
 // The count, types, devices and addresses of the inputs or of the outputs.
 absl::Status CheckBuffers(std::string_view role,
@@ -43,6 +60,7 @@ absl::Status CheckDisjoint(absl::Span<const NamedType> input_ports,
 absl::Status CheckArena(const BufferView& arena, Device device,
                         int64_t alignment, int64_t needed_bytes);
 
-}  // namespace sluice::arguments
+}  // namespace arguments
+}  // namespace sluice
 
 #endif  // SLUICE_BACKENDS_SESSION_ARGUMENTS_H_

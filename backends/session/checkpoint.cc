@@ -3,37 +3,27 @@
 #include <cstddef>
 #include <filesystem>
 #include <map>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "sluice/backends/session/arguments.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/proto/safetensors.h"
 #include "sluice/proto/tensor_files.h"
 
 namespace sluice::checkpoint {
+namespace {
 
-absl::Status Save(absl::Span<const NamedType> variables,
-                  absl::FunctionRef<absl::StatusOr<Array>(int)> read,
-                  const std::filesystem::path& path) {
-  std::map<std::string, TensorType> types;
-  std::map<std::string, int> indices;
-  for (int i = 0; i < variables.size(); ++i) {
-    types[variables[i].name] = variables[i].type;
-    indices[variables[i].name] = i;
-  }
-  return StreamSafetensors(
-      types, [&](const std::string& name) { return read(indices[name]); },
-      path);
-}
-
-absl::StatusOr<std::vector<Array>> Open(absl::Span<const NamedType> variables,
-                                        const std::filesystem::path& path) {
-  SLUICE_ASSIGN_OR_RETURN(auto tensors, LoadSafetensors(path));
-  std::vector<Array> values;
+// A value for each variable. No tensor may be left over.
+absl::StatusOr<std::vector<NamedArray>> ValuesFor(
+    absl::Span<const NamedType> variables, std::map<std::string, Array> tensors,
+    const std::filesystem::path& path) {
+  std::vector<NamedArray> values;
   std::vector<std::string> faults;
   for (const auto& [name, type] : variables) {
     auto found = tensors.extract(name);
@@ -43,7 +33,7 @@ absl::StatusOr<std::vector<Array>> Open(absl::Span<const NamedType> variables,
       faults.push_back(absl::StrCat(Quoted(name), " must be ", type,
                                     ", but is ", found.mapped().type()));
     } else {
-      values.push_back(std::move(found.mapped()));
+      values.push_back({name, std::move(found.mapped())});
     }
   }
   for (const auto& [name, unused] : tensors) {
@@ -59,6 +49,51 @@ absl::StatusOr<std::vector<Array>> Open(absl::Span<const NamedType> variables,
   return InvalidArgument(
       Quoted(path.native()),
       ": is no checkpoint of this program: ", absl::StrJoin(faults, "; "));
+}
+
+}  // namespace
+
+absl::Status Save(absl::Span<const NamedType> variables,
+                  absl::FunctionRef<absl::StatusOr<Array>(int)> read,
+                  const std::filesystem::path& path) {
+  std::map<std::string, TensorType> types;
+  std::map<std::string, int> indices;
+  for (int i = 0; i < variables.size(); ++i) {
+    types[variables[i].name] = variables[i].type;
+    indices[variables[i].name] = i;
+  }
+  return StreamSafetensors(
+      types, [&](const std::string& name) { return read(indices[name]); },
+      path);
+}
+
+absl::StatusOr<std::vector<NamedArray>> Open(
+    absl::Span<const NamedType> variables, const std::filesystem::path& path) {
+  SLUICE_ASSIGN_OR_RETURN(auto tensors, LoadSafetensors(path));
+  return ValuesFor(variables, std::move(tensors), path);
+}
+
+absl::StatusOr<std::vector<NamedArray>> OpenPart(
+    absl::Span<const NamedType> variables, absl::Span<const std::string> listed,
+    const std::filesystem::path& path) {
+  for (const std::string& name : listed) {
+    SLUICE_RETURN_IF_ERROR(
+        arguments::IndexOf("variable", variables, name).status());
+  }
+  SLUICE_ASSIGN_OR_RETURN(auto tensors, LoadSafetensors(path));
+  const std::set<std::string_view> names(listed.begin(), listed.end());
+  std::vector<NamedType> wanted;
+  std::map<std::string, Array> found;
+  for (const NamedType& variable : variables) {
+    if (listed.empty() ? !tensors.contains(variable.name)
+                       : !names.contains(variable.name))
+      continue;
+    wanted.push_back(variable);
+    found.insert(tensors.extract(variable.name));
+  }
+  if (!wanted.empty()) return ValuesFor(wanted, std::move(found), path);
+  return InvalidArgument(Quoted(path.native()),
+                         ": has none of this program's variables");
 }
 
 }  // namespace sluice::checkpoint

@@ -4,6 +4,7 @@
 #define SLUICE_BACKENDS_SESSION_CHECKPOINT_H_
 
 #include <filesystem>
+#include <string>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -22,8 +23,14 @@ absl::Status Save(absl::Span<const NamedType> variables,
 
 // The values in the order of `variables`, mapped from a file that must have
 // exactly those names and types.
-absl::StatusOr<std::vector<Array>> Open(absl::Span<const NamedType> variables,
-                                        const std::filesystem::path& path);
+absl::StatusOr<std::vector<NamedArray>> Open(
+    absl::Span<const NamedType> variables, const std::filesystem::path& path);
+
+// The same for the `listed` variables, or if there are none, for those that the
+// file has, which must be at least one. It may have other tensors too.
+absl::StatusOr<std::vector<NamedArray>> OpenPart(
+    absl::Span<const NamedType> variables, absl::Span<const std::string> listed,
+    const std::filesystem::path& path);
 
 }  // namespace sluice::checkpoint
 

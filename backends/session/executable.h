@@ -24,6 +24,14 @@
 
 namespace sluice {
 
+// Equal parts of an array, which are adjacent on the host and `stride` bytes
+// apart on the device.
+struct StridedBytes {
+  std::byte* first = nullptr;
+  int64_t count = 1;
+  int64_t stride = 0;
+};
+
 // A plan with its memory, ready to run.
 class Executable {
  public:
@@ -42,10 +50,11 @@ class Executable {
   virtual absl::Status Load(HostLink& host) = 0;
   virtual absl::Status Store(HostLink& host) = 0;
 
-  // Copy the whole of Plan::variables[index], which may be empty, to or from
-  // host memory, after all earlier work.
-  virtual absl::Status ReadVariable(int index, absl::Span<std::byte> bytes) = 0;
-  virtual absl::Status WriteVariable(int index, const Array& value) = 0;
+  // Copy between the host and any of the session's memory, after all earlier
+  // work. There may be no bytes.
+  virtual absl::Status Download(const StridedBytes& from,
+                                absl::Span<std::byte> to) = 0;
+  virtual absl::Status Upload(const Array& from, const StridedBytes& to) = 0;
 };
 
 // The code of a plan. It owns none of the plan's buffers.
@@ -67,6 +76,9 @@ class CompiledPlan {
 class Backend {
  public:
   virtual ~Backend() = default;
+
+  // Called before the first Compile, if plans of many sizes will follow.
+  virtual void ExpectManySizes() {}
 
   virtual lowering::Target& target() = 0;
   virtual const Allocator& allocator() const = 0;

@@ -1,94 +1,218 @@
 #include "sluice/backends/session/instance.h"
 
-#include <cstddef>
-#include <cstdint>
-#include <memory>
+#include <algorithm>
+#include <exception>
 #include <utility>
-#include <vector>
 
-#include "sluice/backends/session/weight_store.h"
+#include "absl/cleanup/cleanup.h"
+#include "sluice/backends/session/arguments.h"
+#include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 
 namespace sluice {
+namespace {
 
-struct Instance::Shared {
-  using enum lowering::Buffer::Kind;
+// Where the positions from `start` on along `axis` lie.
+StridedBytes PartOf(const VariableStore::Place& place, int axis,
+                    int64_t start) {
+  const Shape& shape = place.type.shape;
+  if (shape.empty() || place.type.element_count() == 0) return {place.address};
+  const int64_t count = ElementCount({shape.begin(), shape.begin() + axis});
+  const int64_t stride = place.type.byte_size() / count;
+  return {place.address + stride / shape[axis] * start, count, stride};
+}
 
-  Shared(const Allocator& allocator, const lowering::Plan& plan)
-      : allocator(allocator),
-        variables(plan.variables),
-        variable_bytes(Pool(allocator, plan.buffers, {kVariable}).bytes()),
-        arena_buffer(plan.arena),
-        arena(allocator, plan.buffers, {kArena}),
-        rest(allocator.is_host() ? Pool(allocator, plan.buffers, {kResident})
-                                 : Pool(allocator, plan.buffers,
-                                        {kInput, kOutput, kResident})) {}
+}  // namespace
 
-  // What each instance allocates for itself.
-  int64_t OwnBytes(const void* callers_arena) const {
-    return variable_bytes + rest.bytes() +
-           (callers_arena == nullptr ? arena.bytes() : 0);
-  }
+Instance::Instance(const Allocator& allocator, ReadyPlanPtr home,
+                   std::optional<BufferView> callers_arena)
+    : allocator_(allocator),
+      home_(std::move(home)),
+      callers_arena_(std::move(callers_arena)) {}
 
-  const Allocator& allocator;
-  std::vector<lowering::Port> variables;
-  int64_t variable_bytes;
-  lowering::BufferId arena_buffer;
-  Pool arena;
-  Pool rest;
-  Weights weights;
-  std::unique_ptr<CompiledPlan> code;
-};
+absl::Status Instance::Allocate(absl::Span<const NamedType> variables,
+                                Room room) {
+  SLUICE_RETURN_IF_ERROR(allocator_.CheckRoom(
+      VariableStore::Bytes(allocator_, variables) + room.rest_bytes +
+      (callers_arena_ ? 0 : room.arena_bytes)));
+  SLUICE_RETURN_IF_ERROR(Reserve(room));
+  SLUICE_ASSIGN_OR_RETURN(variables_,
+                          VariableStore::Create(allocator_, variables));
+  return absl::OkStatus();
+}
 
-absl::StatusOr<std::unique_ptr<Instance>> Instance::Create(
-    Backend& backend, lowering::Plan plan, absl::Span<const Kernel> kernels,
-    void* arena) {
-  const auto shared = std::make_shared<Shared>(backend.allocator(), plan);
-  // Compiling comes after the check for room, as it may take seconds.
-  const auto compile_and_set_up =
-      [&](const Addresses& weights) -> absl::Status {
-    SLUICE_ASSIGN_OR_RETURN(shared->code, backend.Compile(plan, kernels));
-    return shared->code->SetUp(plan, weights);
+absl::Status Instance::Reserve(Room room) {
+  // The old memory goes first, so that both are never held.
+  const auto grow = [&](Allocation& memory, int64_t& bytes, int64_t needed,
+                        std::string_view purpose) -> absl::Status {
+    if (needed <= bytes) return absl::OkStatus();
+    bindings_.clear();
+    memory = nullptr;
+    bytes = -1;
+    SLUICE_ASSIGN_OR_RETURN(memory, allocator_.Allocate(needed, purpose));
+    bytes = needed;
+    return absl::OkStatus();
   };
-  SLUICE_ASSIGN_OR_RETURN(
-      shared->weights,
-      AcquireWeights(plan, shared->allocator, shared->OwnBytes(arena),
-                     compile_and_set_up));
-  SLUICE_ASSIGN_OR_RETURN(std::unique_ptr<Instance> instance,
-                          Start(shared, arena));
-  for (int i = 0; i < plan.variables.size(); ++i) {
-    const Array& start = plan.buffers[plan.variables[i].buffer.index()].data;
-    SLUICE_RETURN_IF_ERROR(instance->executable().WriteVariable(i, start));
-  }
-  return instance;
-}
-
-absl::StatusOr<std::unique_ptr<Instance>> Instance::Fork(void* arena) const {
   SLUICE_RETURN_IF_ERROR(
-      shared_->allocator.CheckRoom(shared_->OwnBytes(arena)));
-  return Start(shared_, arena);
+      callers_arena_
+          ? arguments::CheckArena(*callers_arena_, callers_arena_->device(),
+                                  allocator_.alignment(), room.arena_bytes)
+          : grow(arena_, room_.arena_bytes, room.arena_bytes, "the arena"));
+  return grow(rest_, room_.rest_bytes, room.rest_bytes,
+              "results that are kept between runs");
 }
 
-absl::StatusOr<std::unique_ptr<Instance>> Instance::Start(
-    std::shared_ptr<const Shared> shared, void* arena) {
-  auto self = std::make_unique<Instance>();
-  Addresses addresses = shared->weights.addresses;
-  addresses[shared->arena_buffer.index()] = static_cast<std::byte*>(arena);
-  if (arena == nullptr) {
-    SLUICE_ASSIGN_OR_RETURN(self->arena_,
-                            shared->arena.Allocate("the arena", addresses));
+const VariableStore::Place* Instance::Find(std::string_view variable) const {
+  const VariableStore::Place* place = variables_.Find(variable);
+  return place != nullptr ? place : caches_.Find(variable);
+}
+
+absl::StatusOr<Instance::Binding> Instance::Bind(
+    const ReadyPlanPtr& plan) const {
+  Addresses addresses = plan->weights.addresses;
+  addresses[plan->arena.index()] =
+      callers_arena_ ? static_cast<std::byte*>(callers_arena_->mutable_data())
+                     : arena_.get();
+  plan->rest.Place(rest_.get(), addresses);
+  for (const lowering::Port& variable : plan->variables) {
+    const VariableStore::Place* place = Find(variable.name);
+    if (place == nullptr || place->type != variable.type) {
+      return InvalidArgument(
+          "every size must have the same variables, but ",
+          Quoted(variable.name), " is ", variable.type, " at this one and ",
+          place != nullptr ? place->type.ToString() : "missing", " at another");
+    }
+    addresses[variable.buffer.index()] = place->address;
   }
-  SLUICE_ASSIGN_OR_RETURN(
-      self->variables_,
-      VariableStore::Create(shared->allocator, shared->variables));
-  self->variables_.Place(shared->variables, addresses);
-  SLUICE_ASSIGN_OR_RETURN(
-      self->rest_,
-      shared->rest.Allocate("results that are kept between runs", addresses));
-  SLUICE_ASSIGN_OR_RETURN(self->executable_,
-                          shared->code->Bind(std::move(addresses)));
-  self->shared_ = std::move(shared);
-  return self;
+  SLUICE_ASSIGN_OR_RETURN(auto executable,
+                          plan->code->Bind(std::move(addresses)));
+  return Binding{plan, std::move(executable)};
+}
+
+absl::Status Instance::Store() {
+  if (!needs_store_) return absl::OkStatus();
+  absl::Status status =
+      executable().Store(*host_);  // NOLINT(bugprone-unchecked-optional-access)
+  needs_store_ = !status.ok();
+  if (needs_store_) set_variable_state(VariableState::kUndefined);
+  return status;
+}
+
+absl::Status Instance::Deselect() {
+  SLUICE_RETURN_IF_ERROR(Store());
+  host_.reset();
+  needs_load_ = true;
+  return absl::OkStatus();
+}
+
+absl::Status Instance::Select(const ReadyPlanPtr& plan) {
+  if (host_ && bindings_.front().plan == plan) return absl::OkStatus();
+  SLUICE_RETURN_IF_ERROR(Deselect());
+  SLUICE_RETURN_IF_ERROR(DropEvicted());
+  SLUICE_RETURN_IF_ERROR(
+      Reserve({plan->summary.memory.arena_bytes, plan->rest.bytes()}));
+  const auto known = std::ranges::find(bindings_, plan, &Binding::plan);
+  if (known != bindings_.end()) {
+    bindings_.splice(bindings_.begin(), bindings_, known);
+  } else {
+    if (bindings_.size() == kMostBindings) bindings_.pop_back();
+    SLUICE_ASSIGN_OR_RETURN(Binding binding, Bind(plan));
+    bindings_.push_front(std::move(binding));
+  }
+  const absl::Status status =
+      host_.emplace().Open(plan->streams, plan->is_one_step);
+  if (!status.ok()) host_.reset();
+  return status;
+}
+
+absl::Status Instance::DropEvicted() {
+  if (host_ && bindings_.front().plan->is_evicted)
+    SLUICE_RETURN_IF_ERROR(Deselect());
+  const Binding* selected = host_ ? &bindings_.front() : nullptr;
+  bindings_.remove_if([&](const Binding& binding) {
+    return &binding != selected && binding.plan->is_evicted;
+  });
+  return absl::OkStatus();
+}
+
+absl::Status Instance::Release() {
+  SLUICE_RETURN_IF_ERROR(Deselect());
+  bindings_.clear();
+  arena_ = rest_ = nullptr;
+  room_ = {-1, -1};
+  return absl::OkStatus();
+}
+
+absl::Status Instance::AllocateCaches(absl::Span<const NamedType> caches) {
+  SLUICE_RETURN_IF_ERROR(Deselect());
+  bindings_.clear();
+  caches_ = {};
+  SLUICE_ASSIGN_OR_RETURN(caches_, VariableStore::Create(allocator_, caches));
+  return absl::OkStatus();
+}
+
+absl::Status Instance::Run(const ReadyPlanPtr& plan,
+                           absl::Span<const BufferView> inputs,
+                           absl::Span<const BufferView> outputs,
+                           const RunOptions& options) {
+  SLUICE_RETURN_IF_ERROR(Select(plan));
+  HostLink& host = *host_;  // NOLINT(bugprone-unchecked-optional-access)
+  SLUICE_RETURN_IF_ERROR(host.Begin(options));
+  if (options.trace != nullptr) *options.trace = {};
+  // A user's kernel may throw, and so may the heap.
+  absl::Cleanup if_unwinding = [&] {
+    set_variable_state(VariableState::kUndefined);
+    host.End().IgnoreError();
+    host.TakeException();
+  };
+  absl::Status status;
+  if (needs_load_) {
+    status = executable().Load(host);
+    needs_load_ = !status.ok() || host.state() != VariableState::kWholeRun;
+  }
+  if (!needs_load_) {
+    needs_store_ = true;
+    status = executable().Run(inputs, outputs, host);
+  }
+  std::move(if_unwinding).Cancel();
+  set_variable_state(status.ok() && !needs_load_ ? host.state()
+                                                 : VariableState::kUndefined);
+  status.Update(host.End());
+  if (options.trace != nullptr) {
+    std::ranges::stable_sort(options.trace->events, {},
+                             &Trace::Event::start_ns);
+  }
+  if (const std::exception_ptr thrown = host.TakeException())
+    std::rethrow_exception(thrown);
+  return status;
+}
+
+absl::Status Instance::BeforeCopying() {
+  return host_ ? Store() : Select(home_);
+}
+
+absl::StatusOr<Array> Instance::Read(std::string_view variable) {
+  SLUICE_ASSIGN_OR_RETURN(Array value, Array::Zeros(Find(variable)->type));
+  SLUICE_RETURN_IF_ERROR(ReadInto(variable, BufferView::Writing(value)));
+  return value;
+}
+
+absl::Status Instance::ReadInto(std::string_view variable, const BufferView& to,
+                                int axis) {
+  SLUICE_RETURN_IF_ERROR(BeforeCopying());
+  return executable().Download(
+      PartOf(*Find(variable), axis, 0),
+      absl::MakeSpan(static_cast<std::byte*>(to.mutable_data()),
+                     to.type().byte_size()));
+}
+
+absl::Status Instance::Write(std::string_view variable, const Array& value,
+                             int axis, int64_t start) {
+  // Else the next load would undo what runs did to the other variables, and
+  // the next store would undo this write.
+  SLUICE_RETURN_IF_ERROR(BeforeCopying());
+  needs_load_ = true;
+  return executable().Upload(value, PartOf(*Find(variable), axis, start));
 }
 
 }  // namespace sluice

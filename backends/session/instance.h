@@ -1,54 +1,117 @@
-// All that a session holds on its device, in separate parts:
+// What a session holds on its device for itself: its variables, its arena, and
+// the rest of a plan's buffers. Plans take turns on that memory. Their weights
+// and code are shared (ready_plan.h).
 //
-//   weights     shared with every session that has the same (weight_store.h)
-//   code        shared with its forks
-//   variables   its own (variable_store.h)
-//   the arena   its own, or the caller's
-//   the rest    results kept between blocks, and a GPU's copies of the inputs
-//               and outputs
+// One thread uses it at a time.
 
 #ifndef SLUICE_BACKENDS_SESSION_INSTANCE_H_
 #define SLUICE_BACKENDS_SESSION_INSTANCE_H_
 
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <list>
 #include <memory>
+#include <optional>
+#include <string_view>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "sluice/backends/kernel/kernel.h"
-#include "sluice/backends/lowering/plan/plan.h"
+#include "sluice/backends/session.h"
 #include "sluice/backends/session/allocator.h"
 #include "sluice/backends/session/executable.h"
+#include "sluice/backends/session/host_link.h"
+#include "sluice/backends/session/ready_plan.h"
 #include "sluice/backends/session/variable_store.h"
 
 namespace sluice {
 
 class Instance {
  public:
-  // `plan` was lowered for the backend's target, and `kernels` has one that
-  // fits each LaunchStep. `arena` is null, or the caller's memory on this
-  // device: large enough for Plan::arena, and aligned as the target asks. The
-  // backend must outlive the result and its forks.
-  static absl::StatusOr<std::unique_ptr<Instance>> Create(
-      Backend& backend, lowering::Plan plan, absl::Span<const Kernel> kernels,
-      void* arena);
+  struct Room {
+    int64_t arena_bytes = 0;
+    int64_t rest_bytes = 0;
+  };
 
-  // It may run beside this one and outlive it. Its variables are undefined.
-  absl::StatusOr<std::unique_ptr<Instance>> Fork(void* arena) const;
+  // `home` serves to reach the variables while no other plan is selected. The
+  // allocator must outlive this.
+  Instance(const Allocator& allocator, ReadyPlanPtr home,
+           std::optional<BufferView> callers_arena);
 
-  Executable& executable() { return *executable_; }
+  // Comes first. The contents of the variables are undefined. The room grows if
+  // a plan needs more.
+  absl::Status Allocate(absl::Span<const NamedType> variables, Room room);
+
+  const std::optional<BufferView>& callers_arena() const {
+    return callers_arena_;
+  }
+
+  // Makes the plan ready to run. A change of plans is as if the host read the
+  // variables and wrote them again.
+  absl::Status Select(const ReadyPlanPtr& plan);
+
+  // The arguments must have been checked.
+  absl::Status Run(const ReadyPlanPtr& plan,
+                   absl::Span<const BufferView> inputs,
+                   absl::Span<const BufferView> outputs,
+                   const RunOptions& options);
+
+  // Any thread may ask.
+  VariableState variable_state() const { return variable_state_; }
+  void set_variable_state(VariableState state) {
+    variable_state_.store(state, std::memory_order_relaxed);
+  }
+
+  absl::StatusOr<Array> Read(std::string_view variable);
+  // `to` is on the host, and takes all of it, but for the end of `axis`.
+  absl::Status ReadInto(std::string_view variable, const BufferView& to,
+                        int axis = 0);
+  // `value` fills the variable, but for `axis`, along which it starts at
+  // `start`.
+  absl::Status Write(std::string_view variable, const Array& value,
+                     int axis = 0, int64_t start = 0);
+
+  // Replaces the variables that hold caches. Their contents are undefined.
+  absl::Status AllocateCaches(absl::Span<const NamedType> caches);
+
+  // Lets go of the plans that have left their cache.
+  absl::Status DropEvicted();
+  // Lets go of all plans, and of the room.
+  absl::Status Release();
 
  private:
-  struct Shared;
+  // On a GPU, each holds CUDA Graphs.
+  static constexpr size_t kMostBindings = 16;
 
-  static absl::StatusOr<std::unique_ptr<Instance>> Start(
-      std::shared_ptr<const Shared> shared, void* arena);
+  struct Binding {
+    ReadyPlanPtr plan;
+    std::unique_ptr<Executable> executable;
+  };
 
-  std::shared_ptr<const Shared> shared_;
+  Executable& executable() { return *bindings_.front().executable; }
+  const VariableStore::Place* Find(std::string_view variable) const;
+  absl::Status Reserve(Room room);
+  absl::StatusOr<Binding> Bind(const ReadyPlanPtr& plan) const;
+  absl::Status Store();
+  absl::Status Deselect();
+  absl::Status BeforeCopying();
+
+  const Allocator& allocator_;
+  ReadyPlanPtr home_;
+  std::optional<BufferView> callers_arena_;
   VariableStore variables_;
+  VariableStore caches_;
+  Room room_ = {-1, -1};
   Allocation arena_;
   Allocation rest_;
-  std::unique_ptr<Executable>
-      executable_;  // Goes first: it may still be running.
+  // The latest first. They go before the memory: they may still be running.
+  std::list<Binding> bindings_;
+  // The first binding's, if it is selected.
+  std::optional<HostLink> host_;
+  bool needs_load_ = true;
+  bool needs_store_ = false;
+  std::atomic<VariableState> variable_state_ = VariableState::kWholeRun;
 };
 
 }  // namespace sluice

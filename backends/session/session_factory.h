@@ -19,6 +19,10 @@ struct SessionFactory {
                                         const SessionOptions& options,
                                         std::shared_ptr<Backend> backend);
 
+  static absl::StatusOr<Session> Create(const ProgramFamily& family,
+                                        const SessionOptions& options,
+                                        std::shared_ptr<Backend> backend);
+
   // The plan behind Session::PlanMemory. `how` gets its effort and its budget
   // from `options`. With a `target`, options.device is not opened.
   static absl::StatusOr<lowering::Plan> Plan(

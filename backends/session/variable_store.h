@@ -5,30 +5,39 @@
 #define SLUICE_BACKENDS_SESSION_VARIABLE_STORE_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <string>
+#include <string_view>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "sluice/backends/lowering/plan/plan.h"
+#include "sluice/backends/session.h"
 #include "sluice/backends/session/allocator.h"
 
 namespace sluice {
 
 class VariableStore {
  public:
+  struct Place {
+    std::byte* address = nullptr;
+    TensorType type;
+  };
+
+  // What Create allocates.
+  static int64_t Bytes(const Allocator& allocator,
+                       absl::Span<const NamedType> variables);
+
   // Their contents are undefined.
   static absl::StatusOr<VariableStore> Create(
-      const Allocator& allocator, absl::Span<const lowering::Port> variables);
+      const Allocator& allocator, absl::Span<const NamedType> variables);
 
-  // Sets the addresses of a plan's variables, all of which must be in the
-  // store.
-  void Place(absl::Span<const lowering::Port> variables,
-             Addresses& addresses) const;
+  // Null if it has none of that name.
+  const Place* Find(std::string_view name) const;
 
  private:
   Allocation memory_;
-  absl::flat_hash_map<std::string, std::byte*> addresses_;
+  absl::flat_hash_map<std::string, Place> places_;
 };
 
 }  // namespace sluice

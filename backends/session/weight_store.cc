@@ -22,6 +22,17 @@
 #include "sluice/ir/status_macros.h"
 
 namespace sluice {
+
+// A hash of the bytes that a constant had when it was read, or 0 until then.
+using Fingerprint = std::atomic<uint64_t>;
+
+struct KnownConstant {
+  Array given;  // No other array can take its identity meanwhile.
+  Array to_read;
+  std::string key;
+  std::shared_ptr<Fingerprint> fingerprint;  // If it is known by its file.
+};
+
 namespace {
 
 using internal::Deferred;
@@ -37,9 +48,6 @@ std::string Digest(std::string_view bytes) {
 std::string_view TextOf(absl::Span<const std::byte> bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
-
-// A hash of the bytes that a constant had when it was read, or 0 until then.
-using Fingerprint = std::atomic<uint64_t>;
 
 uint64_t FingerprintOf(absl::Span<const std::byte> bytes) {
   return absl::HashOf(TextOf(bytes)) | 1;
@@ -65,8 +73,15 @@ struct Slab {
     std::byte* address = nullptr;
   };
 
+  int64_t bytes() const {
+    int64_t sum = 0;
+    for (const auto& [key, entry] : entries) sum += entry.bytes;
+    return sum;
+  }
+
   const void* space = nullptr;
-  State state = State::kFilling;  // Guarded by the store's mutex.
+  const WeightGroup* group = nullptr;  // Only to be compared.
+  State state = State::kFilling;       // Guarded by the store's mutex.
   absl::flat_hash_map<std::string, Entry> entries;
   // Of the constants from files that went into it, by key.
   absl::flat_hash_map<std::string, std::shared_ptr<Fingerprint>> sources;
@@ -91,16 +106,16 @@ class WeightStore {
   std::vector<std::shared_ptr<const Slab>> Claim(
       const Plan& plan, const std::vector<std::string>& keys,
       const std::shared_ptr<Slab>& own) {
-    Sizes wanted;
+    BytesByKey wanted;
     for (int i = 0; i < keys.size(); ++i) {
       if (!keys[i].empty()) wanted[keys[i]] += plan.buffers[i].bytes;
     }
     std::unique_lock lock(mutex_);
     std::vector<std::shared_ptr<const Slab>> used;
-    Sizes missing;
+    BytesByKey missing;
     finished_.wait(lock, [&] {
       missing = wanted;
-      used = Choose(own->space, missing);
+      used = Choose(*own, missing);
       return std::ranges::count(used, Slab::State::kFilling, &Slab::state) == 0;
     });
     for (const auto& [key, bytes] : missing) own->entries[key] = {bytes};
@@ -116,7 +131,7 @@ class WeightStore {
   }
 
  private:
-  using Sizes = absl::flat_hash_map<std::string_view, int64_t>;  // By key.
+  using BytesByKey = absl::flat_hash_map<std::string_view, int64_t>;
 
   std::vector<std::shared_ptr<const Slab>> SlabsIn(const void* space) const {
     std::vector<std::shared_ptr<const Slab>> slabs;
@@ -130,18 +145,17 @@ class WeightStore {
   }
 
   // Takes the keys that the chosen slabs have out of `missing`.
-  std::vector<std::shared_ptr<const Slab>> Choose(const void* space,
-                                                  Sizes& missing) const {
+  std::vector<std::shared_ptr<const Slab>> Choose(const Slab& own,
+                                                  BytesByKey& missing) const {
     std::vector<std::shared_ptr<const Slab>> chosen;
-    for (std::shared_ptr<const Slab>& slab : SlabsIn(space)) {
-      int64_t held = 0;
+    for (std::shared_ptr<const Slab>& slab : SlabsIn(own.space)) {
       int64_t needed = 0;
       for (const auto& [key, entry] : slab->entries) {
-        held += entry.bytes;
         if (const auto found = missing.find(key); found != missing.end())
           needed += std::min(found->second, entry.bytes);
       }
-      if (2 * needed < held) continue;
+      const bool is_of_group = own.group != nullptr && slab->group == own.group;
+      if (is_of_group ? needed == 0 : 2 * needed < slab->bytes()) continue;
       for (const auto& [key, entry] : slab->entries) missing.erase(key);
       chosen.push_back(std::move(slab));
     }
@@ -153,25 +167,53 @@ class WeightStore {
   std::vector<std::weak_ptr<const Slab>> slabs_;
 };
 
+std::string KeyByOrigin(const Array& constant) {
+  return absl::StrCat(constant.type().byte_size(), " from ",
+                      Digest(Deferred::Origin(constant)));
+}
+
 // A first session knows a constant by its origin, and so reads it only once. A
 // file can change with no sign of it, as through a shared mapping, so a later
 // session compares the contents too.
-absl::StatusOr<std::string> KeyOf(Array& constant, WeightStore& store,
-                                  Slab& own) {
-  const std::string_view origin = Deferred::Origin(constant);
-  std::string key =
-      absl::StrCat(constant.type().byte_size(), " from ", Digest(origin));
-  const uint64_t known = origin.empty() ? 0 : store.Recall(own.space, key);
-  if (origin.empty() || known != 0) {
+absl::StatusOr<KnownConstant> Identify(const Array& constant,
+                                       WeightStore& store, Slab& own) {
+  const bool has_origin = !Deferred::Origin(constant).empty();
+  std::string key = has_origin ? KeyByOrigin(constant) : "";
+  const uint64_t known = has_origin ? store.Recall(own.space, key) : 0;
+  if (!has_origin || known != 0) {
     SLUICE_ASSIGN_OR_RETURN(const Array now, Deferred::InMemory(constant));
-    if (origin.empty() || FingerprintOf(now.bytes()) != known)
-      return Digest(TextOf(now.bytes()));
+    if (!has_origin || FingerprintOf(now.bytes()) != known)
+      return KnownConstant{constant, constant, Digest(TextOf(now.bytes()))};
   }
   std::shared_ptr<Fingerprint>& fingerprint = own.sources[key];
   if (fingerprint == nullptr)
     fingerprint = std::make_shared<Fingerprint>(known);
-  constant = Fingerprinting(constant, fingerprint);
-  return key;
+  return KnownConstant{constant, Fingerprinting(constant, fingerprint),
+                       std::move(key), fingerprint};
+}
+
+// The same, but an equal constant of the group stands for it if there is one.
+absl::StatusOr<std::shared_ptr<const KnownConstant>> IdentifyIn(
+    WeightGroup& group, const Array& constant, WeightStore& store, Slab& own) {
+  const std::pair identity(Deferred::Identity(constant),
+                           constant.type().byte_size());
+  std::shared_ptr<const KnownConstant> known =
+      group.by_identity[identity].lock();
+  if (known == nullptr) {
+    SLUICE_ASSIGN_OR_RETURN(KnownConstant fresh,
+                            Identify(constant, store, own));
+    std::weak_ptr<const KnownConstant>& equal = group.by_key[fresh.key];
+    known = equal.lock();
+    // Only one that is in memory can be borrowed.
+    if (known == nullptr ||
+        Deferred::Is(known->given) != Deferred::Is(constant)) {
+      group.by_identity[identity] = equal = known =
+          std::make_shared<KnownConstant>(std::move(fresh));
+    }
+  }
+  if (known->fingerprint != nullptr)
+    own.sources.emplace(known->key, known->fingerprint);
+  return known;
 }
 
 // Whether the CPU reads it where it lies. A file is never borrowed, since
@@ -181,13 +223,16 @@ bool IsBorrowed(const Buffer& buffer, const Slab& own) {
          !Deferred::Is(buffer.data);
 }
 
-// By buffer. Empty for those that the store does not hold.
-absl::StatusOr<std::vector<std::string>> KeysOf(Plan& plan, WeightStore& store,
-                                                Slab& own) {
+// By buffer: those of the prepared weights, and of the constants that are
+// `wanted`. `key_of` is asked once about each constant that matters.
+absl::StatusOr<std::vector<std::string>> KeysOf(
+    const Plan& plan,
+    absl::FunctionRef<absl::StatusOr<std::string>(int)> key_of,
+    absl::FunctionRef<bool(const Buffer&)> wanted) {
   std::vector<std::string> keys(plan.buffers.size());
   const auto name_constant = [&](int i) -> absl::Status {
     if (!keys[i].empty()) return absl::OkStatus();
-    SLUICE_ASSIGN_OR_RETURN(keys[i], KeyOf(plan.buffers[i].data, store, own));
+    SLUICE_ASSIGN_OR_RETURN(keys[i], key_of(i));
     return absl::OkStatus();
   };
   for (const lowering::Preparation& preparation : plan.preparations) {
@@ -204,11 +249,48 @@ absl::StatusOr<std::vector<std::string>> KeysOf(Plan& plan, WeightStore& store,
   }
   for (int i = 0; i < keys.size(); ++i) {
     const Buffer& buffer = plan.buffers[i];
-    if (buffer.kind == Buffer::Kind::kSetupSource || IsBorrowed(buffer, own)) {
-      keys[i].clear();
-    } else if (buffer.kind == Buffer::Kind::kConstant) {
+    if (buffer.kind == Buffer::Kind::kConstant && wanted(buffer)) {
       SLUICE_RETURN_IF_ERROR(name_constant(i));
+    } else if (buffer.kind != Buffer::Kind::kPrepared) {
+      keys[i].clear();
     }
+  }
+  return keys;
+}
+
+// By buffer. Empty for those that the store does not hold. Each constant that
+// is named is exchanged for the array to read in its place.
+absl::StatusOr<std::vector<std::string>> StoreKeysOf(Plan& plan,
+                                                     WeightStore& store,
+                                                     Slab& own,
+                                                     WeightGroup* group,
+                                                     Weights& weights) {
+  const auto key_of = [&](int i) -> absl::StatusOr<std::string> {
+    Array& constant = plan.buffers[i].data;
+    if (group == nullptr) {
+      SLUICE_ASSIGN_OR_RETURN(KnownConstant known,
+                              Identify(constant, store, own));
+      constant = std::move(known.to_read);
+      return std::move(known.key);
+    }
+    SLUICE_ASSIGN_OR_RETURN(weights.constants.emplace_back(),
+                            IdentifyIn(*group, constant, store, own));
+    constant = weights.constants.back()->to_read;
+    return weights.constants.back()->key;
+  };
+  SLUICE_ASSIGN_OR_RETURN(std::vector<std::string> keys,
+                          KeysOf(plan, key_of, [&](const Buffer& buffer) {
+                            return group != nullptr || !IsBorrowed(buffer, own);
+                          }));
+  for (int i = 0; i < keys.size(); ++i) {
+    if (IsBorrowed(plan.buffers[i], own)) keys[i].clear();
+  }
+  if (group != nullptr) {
+    const auto is_gone = [](const auto& entry) {
+      return entry.second.expired();
+    };
+    absl::erase_if(group->by_identity, is_gone);
+    absl::erase_if(group->by_key, is_gone);
   }
   return keys;
 }
@@ -249,20 +331,22 @@ void DropFound(const Addresses& found, Plan& plan) {
 
 absl::StatusOr<Weights> AcquireWeights(
     Plan& plan, const Allocator& allocator, int64_t later_bytes,
-    absl::FunctionRef<absl::Status(const Addresses&)> fill) {
+    absl::FunctionRef<absl::Status(const Addresses&)> fill,
+    WeightGroup* group) {
   static absl::NoDestructor<WeightStore> store;
-  const auto own = std::make_shared<Slab>(Slab{allocator.space()});
+  const auto own = std::make_shared<Slab>(Slab{allocator.space(), group});
+  Weights weights = {Addresses(plan.buffers.size())};
   SLUICE_ASSIGN_OR_RETURN(const std::vector<std::string> keys,
-                          KeysOf(plan, *store, *own));
+                          StoreKeysOf(plan, *store, *own, group, weights));
   const auto used = store->Claim(plan, keys, own);
   bool is_full = false;
   const absl::Cleanup finisher = [&] { store->Finish(*own, is_full); };
 
-  Weights weights = {Addresses(keys.size()), {used.begin(), used.end()}};
-  weights.slabs.push_back(own);
+  weights.parts.push_back({own, own.get(), own->bytes()});
   Addresses& addresses = weights.addresses;
   absl::flat_hash_map<std::string_view, std::byte*> found;
   for (const std::shared_ptr<const Slab>& slab : used) {
+    weights.parts.push_back({slab, slab.get(), slab->bytes()});
     for (const auto& [key, entry] : slab->entries)
       found.emplace(key, entry.address);
   }
@@ -276,9 +360,13 @@ absl::StatusOr<Weights> AcquireWeights(
     if (!keys[i].empty()) {
       pool.Add(i, buffer.bytes);
     } else if (IsBorrowed(buffer, *own)) {
-      addresses[i] = const_cast<std::byte*>(
-          weights.borrowed.emplace_back(buffer.data).bytes().data());
+      addresses[i] = const_cast<std::byte*>(buffer.data.bytes().data());
+      weights.parts.push_back(
+          {std::make_shared<Array>(buffer.data), addresses[i], buffer.bytes});
     }
+  }
+  if (group != nullptr && group->make_room) {
+    SLUICE_RETURN_IF_ERROR(group->make_room(weights.parts));
   }
   // What setting up needs is freed before the rest is allocated.
   std::vector<Buffer::Kind> scratch = {Buffer::Kind::kSetupArena};
@@ -295,6 +383,33 @@ absl::StatusOr<Weights> AcquireWeights(
   }
   is_full = true;
   return weights;
+}
+
+absl::StatusOr<int64_t> SharedWeightBytes(absl::Span<const Plan> plans) {
+  absl::flat_hash_map<std::pair<const void*, int64_t>, std::string> digests;
+  absl::flat_hash_map<std::string, int64_t> most;
+  for (const Plan& plan : plans) {
+    const auto key_of = [&](int i) -> absl::StatusOr<std::string> {
+      const Array& constant = plan.buffers[i].data;
+      if (!Deferred::Origin(constant).empty()) return KeyByOrigin(constant);
+      std::string& digest =
+          digests[{Deferred::Identity(constant), constant.type().byte_size()}];
+      if (!digest.empty()) return digest;
+      SLUICE_ASSIGN_OR_RETURN(const Array now, Deferred::InMemory(constant));
+      return digest = Digest(TextOf(now.bytes()));
+    };
+    SLUICE_ASSIGN_OR_RETURN(
+        const std::vector<std::string> keys,
+        KeysOf(plan, key_of, [](const Buffer&) { return true; }));
+    absl::flat_hash_map<std::string_view, int64_t> own;
+    for (int i = 0; i < keys.size(); ++i) {
+      if (!keys[i].empty()) own[keys[i]] += plan.buffers[i].bytes;
+    }
+    for (const auto& [key, bytes] : own) most[key] = std::max(most[key], bytes);
+  }
+  int64_t sum = 0;
+  for (const auto& [key, bytes] : most) sum += bytes;
+  return sum;
 }
 
 }  // namespace sluice

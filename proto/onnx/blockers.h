@@ -17,6 +17,11 @@ inline absl::Status Blocked() {
   return absl::AbortedError("it needs a part that was refused");
 }
 
+// The advice for a model that only a family of programs can stand for.
+inline constexpr char kNeedsFamily[] =
+    "a size depends on data, so the model is no single program; `sluice run`, "
+    "`sluice bench` and ImportOnnxFamily take it";
+
 class Blockers {
  public:
   // Parts with the same error share a line. Success and Blocked() add nothing.

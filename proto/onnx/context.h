@@ -61,7 +61,7 @@ class Context {
   Frame& frame() const { return frame_; }
   Scope& scope() const { return frame_.scope(); }
   Builder& builder() const { return scope().builder(); }
-  int64_t opset() const { return frame_.opset(); }
+  int64_t opset() const { return node_.opset.value_or(frame_.opset()); }
 
   // Errors. Each function that returns a tensor returns an inert one.
 

@@ -46,6 +46,8 @@ class Frame {
   }
   // Whatever reads `name` is then Blocked(), unless the name is defined.
   void Block(const std::string& name) { blocked_.insert(name); }
+  bool IsDefined(std::string_view name) const { return names_.contains(name); }
+
   // False for a node that reading or CheckSupport has refused.
   bool CanTry(const Node& node) const;
   absl::Status ImportNode(const Node& node);

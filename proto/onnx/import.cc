@@ -16,6 +16,7 @@
 #include "sluice/proto/onnx/blockers.h"
 #include "sluice/proto/onnx/check_support.h"
 #include "sluice/proto/onnx/control_forms.h"
+#include "sluice/proto/onnx/family/family.h"
 #include "sluice/proto/onnx/frame.h"
 #include "sluice/proto/onnx/inputs.h"
 #include "sluice/proto/onnx/model.h"
@@ -55,21 +56,13 @@ void ImportNodes(const Model& model, const Sizes& sizes, Frame& frame,
 }
 
 void DeclareOutputs(const NodeGraph& graph, Frame& frame, Blockers& blockers) {
-  const std::set<std::string> own(graph.outputs.begin(), graph.outputs.end());
-  std::map<std::string, int> times;
-  for (const std::string& name : graph.outputs) {
-    const absl::StatusOr<Tensor> output = frame.Find(name);
+  const std::vector<std::string> unique = UniqueOutputNames(graph);
+  for (int i = 0; i < unique.size(); ++i) {
+    const absl::StatusOr<Tensor> output = frame.Find(graph.outputs[i]);
     blockers.Add(
-        "output " + Quoted(name),
+        "output " + Quoted(graph.outputs[i]),
         output.ok() ? frame.scope().ExpectTensor(*output) : output.status());
-    if (!blockers.empty()) continue;
-    // A program's outputs differ in their names, but a model may list one
-    // twice.
-    std::string unique = name;
-    if (int& count = times[name]; ++count > 1) {
-      while (own.contains(unique = absl::StrCat(name, ".", count))) ++count;
-    }
-    frame.scope().builder().Output(unique, *output);
+    if (blockers.empty()) frame.scope().builder().Output(unique[i], *output);
   }
 }
 
@@ -78,20 +71,41 @@ void AskForExamples(const Scope& scope, Blockers& blockers) {
   for (const std::string& name : scope.missing_examples()) {
     absl::StrAppend(&flags, " --input ", absl::CHexEscape(name), "=PATH");
   }
+  if (scope.depends_on_data()) blockers.AdviseFirst(kNeedsFamily);
   if (flags.empty()) return;
   blockers.AdviseFirst(
       "if these inputs never change, give them, to become constants:" + flags);
 }
 
+// What does not depend on sizes.
+absl::Status PrepareModel(Model& model, const OnnxOptions& options,
+                          Blockers& blockers) {
+  for (const auto& [where, status] : model.faults) blockers.Add(where, status);
+  SLUICE_RETURN_IF_ERROR(CheckSupport(model, blockers));
+  std::erase_if(model.graph.initializers, [&](const Initializer& data) {
+    return options.inputs.contains(data.name);
+  });
+  FoldBatchNorms(model.graph);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<ProgramFamily> ImportFamily(Model model,
+                                           const OnnxOptions& options) {
+  Blockers blockers;
+  SLUICE_RETURN_IF_ERROR(PrepareModel(model, options, blockers));
+  CheckOptions(model.graph, options, blockers);
+  for (const InputInfo* input : OpenInputs(model.graph)) {
+    blockers.Add("input " + Quoted(input->name), input->dtype.status());
+  }
+  if (blockers.empty()) return FamilyOf(std::move(model), options);
+  CheckAttributes(model, blockers);
+  return blockers.ToStatus();
+}
+
 absl::StatusOr<Program> Import(Model model, const OnnxOptions& options) {
   NodeGraph& graph = model.graph;
   Blockers blockers;
-  for (const auto& [where, status] : model.faults) blockers.Add(where, status);
-  SLUICE_RETURN_IF_ERROR(CheckSupport(model, blockers));
-  std::erase_if(graph.initializers, [&](const Initializer& data) {
-    return options.inputs.contains(data.name);
-  });
-  FoldBatchNorms(graph);
+  SLUICE_RETURN_IF_ERROR(PrepareModel(model, options, blockers));
 
   ControlForms control_forms;
   while (true) {
@@ -119,6 +133,15 @@ absl::StatusOr<Program> ImportOnnx(const std::filesystem::path& path,
   absl::StatusOr<Program> program = onnx::Import(std::move(model), options);
   SLUICE_RETURN_IF_ERROR(Annotate(program.status(), Quoted(path.native())));
   return program;
+}
+
+absl::StatusOr<ProgramFamily> ImportOnnxFamily(
+    const std::filesystem::path& path, const OnnxOptions& options) {
+  SLUICE_ASSIGN_OR_RETURN(onnx::Model model, onnx::ReadModel(path));
+  absl::StatusOr<ProgramFamily> family =
+      onnx::ImportFamily(std::move(model), options);
+  SLUICE_RETURN_IF_ERROR(Annotate(family.status(), Quoted(path.native())));
+  return family;
 }
 
 absl::StatusOr<Array> ReadOnnxTensor(const std::filesystem::path& path) {

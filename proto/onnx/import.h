@@ -1,8 +1,8 @@
-// Turns an ONNX model into a Program.
+// Turns an ONNX model into a Program, or into a family of them.
 //
-// Sluice's shapes are static, so the model's shape arithmetic is worked out
-// here, from the sizes that the options give. Whatever cannot be expressed
-// exactly is refused by name.
+// A Program's shapes are static, so the model's shape arithmetic is worked out
+// here, for one set of sizes at a time. Whatever cannot be expressed exactly is
+// refused by name.
 
 #ifndef SLUICE_PROTO_ONNX_IMPORT_H_
 #define SLUICE_PROTO_ONNX_IMPORT_H_
@@ -15,6 +15,7 @@
 #include "absl/status/statusor.h"
 #include "sluice/ir/array.h"
 #include "sluice/ir/program.h"
+#include "sluice/ir/program_family.h"
 
 namespace sluice {
 
@@ -31,6 +32,19 @@ struct OnnxOptions {
   // which on a GPU is much faster and takes half the memory. Otherwise they
   // compute in f32, as ONNX Runtime's do on a CPU.
   bool allow_f16_products = false;
+
+  // Of the random ops. Each run draws new numbers, and sessions with one seed
+  // draw the same.
+  uint64_t seed = 0;
+
+  // For a family: the model's past and present tensors stay in the session, and
+  // are none of its inputs and outputs. Its "attention_mask" and "position_ids"
+  // may then be left out.
+  bool keep_caches = false;
+
+  // For a family: the present output of each past input. By default, an input
+  // "past..." or "past_key_values..." goes with the output "present...".
+  std::map<std::string, std::string> caches = {};
 };
 
 // The program has the model's inputs and outputs, in order and by name; if "y"
@@ -42,6 +56,12 @@ struct OnnxOptions {
 // lists all that blocks the import, and what to try.
 absl::StatusOr<Program> ImportOnnx(const std::filesystem::path& path,
                                    const OnnxOptions& options = {});
+
+// The same for every size of the dimensions that `options.dims` leaves open,
+// and for sizes that depend on data. Of `options.inputs` only the names count.
+// A fault that needs shapes to be seen shows when a size is planned.
+absl::StatusOr<ProgramFamily> ImportOnnxFamily(
+    const std::filesystem::path& path, const OnnxOptions& options = {});
 
 // Reads a file that holds one ONNX TensorProto, usually named *.pb.
 absl::StatusOr<Array> ReadOnnxTensor(const std::filesystem::path& path);

@@ -32,22 +32,6 @@ absl::Status CheckNames(std::string_view kind, const auto& given,
   return absl::OkStatus();
 }
 
-void CheckOptions(const NodeGraph& graph, const OnnxOptions& options,
-                  Blockers& blockers) {
-  std::set<std::string> inputs;
-  std::set<std::string> dims;
-  for (const InputInfo& input : graph.inputs) {
-    inputs.insert(input.name);
-    for (int axis = 0; input.shape && axis < input.shape->size(); ++axis) {
-      const Dimension& dim = (*input.shape)[axis];
-      if (!dim.size) dims.insert(DimensionName(input, axis));
-    }
-  }
-  blockers.Add("", CheckNames("input", options.inputs, inputs), kSeeInputs);
-  blockers.Add("", CheckNames("symbolic dimension", options.dims, dims),
-               kSeeInputs);
-}
-
 // Checks an example against its input, and adds the sizes that it shows.
 absl::Status Match(const InputInfo& input, const TensorType& given,
                    const Sizes& fixed, Sizes& sizes) {
@@ -97,6 +81,22 @@ absl::StatusOr<TensorType> DeclaredType(const InputInfo& input,
 }
 
 }  // namespace
+
+void CheckOptions(const NodeGraph& graph, const OnnxOptions& options,
+                  Blockers& blockers) {
+  std::set<std::string> inputs;
+  std::set<std::string> dims;
+  for (const InputInfo& input : graph.inputs) {
+    inputs.insert(input.name);
+    for (int axis = 0; input.shape && axis < input.shape->size(); ++axis) {
+      const Dimension& dim = (*input.shape)[axis];
+      if (!dim.size) dims.insert(DimensionName(input, axis));
+    }
+  }
+  blockers.Add("", CheckNames("input", options.inputs, inputs), kSeeInputs);
+  blockers.Add("", CheckNames("symbolic dimension", options.dims, dims),
+               kSeeInputs);
+}
 
 Sizes DeclareInputs(const NodeGraph& graph, const OnnxOptions& options,
                     Frame& frame, Blockers& blockers) {

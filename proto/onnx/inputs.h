@@ -15,7 +15,9 @@
 
 namespace sluice::onnx {
 
-using Sizes = std::map<std::string, int64_t>;
+// Adds the names in the options that the model lacks.
+void CheckOptions(const NodeGraph& graph, const OnnxOptions& options,
+                  Blockers& blockers);
 
 // Defines or blocks each input in `frame`. Returns the sizes of the symbolic
 // dimensions, with a guess for each that the options leave open.

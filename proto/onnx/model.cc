@@ -2,9 +2,11 @@
 
 #include "sluice/proto/onnx/model.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <iterator>
 #include <map>
 #include <memory>
 #include <optional>
@@ -301,6 +303,30 @@ std::vector<const InputInfo*> OpenInputs(const NodeGraph& graph) {
     if (!initialized.contains(input.name)) inputs.push_back(&input);
   }
   return inputs;
+}
+
+std::vector<std::string> UniqueOutputNames(const NodeGraph& graph) {
+  const std::set<std::string> own(graph.outputs.begin(), graph.outputs.end());
+  std::map<std::string, int> times;
+  std::vector<std::string> names = graph.outputs;
+  for (std::string& unique : names) {
+    const std::string name = unique;
+    if (int& count = times[name]; ++count > 1) {
+      while (own.contains(unique = absl::StrCat(name, ".", count))) ++count;
+    }
+  }
+  return names;
+}
+
+std::vector<std::string> NamesReadBy(const Node& node) {
+  std::vector<std::string> names = node.inputs;
+  std::erase(names, "");
+  for (const auto& [name, value] : node.attributes) {
+    if (const Body* body = std::get_if<Body>(&value)) {
+      std::ranges::copy(OuterNames(**body), std::back_inserter(names));
+    }
+  }
+  return names;
 }
 
 std::string DimensionName(const InputInfo& input, int axis) {

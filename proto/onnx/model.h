@@ -59,6 +59,8 @@ struct Node {
   // The modules that it came from, each followed by "/", if the file says.
   std::string modules;
   bool unreadable = false;  // Its attributes are among the model's faults.
+  // Of a node that the importer has made up, in place of the model's.
+  std::optional<int64_t> opset = std::nullopt;
 
   // Many exporters name only the values.
   std::string_view label() const {
@@ -122,6 +124,12 @@ absl::StatusOr<Array> ReadTensor(const std::filesystem::path& path);
 
 // The inputs that have no initializer.
 std::vector<const InputInfo*> OpenInputs(const NodeGraph& graph);
+
+// A program's outputs differ in their names, but a model may list one twice.
+std::vector<std::string> UniqueOutputNames(const NodeGraph& graph);
+
+// All the names that a node reads, those in its bodies too.
+std::vector<std::string> NamesReadBy(const Node& node);
 
 // The name by which a size is given. One that has none is called after its
 // place: "x:0".

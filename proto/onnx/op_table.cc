@@ -5,6 +5,9 @@
 #include <utility>
 #include <vector>
 
+#include "absl/base/no_destructor.h"
+#include "absl/container/flat_hash_map.h"
+
 namespace sluice::onnx {
 
 std::vector<std::pair<std::string_view, OpRows>> OpsByKind() {
@@ -12,6 +15,8 @@ std::vector<std::pair<std::string_view, OpRows>> OpsByKind() {
           {"Constants and sizes", SourceOps()},
           {"Shapes", ShapeOps()},
           {"Indexing", IndexingOps()},
+          {"Sizes that depend on data", SelectionOps()},
+          {"Random numbers", RandomOps()},
           {"Reductions and losses", ReductionOps()},
           {"Matrix products", LinearOps()},
           {"Convolution and pooling", WindowOps()},
@@ -26,12 +31,19 @@ std::vector<std::pair<std::string_view, OpRows>> OpsByKind() {
 }
 
 const OpRow* FindOp(std::string_view name, int64_t opset) {
-  for (const auto& [kind, rows] : OpsByKind()) {
-    for (const OpRow& row : rows) {
-      if (row.name == name && opset >= row.since) return &row;
-    }
-  }
-  return nullptr;
+  static const absl::NoDestructor<
+      absl::flat_hash_map<std::string_view, const OpRow*>>
+      by_name([] {
+        absl::flat_hash_map<std::string_view, const OpRow*> all;
+        for (const auto& [kind, rows] : OpsByKind()) {
+          for (const OpRow& row : rows) all[row.name] = &row;
+        }
+        return all;
+      }());
+  const auto found = by_name->find(name);
+  return found != by_name->end() && opset >= found->second->since
+             ? found->second
+             : nullptr;
 }
 
 }  // namespace sluice::onnx

@@ -12,6 +12,7 @@
 #include "sluice/ir/status_macros.h"
 #include "sluice/ir/verifier.h"
 #include "sluice/ops/internal/state.h"
+#include "sluice/ops/random.h"
 #include "sluice/proto/onnx/blockers.h"
 #include "sluice/proto/onnx/model.h"
 
@@ -29,6 +30,7 @@ Scope::Scope(Scope* parent)
       options_(parent->options_),
       control_forms_(parent->control_forms_),
       parent_(parent),
+      depth_(parent->depth_ + 1),
       subgraph_(&builder_.current_graph()) {}
 
 // The main graph moves as subgraphs join the program.
@@ -46,6 +48,10 @@ absl::StatusOr<Array> Scope::Demand(const Tensor& tensor) {
   SLUICE_RETURN_IF_ERROR(tensor.status());
   if (std::optional<Array> array = Known(tensor)) return *std::move(array);
   if (tensor.type().element_count() == 0) return Array::Zeros(tensor.type());
+  if (demands_) {
+    demands_->values.push_back(tensor);
+    return NeedsRun();
+  }
   absl::Status status;
   for (int place : known_.InputsBehind(graph(), tensor.value())) {
     const ValueId input = graph().inputs[place].value;
@@ -56,7 +62,42 @@ absl::StatusOr<Array> Scope::Demand(const Tensor& tensor) {
   }
   SLUICE_RETURN_IF_ERROR(status);
   if (std::optional<Array> array = Known(tensor)) return *std::move(array);
+  return NeedsRun();
+}
+
+absl::Status Scope::NeedsRun() {
+  depends_on_data_ |= parent_ == nullptr;
   return Unsupported("it is computed during the run");
+}
+
+void Scope::NotePadded(Padded padded) {
+  depends_on_data_ |= parent_ == nullptr;
+  if (demands_) demands_->padded = std::move(padded);
+}
+
+Tensor Scope::KeyCounter() {
+  if (key_counter_.ok()) return key_counter_;
+  const Graph::Data state = RandomState();
+  if (parent_ != nullptr)
+    arguments_.push_back({Argument::Kind::kByRef, parent_->KeyCounter()});
+  // A body may be the first to ask, so the graphs inside this one are set
+  // aside.
+  std::vector<internal::Draft*>& open = builder_state_->open;
+  const std::vector<internal::Draft*> all = open;
+  open.resize(depth_ + 1);
+  key_counter_ = parent_ == nullptr
+                     ? builder_.Variable(state.name, state.array)
+                     : builder_.Input("", ByRef(state.array.type()));
+  open = all;
+  return key_counter_;
+}
+
+Tensor Scope::RandomKey(uint64_t stream) {
+  const Tensor counter = KeyCounter();
+  const Tensor seed = builder_.Constant(Array::Scalar(options_.seed));
+  Tensor key = FoldIn(FoldIn(seed, stream), counter);
+  counter += 1;
+  return key;
 }
 
 absl::StatusOr<Array> Scope::DemandInput(int place) {
@@ -149,6 +190,11 @@ Tensor Scope::Buffer(const TensorType& type) {
   Tensor buffer = builder_.Input("", ByRef(type));
   arguments_.push_back({Argument::Kind::kBuffer, buffer});
   return buffer;
+}
+
+Program Scope::TakeUnfolded() && {
+  builder_state_->open.clear();
+  return std::exchange(builder_state_->program, {});
 }
 
 absl::StatusOr<Program> Scope::Finish() && {

@@ -11,6 +11,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -44,6 +45,39 @@ class Scope {
   std::optional<Array> Known(const Tensor& tensor);
   // The same, fixing the inputs behind it to their examples if need be.
   absl::StatusOr<Array> Demand(const Tensor& tensor);
+
+  // Tensors of a bounded size, to be cut down to a count that is not yet known.
+  struct Padded {
+    Tensors tensors;
+    // Along which each is cut, if it is.
+    std::vector<std::optional<int64_t>> axes;
+    Tensor count;
+  };
+
+  // What a node would need to be told by a run.
+  struct Demands {
+    Tensors values;
+    std::optional<Padded> padded;
+  };
+
+  // From now on, Demand fixes no input, and notes what it is asked for. For the
+  // main scope.
+  void EndStagesAtDemands() { demands_.emplace(); }
+  bool ends_stages() const { return demands_.has_value(); }
+  Demands TakeDemands() {
+    return std::exchange(demands_, Demands()).value_or(Demands());
+  }
+  void NotePadded(Padded padded);
+
+  // Whether any demand failed for want of a run.
+  bool depends_on_data() const { return depends_on_data_; }
+
+  // A key that differs from call to call, and from run to run.
+  Tensor RandomKey(uint64_t stream);
+  // The variable that counts the keys.
+  static Graph::Data RandomState() {
+    return {"sluice.random_state", {}, Array::Scalar(uint64_t{0})};
+  }
 
   // The inputs that Demand lacked examples of. For the main scope.
   const std::set<std::string>& missing_examples() const {
@@ -88,10 +122,12 @@ class Scope {
 
   // The folded program. For the main scope.
   absl::StatusOr<Program> Finish() &&;
+  // The program as it stands, which is not verified.
+  Program TakeUnfolded() &&;
 
  private:
   struct Argument {
-    enum class Kind : uint8_t { kCarried, kCaptured, kBuffer };
+    enum class Kind : uint8_t { kCarried, kCaptured, kBuffer, kByRef };
     Kind kind;
     Tensor tensor;  // The outer one; for a buffer, the inner one.
   };
@@ -101,12 +137,15 @@ class Scope {
   const Graph& graph() const;
   Tensor StandIn(Tensors elements);
   absl::StatusOr<Array> DemandInput(int place);
+  absl::Status NeedsRun();
+  Tensor KeyCounter();
 
   std::shared_ptr<internal::BuilderState> builder_state_;
   Builder builder_;
   const OnnxOptions& options_;
   ControlForms& control_forms_;
   Scope* parent_ = nullptr;
+  int depth_ = 0;
   const Graph* subgraph_ = nullptr;
   std::vector<Argument> arguments_;  // By input of the subgraph.
   transforms::KnownValues known_;
@@ -114,6 +153,9 @@ class Scope {
   int64_t table_entries_ = 0;
   HalfChains half_chains_{options_.allow_f16_products};
   std::set<std::string> missing_examples_;
+  std::optional<Demands> demands_;
+  bool depends_on_data_ = false;
+  Tensor key_counter_;
   absl::flat_hash_set<ValueId> placeholders_;
 };
 

@@ -64,8 +64,8 @@ Ids ContinueWithoutCache(const gpt2::Model& model, Ids text, int64_t length) {
 }
 
 Session DecoderOf(const gpt2::Model& model, int64_t capacity) {
-  const Program program = gpt2::BuildDecoder(model, capacity).value();
-  return Session::Create(program, {.threads = 1}).value();
+  return Session::Create(gpt2::Decoder(model, capacity), {.threads = 1})
+      .value();
 }
 
 TEST_F(Generate, EqualsTheModelWithoutACache) {
@@ -100,7 +100,10 @@ TEST_F(Generate, UpdatesTheCachesInPlaceAndCopiesNoWeights) {
   constexpr int64_t kCacheBytes = kCapacity * 8 * 4;
   gpt2::Model model = TinyGpt2(kCapacity);
   model.weights["wte.weight"] = Array::Zeros({kF32, {kCapacity, 8}}).value();
-  const int64_t arena = DecoderOf(model, kCapacity).memory().arena_bytes;
+  const int64_t arena = DecoderOf(model, kCapacity)
+                            .Prepare({{"prompt_length", 3}})
+                            .value()
+                            .memory.arena_bytes;
   EXPECT_GE(arena, 4 * kCacheBytes);
   EXPECT_LT(arena, 5 * kCacheBytes);
 }

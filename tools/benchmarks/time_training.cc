@@ -25,20 +25,15 @@ double MillisecondsOf(auto work) {
   return std::chrono::duration<double, std::milli>(time).count();
 }
 
-// Saves the program as well if `save` is not empty, for `sluice run --trace`.
-Session Start(const Program& program, const SessionOptions& options,
-              const std::string& save) {
-  if (!save.empty()) OrExit(SaveProgram(program, save));
-  return OrExit(Session::Create(program, options));
-}
-
 // Takes a step for each "tokens.N" and "labels.N" of
 // FOLDER/batches.safetensors, from the weights that it leaves in
 // FOLDER/start.safetensors.
 void Train(const std::filesystem::path& folder, const TransformerSize& size,
            const SessionOptions& options, const std::string& save) {
   auto batches = OrExit(LoadSafetensors(folder / "batches.safetensors"));
-  Session session = Start(OrExit(TransformerTrainingStep(size)), options, save);
+  const Program program = OrExit(TransformerTrainingStep(size));
+  if (!save.empty()) OrExit(SaveProgram(program, save));
+  Session session = OrExit(Session::Create(program, options));
   if (!std::filesystem::exists(folder / "start.safetensors")) {
     OrExit(session.SaveCheckpoint(folder / "start.safetensors"));
   }
@@ -67,7 +62,9 @@ void Decode(const std::filesystem::path& folder, const std::string& path,
   const gpt2::Model model = OrExit(gpt2::Load(path));
   auto prompts = OrExit(LoadSafetensors(folder / "prompts.safetensors"));
   Session decoder =
-      Start(OrExit(gpt2::BuildDecoder(model, length)), options, save);
+      OrExit(Session::Create(gpt2::Decoder(model, length), options));
+  if (!save.empty())
+    OrExit(SaveProgram(OrExit(gpt2::BuildDecoder(model, 1, length)), save));
   std::vector<std::string> results;
   std::vector<double> times;
   for (int i = 0; prompts.contains(absl::StrCat("prompt.", i)); ++i) {

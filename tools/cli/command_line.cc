@@ -21,6 +21,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "absl/time/time.h"
 #include "sluice/backends/cuda_options.h"
 #include "sluice/backends/device.h"
@@ -73,14 +74,26 @@ void AddCount(CLI::App& command, const std::string& flag, Target& target,
 
 absl::Status ParseDim(const std::string& text, Flags& flags) {
   const size_t split = text.rfind('=');
-  int64_t size = 0;
-  if (split == 0 || split == std::string::npos ||
-      !absl::SimpleAtoi(text.substr(split + 1), &size) || size < 0) {
-    return InvalidArgument(Quoted(text), " is not NAME=N, as in batch=8");
+  const std::vector<std::string> ends =
+      absl::StrSplit(text.substr(split + 1), "..");
+  SizeRange range;
+  if (split == 0 || split == std::string::npos || ends.size() > 2 ||
+      !absl::SimpleAtoi(ends.front(), &range.min) ||
+      !absl::SimpleAtoi(ends.back(), &range.max) || range.min < 0 ||
+      range.min > range.max) {
+    return InvalidArgument(
+        Quoted(text),
+        " is not NAME=N or NAME=MIN..MAX, as in batch=8 or length=1..512");
   }
   const std::string name = text.substr(0, split);
-  if (flags.dims.emplace(name, size).second) return absl::OkStatus();
-  return InvalidArgument(Quoted(name), " is given twice");
+  if (flags.dims.contains(name) || flags.session.bounds.contains(name))
+    return InvalidArgument(Quoted(name), " is given twice");
+  if (ends.size() == 1) {
+    flags.dims[name] = range.min;
+  } else {
+    flags.session.bounds[name] = range;
+  }
+  return absl::OkStatus();
 }
 
 absl::Status ParseNamedPath(const std::string& text,
@@ -112,9 +125,21 @@ void AddProgramFlags(CLI::App& command, Flags& flags,
       ->type_name("")
       ->required();
   AddParsed(command, "--dim", "NAME=N",
-            "Fix a symbolic ONNX dimension; repeatable",
+            "Fix a symbolic ONNX dimension, or bound it with NAME=MIN..MAX; "
+            "repeatable",
             [&](const std::string& text) { return ParseDim(text, flags); })
       ->take_all();
+  command
+      .add_option("--entry", flags.entry_point,
+                  "Take this entry point in place of the program itself")
+      ->type_name("NAME");
+  AddParsed(command, "--seed", "N",
+            "The seed of an ONNX model's random ops (default: 0)",
+            [&](const std::string& text) {
+              if (absl::SimpleAtoi(text, &flags.seed)) return absl::OkStatus();
+              return InvalidArgument(Quoted(text),
+                                     " is not a whole number from 0 up");
+            });
   command.add_flag("--f16-products", flags.f16_products,
                    "Keep the products of an f16 ONNX model in f16, as is done "
                    "anyway for a CUDA device");

@@ -24,6 +24,8 @@ struct Flags {
   std::string file;
   std::map<std::string, int64_t> dims;
   bool f16_products = false;
+  uint64_t seed = 0;
+  std::string entry_point;
   std::map<std::string, std::string> inputs;   // Paths, by name.
   std::map<std::string, std::string> streams;  // Likewise.
   absl::Duration timeout = absl::InfiniteDuration();

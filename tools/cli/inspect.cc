@@ -13,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "sluice/ir/analysis.h"
+#include "sluice/ir/entry_points.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/listing.h"
 #include "sluice/ir/program.h"
@@ -108,7 +109,8 @@ Json ProgramJson(const Program& program) {
           {"variables", PortsJson(main, main.variables)},
           {"input_streams", StreamsJson(program, true)},
           {"output_streams", StreamsJson(program, false)},
-          {"graphs", std::move(graphs)}};
+          {"graphs", std::move(graphs)},
+          {"entry_points", internal::EntryPointNames(program)}};
 }
 
 template <typename Port>
@@ -199,8 +201,10 @@ absl::StatusOr<std::string> InspectCommand(const Flags& flags) {
   }
   if (!model.ok()) {
     // Flags that do not fit the model are the user's mistake.
-    const bool blames_flags = !(flags.dims.empty() && flags.inputs.empty()) &&
-                              !absl::IsUnimplemented(model.status());
+    const bool blames_flags =
+        !(flags.dims.empty() && flags.session.bounds.empty() &&
+          flags.inputs.empty()) &&
+        !absl::IsUnimplemented(model.status());
     if (!source || flags.ir || blames_flags) return model.status();
     return NotImported(*source, model.status().message(), flags.json);
   }
@@ -218,26 +222,39 @@ absl::StatusOr<std::string> InspectCommand(const Flags& flags) {
     absl::StrAppend(&text, i > 0 ? "\n" : "", "graph ", i, " ",
                     Quoted(graph.name), "\n", GraphText(program, graph));
   }
+  for (const auto& [name, entry] : program.entry_points) {
+    const Graph& main = entry.main();
+    absl::StrAppend(&text, "\nentry point ", Quoted(name), "\n",
+                    PortsText("  input", main, main.inputs),
+                    PortsText("  variable", main, main.variables),
+                    PortsText("  output", main, main.outputs));
+  }
   return text;
 }
 
 absl::StatusOr<std::string> VerifyCommand(const Flags& flags) {
   SLUICE_ASSIGN_OR_RETURN(const Model model, LoadModel(flags));
-  const std::vector<Graph>& graphs = model.program.graphs;
+  std::vector<const Program*> programs = {&model.program};
+  for (const auto& [name, entry] : model.program.entry_points)
+    programs.push_back(&entry);
   std::vector<std::string> cycles;
+  int64_t graphs = 0;
   int64_t ops = 0;
-  const Effects effects(model.program);
-  for (const Graph& graph : graphs) {
-    ops += std::ssize(graph.ops);
-    const auto order = TopologicalOrder(graph, {}, effects);
-    if (!order.ok()) cycles.emplace_back(order.status().message());
+  for (const Program* program : programs) {
+    const Effects effects(*program);
+    for (const Graph& graph : program->graphs) {
+      ++graphs;
+      ops += std::ssize(graph.ops);
+      const auto order = TopologicalOrder(graph, {}, effects);
+      if (!order.ok()) cycles.emplace_back(order.status().message());
+    }
   }
   if (!cycles.empty()) {
     return FailedPrecondition(Quoted(flags.file), ": ",
                               absl::StrJoin(cycles, "\n"));
   }
   if (flags.json) return Dump({{"ok", true}});
-  return absl::StrCat("ok: ", Counted(std::ssize(graphs), "graph"), ", ",
+  return absl::StrCat("ok: ", Counted(graphs, "graph"), ", ",
                       Counted(ops, "op"), "\n");
 }
 
@@ -247,6 +264,11 @@ absl::StatusOr<std::string> ConvertCommand(const Flags& flags) {
     return InvalidArgument(
         Quoted(flags.output),
         ": the output must end in .sluice, .txtpb, .json or .dot");
+  }
+  if (!flags.session.bounds.empty()) {
+    return InvalidArgument(
+        "a saved program has one size, so give --dim NAME=N; the ONNX file "
+        "itself serves every size");
   }
   SLUICE_ASSIGN_OR_RETURN(const Model model, LoadModel(flags));
   SLUICE_RETURN_IF_ERROR(extension == ".dot"

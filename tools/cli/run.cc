@@ -18,6 +18,7 @@
 #include "absl/types/span.h"
 #include "sluice/backends/session.h"
 #include "sluice/backends/session/arguments.h"
+#include "sluice/backends/session/named_tensors.h"
 #include "sluice/ir/array.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
@@ -86,28 +87,32 @@ absl::StatusOr<std::vector<NamedArray>> WithMadeUpInputs(
   return inputs;
 }
 
-// The milliseconds of each timed run, ascending. Buffers are made beforehand.
+// The milliseconds of each timed run, ascending. Buffers are made beforehand,
+// unless the sizes of the outputs depend on data.
 absl::StatusOr<std::vector<double>> TimeRuns(
-    Session& session, const std::vector<NamedArray>& inputs,
-    const RunOptions& options, const Flags& flags) {
-  SLUICE_ASSIGN_OR_RETURN(const std::vector<BufferView> reading,
-                          arguments::InputsByName(session.inputs(), inputs));
-  std::vector<Array> outputs;
+    Session& session, const PlanSummary& plan,
+    const std::vector<NamedArray>& inputs, const RunOptions& options,
+    const Flags& flags) {
+  std::vector<BufferView> reading;
+  reading.reserve(inputs.size());
+  for (const NamedArray& input : inputs)
+    reading.push_back(BufferView::Reading(input.array));
+  std::vector<NamedArray> outputs;
   std::vector<BufferView> writing;
-  for (const NamedType& port : session.outputs()) {
-    SLUICE_ASSIGN_OR_RETURN(outputs.emplace_back(), Array::Zeros(port.type));
-    writing.push_back(BufferView::Writing(outputs.back()));
+  if (!plan.memory.may_grow) {
+    SLUICE_ASSIGN_OR_RETURN(writing, AllocateOutputs(plan.outputs, outputs));
   }
-  for (int i = 0; i < flags.warmup; ++i) {
-    SLUICE_RETURN_IF_ERROR(session.RunInto(reading, writing, options));
-  }
-
+  const auto run = [&] {
+    return plan.memory.may_grow ? session.Run(inputs, options).status()
+                                : session.RunInto(reading, writing, options);
+  };
+  for (int i = 0; i < flags.warmup; ++i) SLUICE_RETURN_IF_ERROR(run());
   std::vector<double> times;
   const Clock::time_point first = Clock::now();
   while (flags.runs ? times.size() < *flags.runs
                     : times.size() < 5 || MillisecondsSince(first) < 1000) {
     const Clock::time_point start = Clock::now();
-    SLUICE_RETURN_IF_ERROR(session.RunInto(reading, writing, options));
+    SLUICE_RETURN_IF_ERROR(run());
     times.push_back(MillisecondsSince(start));
   }
   std::ranges::sort(times);
@@ -146,16 +151,15 @@ int64_t PeakResidentBytes() {
 }  // namespace
 
 absl::StatusOr<std::string> RunCommand(const Flags& flags) {
-  SLUICE_ASSIGN_OR_RETURN(const Model model, LoadModel(flags));
+  SLUICE_ASSIGN_OR_RETURN(const Model model, LoadModel(flags, Stages::kAny));
   // Mistakes in the flags show before the slow part.
   SLUICE_RETURN_IF_ERROR(
-      arguments::InputsByName(InputsOf(model.program), model.inputs).status());
+      arguments::InputsByName(model.ports, model.inputs).status());
   RunHost host;
   SLUICE_RETURN_IF_ERROR(host.ServeOnce(model.program, flags));
   SLUICE_RETURN_IF_ERROR(MakeOutputFolder(flags.output_dir));
 
-  SLUICE_ASSIGN_OR_RETURN(Session session,
-                          Session::Create(model.program, flags.session));
+  SLUICE_ASSIGN_OR_RETURN(Session session, model.CreateSession(flags.session));
   host.Watch(flags);
   Trace trace;
   SLUICE_ASSIGN_OR_RETURN(
@@ -186,14 +190,19 @@ absl::StatusOr<std::string> RunCommand(const Flags& flags) {
 
 absl::StatusOr<std::string> BenchCommand(const Flags& flags) {
   const Clock::time_point start = Clock::now();
-  SLUICE_ASSIGN_OR_RETURN(const Model model, LoadModel(flags));
+  SLUICE_ASSIGN_OR_RETURN(const Model model, LoadModel(flags, Stages::kAny));
   const double load_ms = MillisecondsSince(start);
-  SLUICE_ASSIGN_OR_RETURN(Session session,
-                          Session::Create(model.program, flags.session));
+  SLUICE_ASSIGN_OR_RETURN(Session session, model.CreateSession(flags.session));
+  Sizes sizes = model.sizes;
+  std::erase_if(sizes, [&](const auto& size) {
+    return model.family &&
+           !std::ranges::binary_search(model.family->size_names(), size.first);
+  });
+  SLUICE_ASSIGN_OR_RETURN(const PlanSummary plan, session.Prepare(sizes));
   const double compile_ms = MillisecondsSince(start) - load_ms;
 
   SLUICE_ASSIGN_OR_RETURN(const std::vector<NamedArray> inputs,
-                          WithMadeUpInputs(session.inputs(), model.inputs));
+                          WithMadeUpInputs(model.ports, model.inputs));
   RunHost host;
   SLUICE_RETURN_IF_ERROR(host.ServeForEver(model.program, flags, MakeUp));
   if (!flags.output_dir.empty()) {
@@ -212,8 +221,9 @@ absl::StatusOr<std::string> BenchCommand(const Flags& flags) {
       results.assign(outputs.begin(), outputs.end());
     }
   }
-  SLUICE_ASSIGN_OR_RETURN(const std::vector<double> times,
-                          TimeRuns(session, inputs, host.options(), flags));
+  SLUICE_ASSIGN_OR_RETURN(
+      const std::vector<double> times,
+      TimeRuns(session, plan, inputs, host.options(), flags));
   const int64_t peak_resident_bytes = PeakResidentBytes();
   Trace trace;
   SLUICE_ASSIGN_OR_RETURN(const StepTable steps,
@@ -226,7 +236,9 @@ absl::StatusOr<std::string> BenchCommand(const Flags& flags) {
 
   const size_t runs = times.size();
   const double median_ms = (times[(runs - 1) / 2] + times[runs / 2]) / 2;
-  const int64_t arena_bytes = session.memory().arena_bytes;
+  const MemoryReport& memory =
+      session.memory().may_grow ? plan.memory : session.memory();
+  const int64_t arena_bytes = memory.arena_bytes;
   const int64_t made_up = std::ssize(inputs) - std::ssize(model.inputs);
   if (flags.json) {
     return Dump({{"median_ms", median_ms},
@@ -237,7 +249,7 @@ absl::StatusOr<std::string> BenchCommand(const Flags& flags) {
                  {"compile_ms", compile_ms},
                  {"first_run_ms", first_run_ms},
                  {"arena_bytes", arena_bytes},
-                 {"weight_bytes", session.memory().weight_bytes},
+                 {"weight_bytes", memory.weight_bytes},
                  {"peak_resident_bytes", peak_resident_bytes},
                  {"steps", steps.ToJson(flags.steps)},
                  {"made_up_inputs", made_up},
@@ -251,7 +263,7 @@ absl::StatusOr<std::string> BenchCommand(const Flags& flags) {
          Row("compile", absl::StrFormat("%.1f ms", compile_ms)) +
          Row("first run", absl::StrFormat("%.4g ms", first_run_ms)) +
          Row("arena", FormatBytes(arena_bytes)) +
-         Row("weights", FormatBytes(session.memory().weight_bytes)) +
+         Row("weights", FormatBytes(memory.weight_bytes)) +
          Row("peak resident", FormatBytes(peak_resident_bytes)) +
          (made_up > 0 ? Row("made up", Counted(made_up, "input")) : "") +
          steps.ToText(flags.steps);

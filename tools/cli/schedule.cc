@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <iterator>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -18,7 +19,11 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "sluice/backends/cuda/chip_target.h"
+#include "sluice/backends/cuda/driver/probe.h"
 #include "sluice/backends/memory_report.h"
+#include "sluice/backends/session/open_backend.h"
+#include "sluice/backends/session/planning.h"
 #include "sluice/backends/session/session_factory.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/listing.h"
@@ -163,7 +168,8 @@ PeakExplanation Describe(const scheduler::DagFile& dag,
 }
 
 absl::StatusOr<std::string> ScheduleDag(const Flags& flags) {
-  if (!flags.dims.empty() || !flags.inputs.empty()) {
+  if (!flags.dims.empty() || !flags.session.bounds.empty() ||
+      !flags.inputs.empty()) {
     return InvalidArgument("a .dag problem takes no --dim and no --input");
   }
   if (flags.curve)
@@ -214,6 +220,49 @@ absl::StatusOr<std::string> ScheduleDag(const Flags& flags) {
          FiguresText(report) + ExplanationText(report.explanation);
 }
 
+// Of every size within the bounds, or of every entry point.
+absl::StatusOr<MemoryReport> MemoryOfAllPlans(const Model& model,
+                                              const SessionOptions& options) {
+  cuda::ChipTarget described(cuda::Chip(), options.cuda.allow_tf32);
+  std::shared_ptr<Backend> backend;
+  if (options.device == Device::Cpu() || cuda::ProbeGpus().ok()) {
+    SLUICE_ASSIGN_OR_RETURN(backend, OpenBackend(options));
+  }
+  lowering::Target& target = backend != nullptr ? backend->target() : described;
+  if (model.family) {
+    SLUICE_ASSIGN_OR_RETURN(const SizeSpace space,
+                            SizeSpace::Create(*model.family, options.bounds));
+    return MemoryOfFamily(target, space, options);
+  }
+  SLUICE_ASSIGN_OR_RETURN(PlanSet set,
+                          LowerEntryPoints(target, model.program, options));
+  return std::move(set.memory);
+}
+
+// The order and the peak stay those of the one plan.
+absl::Status WidenToAllPlans(const Model& model, const Flags& flags,
+                             MemoryReport& report) {
+  if (!model.family && model.program.entry_points.empty())
+    return absl::OkStatus();
+  SLUICE_ASSIGN_OR_RETURN(const MemoryReport all,
+                          MemoryOfAllPlans(model, flags.session));
+  if (all.may_grow)
+    return InvalidArgument(
+        "every dimension needs a size or bounds, not an --input");
+  for (int64_t MemoryReport::* figure :
+       {&MemoryReport::arena_bytes, &MemoryReport::weight_bytes,
+        &MemoryReport::variable_bytes, &MemoryReport::staging_bytes}) {
+    report.*figure = all.*figure;
+  }
+  flags.note(model.family
+                 ? absl::StrCat("the arena and the session serve all sizes "
+                                "within the bounds; the rest is for ",
+                                SizesText(model.sizes))
+                 : "the arena and the session serve all entry points; choose "
+                   "one with --entry");
+  return absl::OkStatus();
+}
+
 int64_t MostLiveBytes(const std::vector<scheduler::Lifetime>& lifetimes) {
   std::map<int64_t, int64_t> changes;
   for (const auto& [begin, end, bytes] : lifetimes) {
@@ -262,6 +311,7 @@ absl::StatusOr<std::string> ScheduleCommand(const Flags& flags) {
     report = gpu->memory;
   }
   SLUICE_RETURN_IF_ERROR(dumped);
+  SLUICE_RETURN_IF_ERROR(WidenToAllPlans(model, flags, report));
   std::vector<view::CurvePoint> curve;
   if (flags.curve) {
     const auto plan =

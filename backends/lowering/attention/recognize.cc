@@ -113,6 +113,17 @@ class AttentionRewriter {
     has_work_ = true;
   }
 
+  // Whether it keeps the keys before a position that only the run knows.
+  bool IsRunTimeLength(const ScoreChange& change) const {
+    if (change.kind != ScoreChange::Kind::kKeep) return false;
+    const FlatOp* less = index_.Maker(change.operand, ScalarFunction::kLess);
+    const FlatOp* positions =
+        less != nullptr ? index_.Maker(less->operands[0]) : nullptr;
+    return positions != nullptr && positions->As<prim::Iota>() != nullptr &&
+           index_.type(less->operands[1]).element_count() == 1 &&
+           index_.Maker(less->operands[1]) != nullptr;
+  }
+
   bool Pays(const Recognized& found, const Target& target) const {
     const int64_t queries = found.scores.end()[-2];
     // Keys or values that lie the other way round have to be copied.
@@ -123,6 +134,11 @@ class AttentionRewriter {
     if (keys < kFewestKeys || queries < copied) return false;
     // Products would need copies of repeated heads.
     if (std::ranges::any_of(found.key.runs, &BatchRun::repeats)) return true;
+    // Only tiles can skip the unused end of a cache.
+    if (std::ranges::any_of(found.bias, [&](const ScoreChange& change) {
+          return IsRunTimeLength(change);
+        }))
+      return true;
     if (queries == 1 && target.FusesVectorProducts()) return false;
     return queries * keys >= kFewestScores ||
            ElementCount(BatchOf(found.scores)) <= kFewHeads;

@@ -120,18 +120,6 @@ Results ImportClip(Context& n) {
   return n.Has(2) ? Minimum(x, Reshape(n.Input(2), {})) : x;
 }
 
-Results ImportDropout(Context& n) {
-  n.Ignore({"ratio", "seed"});
-  const bool has_ratio = n.Has(1);
-  if (n.Has(2) && n.KnownFloats(2) != std::vector{0.0} &&
-      (!has_ratio || n.KnownFloats(1) != std::vector{0.0})) {
-    return n.Refuse("training mode is random, which is not supported");
-  }
-  const Tensor x = n.Input(0);
-  const DType mask = n.opset() < 10 ? x.dtype() : kBool;
-  return {x, n.builder().Full({mask, x.shape()}, 1)};
-}
-
 // An activation's formula sees at least f32, and is rounded once.
 template <Tensor (*kFormula)(Context&, const Tensor&)>
 Results Activation(Context& n) {
@@ -237,7 +225,6 @@ constexpr OpRow kElementwiseRows[] = {
     {"Cos", Unary<Cos>},
     {"Cosh", Unary<Cosh>},
     {"Div", Binary<Div>},
-    {"Dropout", ImportDropout, 7},
     {"Elu", Activation<Elu>},
     {"Equal", Binary<Equal>},
     {"Erf", ImportErf},

@@ -151,43 +151,10 @@ Results ImportReverseSequence(Context& n) {
   return Gather(x, Broadcast(source, x.shape()), axes[1]);
 }
 
-// The row-major positions at which an input, known at import, is not zero.
-Ints NonZeroPositions(Context& n, int input) {
-  const Array flags = n.Unwrap(n.Known(input).Cast(kBool));
-  Ints positions;
-  if (!n.AllowTable(flags.element_count())) return positions;
-  for (int64_t i = 0; i < flags.element_count(); ++i) {
-    if (flags.values<bool>()[i]) positions.push_back(i);
-  }
-  return positions;
-}
-
-Results ImportCompress(Context& n) {
-  const std::optional<int64_t> axis = n.Find<int64_t>("axis");
-  const Tensor x = n.Input(0);
-  return Take(axis ? x : MergeAxes(x, 0, x.rank()),
-              n.Constant(NonZeroPositions(n, 1)), axis.value_or(0));
-}
-
-Results ImportNonZero(Context& n) {
-  const Tensor x = n.Input(0, 1, kMaxRank);
-  const Ints positions = NonZeroPositions(n, 0);
-  Ints coordinates;
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    const int64_t stride = Extent(x, axis + 1, x.rank());
-    for (int64_t i : positions) {
-      coordinates.push_back(i / stride % Extent(x, axis));
-    }
-  }
-  return Reshape(n.Constant(coordinates), {x.rank(), std::ssize(positions)});
-}
-
 constexpr OpRow kIndexingRows[] = {
-    {"Compress", ImportCompress},
     {"Gather", ImportGather},
     {"GatherElements", ImportGatherElements},
     {"GatherND", ImportGatherND},
-    {"NonZero", ImportNonZero},
     {"OneHot", ImportOneHot},
     {"ReverseSequence", ImportReverseSequence},
     {"Scatter", ImportScatterElements},

@@ -110,12 +110,15 @@ class Guards : public CudaTest {
     for (const Array& x : run->given) inputs.push_back(BufferView::Reading(x));
     for (Array& y : results) outputs.push_back(BufferView::Writing(y));
 
-    const auto instance =
-        Instance::Create(*backend, std::move(plan), {}, arena.mutable_data())
-            .value();
-    HostLink host;
-    SLUICE_EXPECT_OK(instance->executable().Load(host));
-    SLUICE_EXPECT_OK(instance->executable().Run(inputs, outputs, host));
+    const ReadyPlanPtr ready =
+        ReadyPlan::Create(*backend, Program(), std::move(plan), {}, {}).value();
+    Instance instance(backend->allocator(), ready, arena);
+    SLUICE_EXPECT_OK(
+        instance.Allocate(NamedTypes(test.program.main().variables), {}));
+    for (const Graph::Data& variable : test.program.main().variables) {
+      SLUICE_EXPECT_OK(instance.Write(variable.name, variable.array));
+    }
+    SLUICE_EXPECT_OK(instance.Run(ready, inputs, outputs, {}));
     const Array after = ToHost(arena);
     int64_t strays = 0;
     for (int64_t i = 0; i < written.size(); ++i) {

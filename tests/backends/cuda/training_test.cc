@@ -62,7 +62,7 @@ TEST_F(CudaTraining, TakesOverFromTheCpuAndHandsBack) {
 TEST_F(CudaTraining, DecodesTheSameTokens) {
   gpt2::Model model = TinyGpt2();
   model.layers = 1;
-  const Program program = gpt2::BuildDecoder(model, 8).value();
+  const Program program = gpt2::BuildDecoder(model, 3, 8).value();
   Session cpu = Session::Create(program).value();
   Session gpu = Create(program).value();
   const std::vector<int64_t> prompt = {7, 49, 0};

@@ -293,15 +293,17 @@ TEST_F(OnnxImport, AnEmptyConstantMayHaveHugeExtents) {
 
 TEST_F(OnnxImport, EveryLackingOpIsListed) {
   const std::string graph =
-      In("x") + Op("a", "Unique", "x") + Op("b", "F", "x", kMine) +
+      In("x") + Op("a", "RoiAlign", "x") + Op("b", "F", "x", kMine) +
       Op("c", "Mystery", "x", kMine) +
-      Op("y", "If", "x", Branches(Op("d", "Det", "x"), Op("e", "Unique", "x")));
+      Op("y", "If", "x",
+         Branches(Op("d", "Det", "x"), Op("e", "RoiAlign", "x")));
   const absl::Status status =
-      ImportOnnx(Save(graph, Function("F", Op("r", "Bernoulli", "a"))))
+      ImportOnnx(Save(graph, Function("F", Op("r", "DeformConv", "a"))))
           .status();
   EXPECT_TRUE(absl::IsUnimplemented(status));
-  EXPECT_THAT(status,
-              FailsWith("not supported: Bernoulli, Det, Unique, my.Mystery"));
+  EXPECT_THAT(
+      status,
+      FailsWith("not supported: DeformConv, Det, RoiAlign, my.Mystery"));
   EXPECT_THAT(ImportOnnx(Save(In("x"), "", kNewestOpset + 1)).status(),
               FailsWith("is not supported; the newest is"));
 }

@@ -91,16 +91,21 @@ inline Array I64(Shape shape, const std::vector<int64_t>& values) {
   return Array::FromValues<int64_t>(std::move(shape), values).value();
 }
 
+inline std::string Serialized(std::string_view graph,
+                              std::string_view functions = "", int opset = 18) {
+  wire::ModelProto model;
+  CHECK(google::protobuf::TextFormat::ParseFromString(
+      absl::StrCat("opset_import { version: ", opset, " } graph { ", graph,
+                   "} ", functions),
+      &model));
+  return model.SerializeAsString();
+}
+
 class ModelTest : public ScratchTest {
  protected:
   std::string Save(std::string_view graph, std::string_view functions = "",
                    int opset = 18, std::string_view name = "model.onnx") const {
-    wire::ModelProto model;
-    CHECK(google::protobuf::TextFormat::ParseFromString(
-        absl::StrCat("opset_import { version: ", opset, " } graph { ", graph,
-                     "} ", functions),
-        &model));
-    return Write(name, model.SerializeAsString());
+    return Write(name, Serialized(graph, functions, opset));
   }
 
   absl::StatusOr<Program> Import(std::string_view graph,

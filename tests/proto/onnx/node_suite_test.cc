@@ -13,12 +13,14 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "sluice/backends/session.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
+#include "sluice/proto/onnx/blockers.h"
 #include "sluice/proto/onnx/import.h"
 #include "sluice/tests/proto/onnx/node_cases.h"
 
@@ -50,16 +52,23 @@ absl::Status Compare(const Array& actual, const Array& expected) {
   return absl::OkStatus();
 }
 
-absl::Status RunCase(const fs::path& folder) {
-  SLUICE_ASSIGN_OR_RETURN(const onnx::NodeCase found,
-                          onnx::ImportNodeCase(folder));
-  std::vector<NamedArray> inputs;
-  for (const Graph::Input& input : found.program.main().inputs) {
-    inputs.push_back({input.name, found.options.inputs.at(input.name)});
-  }
+// A family takes as inputs what decides a shape, and sizes that depend on data.
+absl::StatusOr<Outputs> RunAsFamily(const fs::path& folder) {
+  SLUICE_ASSIGN_OR_RETURN(const ProgramFamily family,
+                          ImportOnnxFamily(folder / "model.onnx"));
   SLUICE_ASSIGN_OR_RETURN(Session session,
-                          Session::Create(found.program, {.threads = 1}));
-  SLUICE_ASSIGN_OR_RETURN(const Outputs outputs, session.Run(inputs));
+                          Session::Create(family, {.threads = 1}));
+  std::vector<NamedArray> inputs;
+  for (const NamedType& port : session.inputs()) {
+    const fs::path path =
+        onnx::NodeCaseTensor(folder, "input", static_cast<int>(inputs.size()));
+    SLUICE_ASSIGN_OR_RETURN(Array array, ReadOnnxTensor(path));
+    inputs.push_back({port.name, std::move(array)});
+  }
+  return session.Run(inputs);
+}
+
+absl::Status CompareOutputs(const Outputs& outputs, const fs::path& folder) {
   EXPECT_FALSE(
       fs::exists(onnx::NodeCaseTensor(folder, "output", outputs.size())))
       << folder;
@@ -71,6 +80,36 @@ absl::Status RunCase(const fs::path& folder) {
         Annotate(Compare(outputs[i], expected), "output ", i));
   }
   return absl::OkStatus();
+}
+
+absl::Status RunCase(const fs::path& folder) {
+  const absl::StatusOr<onnx::NodeCase> found = onnx::ImportNodeCase(folder);
+  if (!found.ok() &&
+      !absl::StrContains(found.status().message(), onnx::kNeedsFamily))
+    return found.status();
+  if (!found.ok() ||
+      found->program.main().inputs.size() < found->options.inputs.size()) {
+    SLUICE_ASSIGN_OR_RETURN(const Outputs outputs, RunAsFamily(folder));
+    SLUICE_RETURN_IF_ERROR(
+        Annotate(CompareOutputs(outputs, folder), "as a family"));
+    if (!found.ok()) return absl::OkStatus();
+  }
+  std::vector<NamedArray> inputs;
+  for (const Graph::Input& input : found->program.main().inputs) {
+    inputs.push_back({input.name, found->options.inputs.at(input.name)});
+  }
+  SLUICE_ASSIGN_OR_RETURN(Session session,
+                          Session::Create(found->program, {.threads = 1}));
+  SLUICE_ASSIGN_OR_RETURN(const Outputs outputs, session.Run(inputs));
+  return CompareOutputs(outputs, folder);
+}
+
+// These expect the numbers of NumPy's generator. Stages.RandomOps* checks the
+// distributions instead.
+bool IsRandom(const std::string& name) {
+  return name.starts_with("test_bernoulli") ||
+         (name.starts_with("test_training_dropout") &&
+          !absl::StrContains(name, "zero_ratio"));
 }
 
 // These expect their own rounding noise, 1.9e-7, where the result is exactly 0.
@@ -101,7 +140,10 @@ TEST(NodeSuite, EveryCasePassesOrIsRefusedAsListed) {
         });
     const absl::Status status = RunCase(folder);
     passed += status.ok();
-    if (HasWrongValues(name)) {
+    if (IsRandom(name)) {
+      EXPECT_TRUE(status.ok() || absl::IsDataLoss(status))
+          << name << ": " << status;
+    } else if (HasWrongValues(name)) {
       EXPECT_EQ(status.code(), absl::StatusCode::kDataLoss) << name;
     } else if (pattern == patterns.end()) {
       EXPECT_TRUE(status.ok()) << name << ": " << status;

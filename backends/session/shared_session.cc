@@ -1,0 +1,184 @@
+#include "sluice/backends/session/shared_session.h"
+
+#include <malloc.h>
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "sluice/backends/session/planning.h"
+#include "sluice/backends/session/variable_store.h"
+#include "sluice/ir/entry_points.h"
+#include "sluice/ir/errors.h"
+#include "sluice/ir/status_macros.h"
+#include "sluice/ir/verifier.h"
+
+namespace sluice {
+namespace {
+
+using Outline = internal::FamilyDefinition::Outline;
+
+// A function's programs are all like any one of them, but for their extents.
+absl::StatusOr<Outline> OutlineOfAnyProgram(const SizeSpace& space,
+                                            SharedSession& shared) {
+  SLUICE_ASSIGN_OR_RETURN(
+      const Sizes sizes,
+      space.Read({}, space.is_bounded() ? space.Extremes().front() : Sizes()));
+  const absl::StatusOr<internal::FamilyStage> stage =
+      space.family().build({sizes});
+  SLUICE_RETURN_IF_ERROR(
+      Annotate(stage.ok() ? Verify(stage->program) : stage.status(), "at ",
+               SizesText(sizes)));
+  const Graph& main = stage->program.main();
+  Outline outline;
+  for (const Graph::Input& input : main.inputs) {
+    Shape& shape =
+        outline.inputs.emplace_back(input.name, main.type(input.value))
+            .second.shape;
+    const auto declared = std::ranges::find(space.family().inputs, input.name,
+                                            &SymbolicInput::name);
+    if (declared == space.family().inputs.end()) continue;
+    for (int axis = 0; axis < std::min(shape.size(), declared->shape.size());
+         ++axis) {
+      if (std::holds_alternative<std::string>(declared->shape[axis]))
+        shape[axis] = -1;
+    }
+  }
+  for (const Graph::Output& output : main.outputs) {
+    std::ranges::fill(
+        outline.outputs.emplace_back(output.name, main.type(output.value))
+            .second.shape,
+        -1);
+  }
+  SLUICE_ASSIGN_OR_RETURN(const std::vector<HostStream> streams,
+                          StreamsOf(stage->program));
+  for (HostStream stream : streams) {
+    std::ranges::fill(stream.type.shape, -1);
+    (stream.is_input ? shared.summary.input_streams
+                     : shared.summary.output_streams)
+        .push_back({stream.name, stream.type});
+  }
+  for (const auto& [name, entry] : stage->program.entry_points) {
+    std::vector<NamedType>& inputs = shared.inputs[name];
+    for (const Graph::Input& input : entry.main().inputs)
+      inputs.push_back({input.name, entry.main().type(input.value)});
+  }
+  shared.entry_points = internal::EntryPointNames(stage->program);
+  SLUICE_ASSIGN_OR_RETURN(outline.variables,
+                          internal::SharedVariables(stage->program));
+  return outline;
+}
+
+Program WithOnlyVariables(const std::vector<Graph::Data>& variables) {
+  Program program;
+  Graph& main = program.graphs.front();
+  for (const Graph::Data& variable : variables) {
+    main.variables.push_back(
+        {variable.name, ValueId(std::ssize(main.values)), variable.array});
+    main.values.push_back(variable.array.type());
+  }
+  return program;
+}
+
+}  // namespace
+
+absl::StatusOr<SharedSession::Created> SharedSession::Create(
+    const Program& program, const SessionOptions& options,
+    std::shared_ptr<Backend> backend) {
+  if (!options.bounds.empty()) {
+    return InvalidArgument(
+        "a Program has one size, so it takes no bounds; those are for a "
+        "ProgramFamily");
+  }
+  SLUICE_ASSIGN_OR_RETURN(
+      PlanSet set, LowerEntryPoints(backend->target(), program, options));
+  // The allocator would keep what the search has freed.
+  if (options.total_memory) malloc_trim(0);
+  Created created = {
+      std::make_shared<SharedSession>(std::move(backend), options.device)};
+  SLUICE_ASSIGN_OR_RETURN(created.variables,
+                          internal::SharedVariables(program));
+  SharedSession& self = *created.shared;
+  self.variables = NamedTypes(created.variables);
+  self.entry_points = internal::EntryPointNames(program);
+  self.room.arena_bytes = set.memory.arena_bytes;
+
+  const ReadyPlan::Later later = {
+      !options.arena,
+      VariableStore::Bytes(self.backend->allocator(), self.variables)};
+  WeightGroup group;
+  std::vector<std::shared_ptr<const KnownConstant>> constants;
+  for (int i = 0; i < set.plans.size(); ++i) {
+    const std::string name = i == 0 ? "" : self.entry_points[i - 1];
+    SLUICE_ASSIGN_OR_RETURN(
+        std::shared_ptr<ReadyPlan> plan,
+        ReadyPlan::Create(*self.backend,
+                          i == 0 ? program : program.entry_points.at(name),
+                          std::move(set.plans[i]), options.kernels, later,
+                          set.plans.size() > 1 ? &group : nullptr));
+    // No plan follows these, so what their weights came from need not stay.
+    std::ranges::move(std::exchange(plan->weights.constants, {}),
+                      std::back_inserter(constants));
+    self.room.rest_bytes = std::max(self.room.rest_bytes, plan->rest.bytes());
+    self.plans[name] = std::move(plan);
+  }
+  self.summary = self.plans[""]->summary;
+  self.summary.memory = std::move(set.memory);
+  return created;
+}
+
+absl::StatusOr<SharedSession::Created> SharedSession::Create(
+    const ProgramFamily& family, const SessionOptions& options,
+    std::shared_ptr<Backend> backend) {
+  if (options.max_cached_plans < 1) {
+    return InvalidArgument("max_cached_plans must be at least 1, but is ",
+                           options.max_cached_plans);
+  }
+  const auto shared =
+      std::make_shared<SharedSession>(std::move(backend), options.device);
+  SharedSession& self = *shared;
+  SLUICE_ASSIGN_OR_RETURN(const SizeSpace space,
+                          SizeSpace::Create(family, options.bounds));
+  self.space = space;
+  const std::optional<Outline>& stated = family.definition().outline;
+  SLUICE_ASSIGN_OR_RETURN(Outline outline,
+                          stated ? *stated : OutlineOfAnyProgram(space, self));
+  for (const auto& [name, type] : outline.inputs)
+    self.summary.inputs.push_back({name, type});
+  for (const auto& [name, type] : outline.outputs)
+    self.summary.outputs.push_back({name, type});
+  self.inputs[""] = self.summary.inputs;
+  self.variables = NamedTypes(outline.variables);
+
+  self.backend->ExpectManySizes();
+  SLUICE_ASSIGN_OR_RETURN(
+      self.summary.memory,
+      MemoryOfFamily(self.backend->target(), space, options));
+  self.room.arena_bytes = self.summary.memory.arena_bytes;
+  self.cache =
+      std::make_unique<PlanCache>(*self.backend, options, self.summary.memory);
+
+  const Program home = WithOnlyVariables(outline.variables);
+  SLUICE_ASSIGN_OR_RETURN(lowering::Plan plan,
+                          LowerFor(self.backend->target(), home, options));
+  SLUICE_ASSIGN_OR_RETURN(
+      self.plans[""],
+      ReadyPlan::Create(*self.backend, home, std::move(plan), {}, {}));
+  return Created{shared, std::move(outline.variables)};
+}
+
+absl::StatusOr<absl::Span<const NamedType>> SharedSession::InputsOf(
+    std::string_view entry_point) const {
+  const auto found = inputs.find(entry_point);
+  if (found != inputs.end()) return found->second;
+  return internal::NoEntryPoint(entry_point, entry_points);
+}
+
+absl::StatusOr<const ReadyPlanPtr*> SharedSession::PlanOf(
+    std::string_view entry_point) const {
+  const auto found = plans.find(entry_point);
+  if (found != plans.end()) return &found->second;
+  return internal::NoEntryPoint(entry_point, entry_points);
+}
+
+}  // namespace sluice
