@@ -124,9 +124,9 @@ Tensor Overlaps(absl::Span<const Tensor> sides, const Tensor& pick,
                 Maximum(sides[low], picked(low)));
   };
   const Tensor intersection = shared(kLow0, kHigh0) * shared(kLow1, kHigh1);
-  return (intersection > 0) &
-         (intersection / (sides[kArea] + picked(kArea) - intersection) >
-          threshold);
+  // Two empty boxes give NaN, which is above no threshold.
+  return intersection / (sides[kArea] + picked(kArea) - intersection) >
+         threshold;
 }
 
 // A loop that picks, in each row, the first box that is still open, and closes
@@ -134,22 +134,24 @@ Tensor Overlaps(absl::Span<const Tensor> sides, const Tensor& pick,
 Tensor PickBoxes(const Tensor& open, const Tensors& sides,
                  const Tensor& threshold, int64_t bound) {
   const int64_t boxes = open.shape().back();
-  const auto first_of = [&](const Tensor& flags) {
-    return Min(Select(flags, Emit(prim::Iota{kI32, {boxes}, 0}, {}), boxes), -1,
-               {.keep_dims = true});
+  // An open box holds its position, and a closed one the number of boxes.
+  const Tensor positions =
+      Select(open, Emit(prim::Iota{kI32, {boxes}, 0}, {}), boxes);
+  const auto first_of = [](const Tensor& positions) {
+    return Min(positions, -1, {.keep_dims = true});
   };
   TensorType type = {kI32, open.shape()};
   type.shape.back() = bound;
-  Tensors state = {open, first_of(open), FilledWith(-1, type),
+  Tensors state = {positions, first_of(positions), FilledWith(-1, type),
                    AsTensor(0, kI64), threshold};
   state.insert(state.end(), sides.begin(), sides.end());
   const GraphId pass = internal::Define(
       "pick a box", internal::ParametersLike(state), [&](const Tensors& in) {
         const Tensor& pick = in[1];
-        const Tensor later = Emit(prim::Iota{kI32, {boxes}, 0}, {}) > pick;
         const Tensor left =
-            in[0] & later &
-            ~Overlaps(absl::MakeSpan(in).last(kSides), pick, in[4]);
+            Select(Equal(in[0], pick) |
+                       Overlaps(absl::MakeSpan(in).last(kSides), pick, in[4]),
+                   boxes, in[0]);
         const Tensor next = first_of(left);
         return Tensors{
             Min(next) < boxes, left, next,
@@ -269,7 +271,7 @@ PaddedTensor NonMaxSuppression(const Operand& boxes, const Operand& scores,
     const Tensor open =
         Gather(operands[1], order, -1) > Reshaped(operands[3], {});
     const Tensor picks =
-        PickBoxes(open, sides, Reshaped(operands[2], {}), bound);
+        PickBoxes(open, sides, Relu(Reshaped(operands[2], {})), bound);
     count = Sum(Cast(picks >= 0, kI64), -1);
     return Select(picks >= 0, Gather(order, picks, -1), 0);
   });

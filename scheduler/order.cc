@@ -29,13 +29,15 @@ namespace {
 
 // Default allowances of work; a unit takes a nanosecond or two.
 constexpr int64_t kMaxEffortFactor = 14;
-constexpr int64_t kExactWorkPerPart = 2'000'000;
 constexpr int64_t kPolishWork = 10'000'000;
-constexpr int64_t kPolishWorkPerExtent = 1'000;
 
-// Beyond these extents, a problem gets no more search.
-constexpr int64_t kFullExtent = 5000;
-constexpr int64_t kBriefExtent = 1200;
+struct Allowances {
+  int64_t most_extent;  // Beyond this, a problem gets no more search.
+  int64_t exact_work_per_part;
+  int64_t polish_work_per_extent;
+};
+constexpr Allowances kFull = {5000, 2'000'000, 1'000};
+constexpr Allowances kBrief = {1200, 20'000, 200};
 
 // Small problems get little work, since they gain nothing from more.
 int64_t SearchWork(int64_t extent) {
@@ -82,8 +84,9 @@ Sequence Backbone(const Dag& dag) {
 
 class Orderer {
  public:
-  Orderer(const Dag& dag, Effort effort)
+  Orderer(const Dag& dag, Effort effort, const Allowances& allowances)
       : dag_(dag),
+        allowances_(allowances),
         factor_(effort == Effort::kMax ? kMaxEffortFactor : 1),
         created_(dag, Identity(dag.size())) {
     int32_t begin = 0;
@@ -95,8 +98,9 @@ class Orderer {
     AddStretch(begin, dag.size());
   }
 
-  Ordering Run(int64_t most_extent) {
-    const int64_t peak = LowerPeak(std::min(dag_.extent(), most_extent));
+  Ordering Run() {
+    const int64_t peak =
+        LowerPeak(std::min(dag_.extent(), allowances_.most_extent));
     BreakTies(peak);
     Sequence order = created_.order;
     for (const Stretch& s : stretches_) Splice(s.order, s.begin, order);
@@ -156,13 +160,14 @@ class Orderer {
   }
 
   void BreakTies(int64_t peak) {
-    Budget exact(factor_ * (5 * kExactWorkPerPart + 200 * dag_.extent()));
+    Budget exact(factor_ *
+                 (5 * allowances_.exact_work_per_part + 200 * dag_.extent()));
     const int64_t polish_per_extent =
-        factor_ *
-        std::min(kPolishWorkPerExtent, kPolishWork / (dag_.extent() + 1));
+        factor_ * std::min(allowances_.polish_work_per_extent,
+                           kPolishWork / (dag_.extent() + 1));
     for (Stretch& stretch : stretches_) {
       const Dag& dag = DagOf(stretch);
-      Budget share(exact, factor_ * kExactWorkPerPart);
+      Budget share(exact, factor_ * allowances_.exact_work_per_part);
       if (std::optional<Sequence> best = ExactTieBreak(dag, peak, share)) {
         stretch.order = *std::move(best);
         continue;
@@ -181,6 +186,7 @@ class Orderer {
   }
 
   const Dag& dag_;
+  Allowances allowances_;
   int64_t factor_;
   Timeline created_;
   std::vector<Stretch> stretches_;
@@ -195,7 +201,7 @@ class Orderer {
 absl::StatusOr<Ordering> Order(const Problem& problem, Effort effort) {
   SLUICE_ASSIGN_OR_RETURN(const Sequence created, CreationOrder(problem));
   const Dag dag = MakeDag(problem, created);
-  return Orderer(dag, effort).Run(kFullExtent);
+  return Orderer(dag, effort, kFull).Run();
 }
 
 namespace internal {
@@ -203,7 +209,7 @@ namespace internal {
 absl::StatusOr<Ordering> OrderBriefly(const Problem& problem, Effort effort) {
   SLUICE_ASSIGN_OR_RETURN(const Sequence created, CreationOrder(problem));
   const Dag dag = MakeDag(problem, created);
-  return Orderer(dag, effort).Run(kBriefExtent);
+  return Orderer(dag, effort, kBrief).Run();
 }
 
 absl::StatusOr<std::vector<int32_t>> FreeSooner(const Problem& problem,

@@ -126,7 +126,7 @@ Array Context::Known(int input) {
   if (array.ok()) return *std::move(array);
   Fail(Annotate(array.status(), "input ", input, " (",
                 Quoted(node_.inputs[input]),
-                ") must be known at import, as shapes cannot depend on data"));
+                ") must be known at import, as it decides a shape"));
   return {};
 }
 

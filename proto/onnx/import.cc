@@ -73,6 +73,8 @@ void AskForExamples(const Scope& scope, Blockers& blockers) {
   }
   if (scope.depends_on_data()) blockers.AdviseFirst(kNeedsFamily);
   if (flags.empty()) return;
+  if (!scope.depends_on_data())
+    blockers.AdviseFirst("if they do change, use ImportOnnxFamily");
   blockers.AdviseFirst(
       "if these inputs never change, give them, to become constants:" + flags);
 }

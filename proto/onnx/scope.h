@@ -120,6 +120,9 @@ class Scope {
   // Zeros of the outer scope, to be updated in place.
   Tensor Buffer(const TensorType& type);
 
+  // What has been built so far.
+  const Graph& graph() const;
+
   // The folded program. For the main scope.
   absl::StatusOr<Program> Finish() &&;
   // The program as it stands, which is not verified.
@@ -134,7 +137,6 @@ class Scope {
 
   explicit Scope(Scope* parent);
 
-  const Graph& graph() const;
   Tensor StandIn(Tensors elements);
   absl::StatusOr<Array> DemandInput(int place);
   absl::Status NeedsRun();

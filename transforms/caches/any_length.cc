@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "sluice/ir/control_flow.h"
 #include "sluice/ir/deferred.h"
 #include "sluice/ir/errors.h"
@@ -48,7 +49,14 @@ class Generalizer {
                 samples.lengths().back(), capacity),
         values_(graph_.values.size()),
         makers_(graph_.values.size()),
-        known_(samples.programs().size()) {}
+        readers_(graph_.values.size()),
+        known_(samples.programs().size()) {
+    for (const Op& op : graph_.ops) {
+      for (const ValueId value : op.operands) ++readers_[value.index()];
+    }
+    for (const Graph::Output& output : graph_.outputs)
+      ++readers_[output.value.index()];
+  }
 
   absl::StatusOr<Program> Run() && {
     for (const Graph::Input& input : graph_.inputs) AddInput(input);
@@ -268,6 +276,23 @@ class Generalizer {
     return padder_.Slice(operand(0), *starts, op.steps, extents_);
   }
 
+  // Whether the Concat makes a cache's present of its past, which nothing else
+  // reads, and the new positions.
+  bool AppendsToCache() {
+    const ValueId past = op_->operands[0];
+    const auto input =
+        std::ranges::find(graph_.inputs, past, &Graph::Input::value);
+    if (input == graph_.inputs.end() || op_->operands.size() != 2 ||
+        operand(1).varies() || readers_[past.index()] != 1)
+      return false;
+    const auto cache =
+        std::ranges::find(caches_.all, input->name, &Caches::Cache::past);
+    return cache != caches_.all.end() &&
+           std::ranges::find(graph_.outputs, cache->present,
+                             &Graph::Output::name)
+                   ->value == op_->results[0];
+  }
+
   Written Write(const prim::Concat& op) {
     if (!extents_[op.axis].varies()) return AsItIs();
     std::vector<Padded> pieces;
@@ -276,6 +301,11 @@ class Generalizer {
     if (pieces[0].fill == 0 &&
         std::ranges::count_if(pieces, &Padded::varies) == 1)
       fill_ = 0;
+    if (AppendsToCache()) {
+      appended_.insert(op_->results[0]);
+      return DynamicUpdateInPlace(pieces[0].tensor, pieces[1].tensor, op.axis,
+                                  padder_.ValueOf(pieces[0].extents[op.axis]));
+    }
     return padder_.Concat(pieces, op.axis, extents_);
   }
 
@@ -359,6 +389,7 @@ class Generalizer {
       builder_.Output(output.name, value.tensor);
       return absl::OkStatus();
     }
+    if (appended_.contains(output.value)) return absl::OkStatus();
     updates_.emplace_back(variables_.at(cache->past),
                           padder_.Filled(value, AllAxes(value.extents), 0));
     return absl::OkStatus();
@@ -371,9 +402,11 @@ class Generalizer {
   Padder padder_;
   std::vector<Padded> values_;      // By value of the samples.
   std::vector<const Op*> makers_;   // Likewise.
+  std::vector<int> readers_;        // Likewise.
   std::vector<KnownValues> known_;  // By sample.
   absl::flat_hash_map<std::string, Tensor> variables_;  // Of the caches.
   std::vector<std::pair<Tensor, Tensor>> updates_;
+  absl::flat_hash_set<ValueId> appended_;  // Presents that need no update.
 
   // Of the op that is being written, and its result.
   OpId id_;

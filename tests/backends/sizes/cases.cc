@@ -221,8 +221,9 @@ void Conversation::Say(int64_t tokens) {
 }
 
 void Conversation::Truncate(int64_t length) {
-  if (session_->cache_length() > 0)
+  if (session_->cache_length() > 0) {
     EXPECT_THAT(session_->TruncateCaches(length), Succeeds());
+  }
   Builder b;
   for (int i = 0; i < 2; ++i)
     b.Output(absl::StrCat(i), Slice(b.Constant(pasts_[i]), 2, {0, length}));

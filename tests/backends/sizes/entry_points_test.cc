@@ -106,8 +106,9 @@ TEST_F(EntryPoints, SurviveSavingWithTheirWeightsStoredOnce) {
     CheckTraining(session);
   }
   for (const auto& file : std::filesystem::directory_iterator(Path(""))) {
-    if (file.path().extension() == ".safetensors")
+    if (file.path().extension() == ".safetensors") {
       EXPECT_EQ(LoadSafetensors(file.path()).value().size(), 2);
+    }
   }
   EXPECT_THAT(Listing(Trainer()),
               testing::HasSubstr("entry point \"train\"\ngraph 0"));

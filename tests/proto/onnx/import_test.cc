@@ -330,7 +330,7 @@ TEST_F(OnnxImport, FaultsAreNamed) {
       {Op("x", "Neg", "x"), R"("x" is defined twice)"},
       {Out("y"), R"("y" is not defined)"},
       {Op("e", "Exp", "x") + Op("y", "NonZero", "e"),
-       "shapes cannot depend on data"},
+       "must be known at import, as it decides a shape"},
       {In("p", "", kBoolean) + In("z", "2") +
            Op("y", "If", "p", Branches(Out("x"), Out("z"))),
        "differs between the branches: f32[3] and f32[2]"},
