@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
+#include "sluice/backends/lowering/graph/dead_ops.h"
 #include "sluice/ops/primitives/catalog.h"
 
 namespace sluice::lowering {
@@ -126,15 +127,14 @@ bool Overwrites(const FlatOp& op, int slot) {
 std::vector<OpFacts> AnalyseDataflow(const FlatGraph& graph,
                                      const Target& target) {
   std::vector<OpFacts> facts(graph.ops.size());
-  std::vector<int32_t> producers(graph.types.size(), -1);
+  const std::vector<int32_t> producers = Makers(graph);
   for (int32_t i = 0; i < graph.ops.size(); ++i) {
     const FlatOp& op = graph.ops[i];
-    for (ValueId result : op.results) producers[result.index()] = i;
     const OpClass kind = facts[i].kind = Classify(graph, op, target);
     facts[i].follows_reduction = kind == OpClass::kReduce;
     const auto is_image = [&](ValueId operand) {
       const int32_t producer = producers[operand.index()];
-      return producer >= 0 && facts[producer].follows_image;
+      return producer != kNoMaker && facts[producer].follows_image;
     };
     facts[i].follows_image =
         op.traits.layout == Layout::kChannelsLast ||
@@ -144,7 +144,7 @@ std::vector<OpFacts> AnalyseDataflow(const FlatGraph& graph,
     const int64_t count = graph.type(op.results[0]).element_count();
     for (const ValueId operand : op.operands) {
       const int32_t producer = producers[operand.index()];
-      if (producer < 0) continue;
+      if (producer == kNoMaker) continue;
       const OpFacts& source = facts[producer];
       if (const int64_t given = graph.type(operand).element_count();
           given == count) {

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "sluice/backends/lowering/graph/dead_ops.h"
 #include "sluice/ops/primitives/catalog.h"
 
 namespace sluice::lowering {
@@ -15,10 +16,10 @@ constexpr int32_t kSeveral = -2;
 
 // By op: the one op that reads its results or is ordered after it.
 std::vector<int32_t> SoleSuccessors(const FlatGraph& graph) {
-  std::vector<int32_t> producers(graph.types.size(), kNoSuccessor);
+  const std::vector<int32_t> producers = Makers(graph);
   std::vector<int32_t> successors(graph.ops.size(), kNoSuccessor);
   auto link = [&](int32_t before, int32_t after) {
-    if (before == kNoSuccessor) return;
+    if (before == kNoMaker) return;
     int32_t& sole = successors[before];
     sole = sole == kNoSuccessor || sole == after ? after : kSeveral;
   };
@@ -26,7 +27,6 @@ std::vector<int32_t> SoleSuccessors(const FlatGraph& graph) {
     const FlatOp& op = graph.ops[i];
     for (int32_t before : op.after) link(before, i);
     for (ValueId operand : op.operands) link(producers[operand.index()], i);
-    for (ValueId result : op.results) producers[result.index()] = i;
   }
   for (ValueId output : graph.outputs)
     link(producers[output.index()], kSeveral);
