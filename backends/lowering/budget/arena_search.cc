@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <numeric>
 #include <optional>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -26,6 +27,18 @@ constexpr double kGoodEnough = 1.05;
 constexpr int64_t kOpsToLower = 60'000;
 constexpr int64_t kOpsToRecompute = 5'000;
 constexpr int kMostRecomputations = 4;
+// However large a program is, this many of its variants may be lowered.
+constexpr int64_t kFewestLowerings = 3;
+// Effort::kMax multiplies the three limits on work by this.
+constexpr int kMaxEffort = 10;
+
+// Tells recipes apart without applying them.
+auto KeyOf(const Recipe& recipe) {
+  const SplitOptions split = recipe.split.value_or(SplitOptions());
+  return std::tuple(recipe.saved_by_loops, recipe.split.has_value(),
+                    split.largest_whole, split.room, split.repeats_products,
+                    recipe.recompute_within);
+}
 
 // What came of a recipe.
 struct Outcome {
@@ -50,7 +63,8 @@ class ArenaSearch {
             {}, plain.arena_bytes(), plain.widest_step_bytes, CountOps(flat)},
         plain_{.memory = std::move(plain.plan.memory), .cost = plain.plan.cost},
         saved_bytes_(SavedBytes(flat)),
-        effort_(planner.options.effort == scheduler::Effort::kMax ? 10 : 1) {
+        effort_(planner.options.effort == scheduler::Effort::kMax ? kMaxEffort
+                                                                  : 1) {
     quiet_.is_brief = true;
     quiet_.options.explain = false;
     quiet_.options.dump = nullptr;
@@ -70,7 +84,9 @@ class ArenaSearch {
     watching.options.explain |= !best_;
     const Variant variant(flat_, quiet_.target,
                           best_.value_or(smallest).recipe);
-    SLUICE_ASSIGN_OR_RETURN(Trial watched, variant.Lower(watching, plain_));
+    KnownTrials none;
+    SLUICE_ASSIGN_OR_RETURN(Trial watched,
+                            variant.Lower(watching, plain_, none));
     return std::move(watched.plan);
   }
 
@@ -99,11 +115,18 @@ class ArenaSearch {
   // counts, whatever was aimed at.
   std::optional<Outcome> Try(const Recipe& recipe) {
     if (!status_.ok()) return std::nullopt;
+    const auto [known, is_new] = tried_.try_emplace(KeyOf(recipe));
+    if (is_new) known->second = Apply(recipe);
+    return known->second;
+  }
+
+  // Different recipes often come to the same program, which is lowered once.
+  std::optional<Outcome> Apply(const Recipe& recipe) {
     const Variant variant(flat_, quiet_.target, recipe);
     if (!variant.exists()) return std::nullopt;
     const auto [known, is_new] = outcomes_.try_emplace(variant.Fingerprint());
     if (!is_new) return known->second;
-    absl::StatusOr<Trial> trial = variant.Lower(quiet_, plain_);
+    absl::StatusOr<Trial> trial = variant.Lower(quiet_, plain_, known_trials_);
     status_.Update(trial.status());
     if (!trial.ok()) return std::nullopt;
     const Outcome& outcome = known->second = {
@@ -117,10 +140,18 @@ class ArenaSearch {
     return outcome;
   }
 
+  // The work of a try, in ops. Finding that a recipe does not apply takes about
+  // half as long as lowering.
+  int64_t WorkOf(const std::optional<Outcome>& outcome) const {
+    return outcome ? outcome->ops : unchanged_.ops / 2;
+  }
+
   // Seeks the quickest plan within `aim` bytes, and returns the smallest seen.
   std::optional<Outcome> Aim(int64_t aim) {
     Round round = {
-        aim, effort_ * std::max(kOpsToLower, 3 * unchanged_.ops), {unchanged_}};
+        aim,
+        effort_ * std::max(kOpsToLower, kFewestLowerings * unchanged_.ops),
+        {unchanged_}};
     const std::optional<int64_t> saved = TuneCheckpoints(round);
     // What keeps every bit comes first, and sets the mark for the rest.
     Recompute(round);
@@ -138,6 +169,7 @@ class ArenaSearch {
   // returns a limit that leaves room for the other means.
   std::optional<int64_t> TuneCheckpoints(Round& round) {
     constexpr int kMostTries = 3;
+    constexpr int kLeastFall = 4;  // The limit falls by one part in so many.
     if (saved_bytes_ == 0) return std::nullopt;
     int64_t limit = saved_bytes_ - (unchanged_.arena_bytes - round.aim);
     for (int tries = 0; tries < kMostTries; ++tries) {
@@ -147,10 +179,10 @@ class ArenaSearch {
       if (round.best) return std::nullopt;
       limit = std::min(
           limit - ((outcome ? *outcome : unchanged_).arena_bytes - round.aim),
-          limit * 3 / 4);
+          limit - CeilDiv(limit, kLeastFall));
     }
-    if (saved_bytes_ <= round.aim / 2) return std::nullopt;
-    return round.aim / 2;
+    const int64_t half = round.aim / 2;
+    return saved_bytes_ > half ? std::optional(half) : std::nullopt;
   }
 
   // Values of largest_whole that make different temporaries large, falling.
@@ -185,32 +217,38 @@ class ArenaSearch {
   void TuneRoom(std::optional<int64_t> saved, SplitOptions options,
                 Round& round) {
     constexpr int kMostTries = 4;
+    // Each of these is one part in so many.
+    constexpr int kLittleSpare = 4;  // Of the aim: not worth another try.
+    constexpr int kLeastGain = 4;    // Of the excess: what a try must take off.
+    constexpr int kMargin = 16;      // Of the aim: taken off beyond the excess.
+    constexpr int kMostFall = 4;     // Of the room: taken off in one try.
+    // The largest room that has fitted, and the smallest that has not.
     int64_t fitting = 0;
     int64_t missing = 2 * round.aim;
-    int64_t last_bytes = INT64_MAX;
+    int64_t last_miss = INT64_MAX;  // Its arena.
     for (int tries = 0; tries < kMostTries && round.ops_left > 0; ++tries) {
       const std::optional<Outcome> outcome = Try({saved, options});
-      if (!outcome)
-        round.ops_left -= unchanged_.ops / 2;  // Looking took time too.
       const int64_t spare =
           round.aim - (outcome ? *outcome : unchanged_).arena_bytes;
-      if (outcome) {
+      if (!outcome) {
+        round.ops_left -= WorkOf(outcome);
+      } else if (spare >= 0) {
         round.Note(*outcome);
-        const bool is_tuned = spare >= 0 && (spare < round.aim / 4 ||
-                                             outcome->time < kGoodEnough);
-        // The peak may lie where no room of a loop reaches it.
-        const bool is_stuck =
-            spare < 0 && std::exchange(last_bytes, outcome->arena_bytes) -
-                                 outcome->arena_bytes <
-                             -spare / 4;
-        if (is_tuned || is_stuck ||
-            (spare < 0 && !round.CouldGain(outcome->rank())))
+        if (spare < round.aim / kLittleSpare || outcome->time < kGoodEnough)
           return;
+      } else {
+        round.Note(*outcome);
+        const int64_t excess = -spare;
+        const int64_t gain = last_miss - outcome->arena_bytes;
+        // The peak may lie where no room of a loop reaches it.
+        const bool is_stuck = gain < excess / kLeastGain;
+        if (is_stuck || !round.CouldGain(outcome->rank())) return;
+        last_miss = outcome->arena_bytes;
       }
       (spare >= 0 ? fitting : missing) = options.room;
       options.room =
-          std::max(options.room + spare - (spare < 0 ? round.aim / 16 : 0),
-                   options.room / 4 * 3);
+          std::max(options.room + spare - (spare < 0 ? round.aim / kMargin : 0),
+                   options.room / kMostFall * (kMostFall - 1));
       if (options.room <= fitting || options.room >= missing)
         options.room = std::midpoint(fitting, missing);
     }
@@ -221,21 +259,22 @@ class ArenaSearch {
     std::erase_if(round.misses, [&](const Outcome& miss) {
       return miss.widest_step_bytes > round.aim;
     });
-    // Dropping all that waits for a backward pass adds at least an eighth.
+    // What dropping all that waits for a backward pass adds, at the least.
+    constexpr double kCostOfDroppingAll = 0.125;
     const auto hope = [&](const Outcome& miss) {
       const auto dropped = static_cast<double>(miss.arena_bytes - round.aim);
-      return miss.rank() *
-             (1 + dropped /
-                      static_cast<double>(miss.arena_bytes -
-                                          miss.widest_step_bytes) /
-                      8);
+      const auto waiting =
+          static_cast<double>(miss.arena_bytes - miss.widest_step_bytes);
+      return miss.rank() * (1 + kCostOfDroppingAll * dropped / waiting);
     };
-    // Little room beside the widest step makes it much more.
+    // Little room beside the widest step makes it much more: twice as much with
+    // this share of the aim.
+    constexpr double kCrampedShare = 0.02;
     const auto fear = [&](const Outcome& miss) {
-      return hope(miss) * (1 + static_cast<double>(round.aim) /
-                                   static_cast<double>(
-                                       round.aim - miss.widest_step_bytes + 1) /
-                                   50);
+      const double share =
+          static_cast<double>(round.aim - miss.widest_step_bytes + 1) /
+          static_cast<double>(round.aim);
+      return hope(miss) * (1 + kCrampedShare / share);
     };
     std::ranges::stable_sort(round.misses, {}, fear);
     const auto figures = [](const Outcome& miss) {
@@ -259,23 +298,29 @@ class ArenaSearch {
 
   // Does not depend on the budget, so a budget of what it finds is met.
   Outcome Smallest() {
-    constexpr int kFall = 4;
+    constexpr int kFall = 4;  // What each try divides a limit or a room by.
+    // Below one part in so many of the arena, these no longer matter.
+    constexpr int kNegligibleSaved = 64;
+    constexpr int kNegligibleRoom = 256;
+    // The promise of OnMiss::kSeekSmallest: no plan has one part in this less.
+    constexpr int kPrecision = 10;
     Outcome smallest = unchanged_;
     int64_t ops_left = effort_ * kOpsToLower;
     const auto try_for_less = [&](const Recipe& recipe) {
       const std::optional<Outcome> outcome = Try(recipe);
-      ops_left -= outcome ? outcome->ops : unchanged_.ops / 2;
+      ops_left -= WorkOf(outcome);
       if (outcome && outcome->arena_bytes < smallest.arena_bytes)
         smallest = *outcome;
     };
     for (int64_t limit = saved_bytes_ / kFall;
-         limit > smallest.arena_bytes / 64; limit /= kFall) {
+         limit > smallest.arena_bytes / kNegligibleSaved; limit /= kFall) {
       try_for_less({.saved_by_loops = limit});
     }
     const Outcome unsplit = smallest;
     // Falling in steps keeps slices no narrower than they need be.
     for (int64_t room = unsplit.widest_step_bytes / kFall;
-         !sizes_.empty() && room > smallest.arena_bytes / 256 && ops_left > 0;
+         !sizes_.empty() && room > smallest.arena_bytes / kNegligibleRoom &&
+         ops_left > 0;
          room /= kFall) {
       for (const bool repeats_products : {false, true}) {
         try_for_less({unsplit.recipe.saved_by_loops,
@@ -290,7 +335,7 @@ class ArenaSearch {
     // A search that knows its aim may still get further.
     while (smallest.arena_bytes > 0) {
       const std::optional<Outcome> lower =
-          Aim(smallest.arena_bytes - CeilDiv(smallest.arena_bytes, 10));
+          Aim(smallest.arena_bytes - CeilDiv(smallest.arena_bytes, kPrecision));
       if (!lower) break;
       smallest = *lower;
     }
@@ -306,7 +351,9 @@ class ArenaSearch {
   const int64_t saved_bytes_;  // By differentiated loops.
   const int effort_;
   std::vector<int64_t> sizes_;  // Of the temporaries, if they may be split.
+  absl::flat_hash_map<decltype(KeyOf({})), std::optional<Outcome>> tried_;
   absl::flat_hash_map<uint64_t, Outcome> outcomes_;  // By fingerprint.
+  KnownTrials known_trials_;
   std::optional<Outcome> best_;
   Plan best_plan_;
   absl::Status status_;

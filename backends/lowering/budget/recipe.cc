@@ -3,24 +3,60 @@
 #include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <utility>
 
 #include "absl/hash/hash.h"
-#include "sluice/ir/control_flow.h"
 #include "sluice/ir/status_macros.h"
 
 namespace sluice::lowering {
 namespace {
 
 void AddToHash(const FlatGraph& graph, uint64_t& hash) {
-  for (const FlatOp& op : graph.ops) {
-    hash = absl::HashOf(hash, op.name, op.operands, op.results);
-    if (const auto* loop = op.As<prim::Repeat>())
-      hash = absl::HashOf(hash, loop->count);
-    for (const ValueId result : op.results)
-      hash = absl::HashOf(hash, graph.type(result).shape);
-    for (const FlatBody& body : op.bodies) AddToHash(body.graph, hash);
+  const auto add = [&](const auto&... parts) {
+    hash = absl::HashOf(hash, parts...);
+  };
+  add(graph.inputs, graph.outputs, graph.ops.size());
+  // Positions and counts. The means add no larger constant.
+  for (const auto& [value, array] : graph.constants) {
+    if (array->element_count() == 1) add(value, array->bytes());
   }
+  for (const FlatOp& op : graph.ops) {
+    add(op.name, op.operands, op.results, op.after);
+    if (op.source == nullptr) continue;
+    add(op.source->primitive.name());
+    for (const Attribute& attribute : op.source->primitive.attributes())
+      add(attribute.value);
+    for (const ValueId result : op.results)
+      add(graph.type(result).dtype, graph.type(result).shape);
+    for (const FlatBody& body : op.bodies) {
+      add(body.results, body.expected_passes);
+      AddToHash(body.graph, hash);
+    }
+  }
+}
+
+uint64_t FingerprintOf(const FlatProgram& program) {
+  uint64_t hash = 0;
+  for (const auto& context : program.contexts) {
+    if (context) AddToHash(context->graph, hash);
+  }
+  return hash;
+}
+
+// Lowers a program without repeats, unless its figures are known and will do.
+absl::StatusOr<Trial> PlainTrial(const Planner& planner,
+                                 const FlatProgram& program,
+                                 uint64_t fingerprint, bool needs_steps,
+                                 KnownTrials& known) {
+  const auto found = known.find(fingerprint);
+  if (found != known.end() && !needs_steps) return found->second;
+  SLUICE_ASSIGN_OR_RETURN(Trial trial, planner.Plain(program));
+  Trial& figures = known[fingerprint];
+  figures.plan.memory.arena_bytes = trial.arena_bytes();
+  figures.plan.cost = trial.plan.cost;
+  figures.usages = trial.usages;
+  return trial;
 }
 
 }  // namespace
@@ -36,18 +72,15 @@ Variant::Variant(const FlatProgram& flat, const Target& target,
     split_ = Split(unsplit(), target, *recipe.split, additions_);
     exists_ = split_.has_value();
   }
+  if (exists_) fingerprint_ = FingerprintOf(program());
 }
 
 uint64_t Variant::Fingerprint() const {
-  uint64_t hash = absl::HashOf(recipe_.recompute_within);
-  for (const auto& context : program().contexts) {
-    if (context) AddToHash(context->graph, hash);
-  }
-  return hash;
+  return absl::HashOf(fingerprint_, recipe_.recompute_within);
 }
 
-absl::StatusOr<Trial> Variant::Lower(const Planner& planner,
-                                     const Plan& plain) const {
+absl::StatusOr<Trial> Variant::Lower(const Planner& planner, const Plan& plain,
+                                     KnownTrials& known) const {
   // What each means saves and costs is the difference from the plan before it.
   struct Figures {
     int64_t bytes;
@@ -58,19 +91,27 @@ absl::StatusOr<Trial> Variant::Lower(const Planner& planner,
   };
   const Figures unchanged = {plain.memory.arena_bytes, 1};
   Figures checkpointed = unchanged;
-  Trial trial;
-  if (checkpointed_) {
-    SLUICE_ASSIGN_OR_RETURN(trial, planner.Plain(unsplit()));
-    checkpointed = figures_of(trial.plan);
+  if (checkpointed_ && split_) {
+    SLUICE_ASSIGN_OR_RETURN(
+        const Trial whole,
+        PlainTrial(planner, unsplit(), FingerprintOf(unsplit()),
+                   /*needs_steps=*/false, known));
+    checkpointed = figures_of(whole.plan);
   }
-  if (split_ || !checkpointed_) {
-    SLUICE_ASSIGN_OR_RETURN(trial, planner.Plain(program()));
-  }
+  const std::optional<int64_t>& within = recipe_.recompute_within;
+  const bool has_steps = !within || !known.contains(fingerprint_);
+  SLUICE_ASSIGN_OR_RETURN(
+      Trial trial,
+      PlainTrial(planner, program(), fingerprint_, has_steps, known));
   const Figures sliced = figures_of(trial.plan);
-  if (recipe_.recompute_within) {
-    SLUICE_ASSIGN_OR_RETURN(trial,
-                            planner.Recomputing(program(), std::move(trial),
-                                                *recipe_.recompute_within));
+  if (checkpointed_ && !split_) checkpointed = sliced;
+  if (within) {
+    SLUICE_ASSIGN_OR_RETURN(
+        trial, planner.Recomputing(program(), std::move(trial), *within));
+  }
+  // If no repeat helps, the plan is the one without any.
+  if (!has_steps && trial.arena_bytes() == sliced.bytes) {
+    SLUICE_ASSIGN_OR_RETURN(trial, planner.Plain(program()));
   }
 
   MemoryReport& report = trial.plan.memory;

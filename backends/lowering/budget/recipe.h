@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "sluice/backends/lowering/budget/planner.h"
 #include "sluice/backends/lowering/checkpoints/checkpoint_loops.h"
@@ -22,6 +23,10 @@ struct Recipe {
   std::optional<int64_t> recompute_within;
 };
 
+// What the programs that a search has lowered came to without repeats, by their
+// fingerprints. The plans hold only their figures.
+using KnownTrials = absl::flat_hash_map<uint64_t, Trial>;
+
 // A flat program after the means of a recipe that change its ops.
 class Variant {
  public:
@@ -36,8 +41,10 @@ class Variant {
   uint64_t Fingerprint() const;
 
   // The plan, with a report of what was done and what it costs beside `plain`,
-  // which is the flat program's own.
-  absl::StatusOr<Trial> Lower(const Planner& planner, const Plan& plain) const;
+  // which is the flat program's own. The plans on the way to it are taken from
+  // `known`, or added there.
+  absl::StatusOr<Trial> Lower(const Planner& planner, const Plan& plain,
+                              KnownTrials& known) const;
 
  private:
   const FlatProgram& unsplit() const {
@@ -50,6 +57,7 @@ class Variant {
   std::optional<Checkpointed> checkpointed_;
   std::optional<SplitProgram> split_;
   bool exists_ = true;
+  uint64_t fingerprint_ = 0;  // Of program().
 };
 
 }  // namespace sluice::lowering
