@@ -125,7 +125,126 @@ std::vector<Tensor> LossAndGradients(Builder& b, Dice& dice, const Tensor& x) {
   return results;
 }
 
+// Its layers take and give [batch, rows, columns].
+class SliceableBodies {
+ public:
+  SliceableBodies(Builder& b, Dice& dice) : b_(b), dice_(dice) {}
+
+  Tensor Control(const Tensor& x, const Tensor& other) {
+    ++depth_;
+    const int64_t kind = dice_.Between(0, 2);
+    const Tensor y = kind == 0 ? Branch(x, other) : Loop(x, other, kind == 1);
+    --depth_;
+    return y;
+  }
+
+ private:
+  Tensor Numbers(const Shape& shape) {
+    return b_.Constant(dice_.Integers({kF32, shape}, -2, 2));
+  }
+
+  Tensor Layer(const Tensor& x, const Tensor& other) {
+    const Shape& shape = x.shape();
+    const int64_t axis = dice_.Between(0, 2);
+    switch (dice_.Between(0, 10)) {
+      case 0:
+        return x * b_.Iota(x.type(), axis);
+      case 1:
+        return x + Numbers(shape);
+      case 2:
+        return x - Max(other, axis, {.keep_dims = true});
+      case 3:
+        return CumSum(x, axis);
+      case 4: {
+        const Tensor rows = Reshape(x, {-1, shape[2]});
+        return Reshape(
+            MatMul(rows, Numbers({shape[2], shape[2]})) + b_.Iota(rows.type()),
+            shape);
+      }
+      case 5:
+        return MatMul(Rem(MatMul(x, SwapAxes(other, 1, 2)), 3), x);
+      case 6:
+        return sluice::Concat({Slice(x, axis, {1}), Slice(other, axis, {0, 1})},
+                              axis);
+      case 7:
+      case 8:
+        return depth_ < 3 ? Control(x, other) : x + 1;
+      default:
+        return x * 2 + other;
+    }
+  }
+
+  Tensor Layers(Tensor x, const Tensor& other) {
+    for (int64_t i = dice_.Between(1, 2); i > 0; --i)
+      x = Rem(Layer(x, other), 5);
+    return x;
+  }
+
+  Tensor Branch(const Tensor& x, const Tensor& other) {
+    const auto side = [&](const Tensor& u, const Tensor& v, const Tensor& sum) {
+      const Tensor y = dice_.OneIn(6) ? Numbers(u.shape()) : Layers(u, v);
+      if (dice_.OneIn(2)) sum += y;
+      return std::vector{y, Numbers({2}) * 2};
+    };
+    const Tensor sum = x + 1;
+    const Subgraph first = b_.Subgraph("first", side, x, other, ByRef(sum));
+    const Subgraph second = b_.Subgraph("second", side, x, other, ByRef(sum));
+    const Tensor decider = dice_.OneIn(4) ? x : Numbers({3});
+    const CallSite site = If(Sum(decider) > 0, {first, {x, other, sum}},
+                             {second, {other, x, sum}});
+    return site.output(0) + sum + Sum(site.output(1));
+  }
+
+  Tensor Loop(const Tensor& x, const Tensor& other, bool has_condition) {
+    constexpr int64_t kPasses = 3;
+    const Shape& shape = x.shape();
+    const Tensor zero = b_.Zeros({kI64, {}});
+    const Tensor stack =
+        b_.Zeros({kF32, {kPasses, shape[0], shape[1], shape[2]}});
+    const auto pass = [&](const Tensor& i, const Tensor& u, const Tensor& v,
+                          const Tensor& rows) {
+      const Tensor last =
+          Reshape(DynamicSlice(rows, {0}, {i - 1}, {1}), u.shape());
+      const Tensor y = Layers(u + last, v);
+      DynamicUpdateInPlace(rows, ExpandDims(y, 0), {0}, {i});
+      std::vector next = {i + 1, y};
+      if (has_condition)
+        next.insert(next.begin(), dice_.OneIn(4) ? Sum(y) > 0 : i < 1);
+      return next;
+    };
+    const Invocation body = {
+        b_.Subgraph("pass", pass, zero, x, other, ByRef(stack)),
+        {zero, x, other, stack}};
+    const CallSite site =
+        has_condition ? While(zero < 1, body, kPasses) : Repeat(kPasses, body);
+    const Tensor y = site.output(1) + Sum(stack, 0);
+    return dice_.OneIn(3) ? y + Cast(site.output(0), kF32) : y;
+  }
+
+  Builder& b_;
+  Dice& dice_;
+  int depth_ = 0;
+};
+
 }  // namespace
+
+Case SliceableBodiesCase(uint64_t seed) {
+  Dice dice(seed);
+  Builder b;
+  const TensorType type = {
+      kF32, {dice.Between(4, 11), dice.Between(2, 3), dice.Between(2, 4)}};
+  const Tensor x = b.Input("x", type);
+  Tensor y = SliceableBodies(b, dice).Control(CumSum(x, 2), x + 1);
+  // The slices ahead of these overlap, or are not all needed.
+  if (seed % 4 == 1) y = Slice(y, 0, {1}) + Slice(y, 0, {0, -1});
+  if (seed % 4 == 2) y = sluice::Concat({y, x}, 0);
+  b.Output("y", Sum(y, dice.Between(0, 2)));
+  CHECK_OK(b.status());
+  Case test = {absl::StrCat("sliceable bodies, SLUICE_SEEDS=", seed),
+               b.Build().value()};
+  test.actions.push_back({.given = {dice.Integers(type, -2, 2)}});
+  return WithExpectations(std::move(test));
+}
 
 Case SliceableCase(uint64_t seed) {
   Dice dice(seed);

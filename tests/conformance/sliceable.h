@@ -14,6 +14,10 @@ namespace sluice::conformance {
 // backward pass, and lies in the body of a Call or a Repeat. It is exact.
 Case SliceableCase(uint64_t seed);
 
+// Random branches and loops, some nested, with counters, stacks and operands by
+// reference. Most have an axis that passes through them. It is exact.
+Case SliceableBodiesCase(uint64_t seed);
+
 }  // namespace sluice::conformance
 
 #endif  // SLUICE_TESTS_CONFORMANCE_SLICEABLE_H_

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <deque>
 #include <numeric>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -11,17 +12,40 @@
 #include "absl/container/flat_hash_set.h"
 #include "sluice/backends/lowering/graph/dead_ops.h"
 #include "sluice/backends/lowering/graph/lowered_ops.h"
+#include "sluice/backends/lowering/split/through_bodies.h"
 
 namespace sluice::lowering {
 namespace {
 
+// The dimensions that each op may be cut along, found when first asked for.
+class Candidates {
+ public:
+  Candidates(const FlatGraph& graph, const std::vector<bool>& is_lasting)
+      : graph_(graph), is_lasting_(is_lasting), known_(graph.ops.size()) {}
+
+  const std::vector<Dimension>& Of(int32_t i) {
+    if (!known_[i]) {
+      const FlatOp& op = graph_.ops[i];
+      known_[i] = is_lasting_[i] && MayStop(op) ? std::vector<Dimension>()
+                                                : DimensionsOf(graph_, op);
+    }
+    return *known_[i];
+  }
+
+ private:
+  const FlatGraph& graph_;
+  const std::vector<bool>& is_lasting_;
+  std::vector<std::optional<std::vector<Dimension>>> known_;
+};
+
 // Spreads one cut over the ops that have none yet.
 class Spreader {
  public:
-  Spreader(const Tensors& tensors, int64_t largest_whole,
-           std::vector<Cut>& cuts, int32_t region)
+  Spreader(const Tensors& tensors, Candidates& candidates,
+           int64_t largest_whole, std::vector<Cut>& cuts, int32_t region)
       : tensors_(tensors),
         graph_(tensors.graph),
+        candidates_(candidates),
         largest_whole_(largest_whole),
         cuts_(cuts),
         region_(region) {}
@@ -31,9 +55,9 @@ class Spreader {
     Offer(seed, axis, 1, /*is_result=*/false);
     while (!first_.empty() || !later_.empty()) {
       std::deque<Proposal>& queue = first_.empty() ? later_ : first_;
-      Proposal next = std::move(queue.front());
+      const Proposal next = queue.front();
       queue.pop_front();
-      Accept(std::move(next));
+      Accept(next);
     }
     std::ranges::sort(ops_);
     return std::move(ops_);
@@ -42,7 +66,7 @@ class Spreader {
  private:
   struct Proposal {
     int32_t op;
-    Dimension dimension;
+    const Dimension* dimension;
     int64_t stride;  // Of the tensor that it came through,
     int64_t rate;    // whose rate is this, times scale_ / `scale`.
     int64_t scale;
@@ -59,16 +83,20 @@ class Spreader {
 
   void Propose(int32_t op, int axis, int64_t rate, auto reach_of) {
     if (cuts_[op].exists()) return;
-    for (Dimension& dimension : DimensionsOf(graph_, graph_.ops[op])) {
+    for (const Dimension& dimension : candidates_.Of(op)) {
       const Reach reach = reach_of(dimension);
       if (reach.axis != axis) continue;
       // An op may be reached along two dimensions. Outer ones suit it better.
       const bool is_inner =
           dimension.combines() ||
-          dimension.results[0].axis ==
-              graph_.type(graph_.ops[op].results[0]).rank() - 1;
+          std::ranges::equal(dimension.results, graph_.ops[op].results,
+                             [&](const Reach& given, ValueId result) {
+                               return given.is_whole() ||
+                                      given.axis ==
+                                          graph_.type(result).rank() - 1;
+                             });
       (is_inner ? later_ : first_)
-          .push_back({op, std::move(dimension), reach.stride, rate, scale_});
+          .push_back({op, &dimension, reach.stride, rate, scale_});
     }
   }
 
@@ -92,16 +120,16 @@ class Spreader {
     }
   }
 
-  void Accept(Proposal proposal) {
+  void Accept(const Proposal& proposal) {
     // Keeps rates, and the positions that they lead to, far from overflowing.
     constexpr double kHighestRate = 0x1p40;
     if (cuts_[proposal.op].exists()) return;
     const int64_t rate = proposal.rate * (scale_ / proposal.scale);
     const int64_t factor = proposal.stride / std::gcd(rate, proposal.stride);
     int64_t widest = 1;
-    for (const Reach& reach : proposal.dimension.operands)
+    for (const Reach& reach : proposal.dimension->operands)
       widest = std::max(widest, reach.stride);
-    for (const Reach& reach : proposal.dimension.results)
+    for (const Reach& reach : proposal.dimension->results)
       widest = std::max(widest, reach.stride);
     const double highest =
         static_cast<double>(factor) *
@@ -114,9 +142,8 @@ class Spreader {
       scale_ *= factor;
       for (const int32_t op : ops_) cuts_[op].rate *= factor;
     }
-    const Cut& cut =
-        cuts_[proposal.op] = {region_, std::move(proposal.dimension),
-                              rate * factor / proposal.stride};
+    const Cut& cut = cuts_[proposal.op] = {region_, *proposal.dimension,
+                                           rate * factor / proposal.stride};
     ops_.push_back(proposal.op);
 
     const FlatOp& op = graph_.ops[proposal.op];
@@ -134,6 +161,7 @@ class Spreader {
 
   const Tensors& tensors_;
   const FlatGraph& graph_;
+  Candidates& candidates_;
   const int64_t largest_whole_;
   std::vector<Cut>& cuts_;
   const int32_t region_;
@@ -183,7 +211,9 @@ Merit Judge(const Tensors& tensors, int64_t largest_whole,
                           .try_emplace(tensors[result].base,
                                        tensors.maker(tensors[result].base) == i)
                           .first->second;
-      if (tensors[result].is_output) share = 0;
+      if (tensors[result].is_output ||
+          ReachOf(tensors, cuts[i], result).is_whole())
+        share = 0;
       for (const int32_t reader : tensors.readers[result.index()]) {
         const auto& operands = graph.ops[reader].operands;
         for (int slot = 0; slot < operands.size(); ++slot) {
@@ -208,7 +238,8 @@ Merit Judge(const Tensors& tensors, int64_t largest_whole,
 
 }  // namespace
 
-std::vector<Cut> FindCuts(const Tensors& tensors, int64_t largest_whole) {
+std::vector<Cut> FindCuts(const Tensors& tensors, int64_t largest_whole,
+                          const std::vector<bool>& is_lasting) {
   constexpr double kNearlyAsMuch = 0.9;
   const FlatGraph& graph = tensors.graph;
   std::vector<ValueId> seeds;
@@ -222,6 +253,7 @@ std::vector<Cut> FindCuts(const Tensors& tensors, int64_t largest_whole) {
   });
 
   std::vector<Cut> cuts(graph.ops.size());
+  Candidates candidates(graph, is_lasting);
   // The axes of tensors that a cut has passed to no avail. It would again.
   absl::flat_hash_set<std::pair<ValueId, int>> fruitless;
   int32_t region = 0;
@@ -233,7 +265,8 @@ std::vector<Cut> FindCuts(const Tensors& tensors, int64_t largest_whole) {
       Merit& merit = merits.emplace_back();
       if (fruitless.contains({seed, axis})) continue;
       const std::vector<int32_t> ops =
-          Spreader(tensors, largest_whole, cuts, region).Run(seed, axis);
+          Spreader(tensors, candidates, largest_whole, cuts, region)
+              .Run(seed, axis);
       merit = Judge(tensors, largest_whole, cuts, ops);
       most = std::max(most, merit.dissolved_bytes);
       for (const int32_t op : ops) {
@@ -249,7 +282,7 @@ std::vector<Cut> FindCuts(const Tensors& tensors, int64_t largest_whole) {
           return std::pair(merit.dissolved_bytes < kNearlyAsMuch * most,
                            merit.repeated_bytes);
         });
-    Spreader(tensors, largest_whole, cuts, region++)
+    Spreader(tensors, candidates, largest_whole, cuts, region++)
         .Run(seed, static_cast<int>(best - merits.begin()));
   }
   return cuts;
@@ -272,7 +305,7 @@ bool FlowsInSlices(const Tensors& tensors, const std::vector<Cut>& cuts,
     return false;
   const Reach& given = ReachOf(tensors, from, value);
   const Reach& taken = to.dimension.operands[slot];
-  return given.axis == taken.axis &&
+  return !given.is_whole() && given.axis == taken.axis &&
          from.rate * given.stride == to.rate * taken.stride;
 }
 
@@ -287,6 +320,8 @@ double RepeatedBytes(const FlatGraph& graph, const FlatOp& op,
     if (dimension.operands[slot].is_whole())
       bytes += static_cast<double>(graph.type(op.operands[slot]).byte_size());
   }
+  if (const auto* loop = op.As<prim::Repeat>())
+    bytes *= static_cast<double>(loop->count);
   for (int i = 0; i < op.results.size(); ++i) {
     if (dimension.results[i].is_whole())
       bytes += 2 * static_cast<double>(graph.type(op.results[i]).byte_size());

@@ -27,8 +27,10 @@ struct Cut {
   bool exists() const { return region != kNone; }
 };
 
-// By op. Temporaries of more than `largest_whole` bytes are large.
-std::vector<Cut> FindCuts(const Tensors& tensors, int64_t largest_whole);
+// By op. Temporaries of more than `largest_whole` bytes are large. A loop that
+// the host may stop is not cut where its op `is_lasting`.
+std::vector<Cut> FindCuts(const Tensors& tensors, int64_t largest_whole,
+                          const std::vector<bool>& is_lasting);
 
 // Whether the op `reader` can take the operand in `slot` slice by slice, as its
 // maker gives it.

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "sluice/backends/lowering/graph/lowered_ops.h"
+#include "sluice/backends/lowering/split/through_bodies.h"
 
 namespace sluice::lowering {
 namespace {
@@ -14,8 +15,12 @@ namespace {
 // A row for each primitive.
 class DimensionTable {
  public:
-  DimensionTable(const FlatGraph& graph, const FlatOp& op)
-      : graph_(graph), op_(op), result_(graph.type(op.results[0]).shape) {}
+  // With `slices_all`, no op reaches into a whole tensor for its slice.
+  DimensionTable(const FlatGraph& graph, const FlatOp& op, bool slices_all)
+      : graph_(graph),
+        op_(op),
+        result_(graph.type(op.results[0]).shape),
+        slices_all_(slices_all) {}
 
   std::vector<Dimension> Take() && {
     std::erase_if(dimensions_,
@@ -37,10 +42,11 @@ class DimensionTable {
   void Fill(const prim::DynamicSlice* op) {
     const bool reads_input =
         std::ranges::count(graph_.inputs, op_.operands[0]) > 0;
-    AddAligned(reads_input ? 0 : 1, op->axes);
+    AddAligned(reads_input && !slices_all_ ? 0 : 1, op->axes);
   }
 
   void Fill(const prim::DynamicUpdate* op) {
+    if (slices_all_) return AddAligned(2, op->axes);
     for (int axis = 0; axis < rank(); ++axis) {
       if (std::ranges::count(op->axes, axis) > 0) continue;
       Combined(result_[axis], Combiner::kReplace).operands[1].axis = axis;
@@ -164,11 +170,12 @@ class DimensionTable {
       Along(static_cast<int>(op->axis)).operands[1].axis = 0;
   }
 
+  void Fill(const prim::If*) { AddThroughBodies(); }
+  void Fill(const prim::Repeat*) { AddThroughBodies(); }
+  void Fill(const prim::While*) { AddThroughBodies(); }
+
   void Fill(const prim::Launch*) {}
   void Fill(const prim::Call*) {}
-  void Fill(const prim::If*) {}
-  void Fill(const prim::Repeat*) {}
-  void Fill(const prim::While*) {}
   void Fill(const SplitLoop*) {}
   void Fill(const prim::Receive*) {}
   void Fill(const prim::Send*) {}
@@ -237,26 +244,51 @@ class DimensionTable {
     }
   }
 
+  void AddThroughBodies() {
+    dimensions_ = DimensionsThroughBodies(graph_, op_);
+  }
+
   const FlatGraph& graph_;
   const FlatOp& op_;
   const Shape& result_;  // Of the first.
+  const bool slices_all_;
   std::vector<Dimension> dimensions_;
 };
+
+std::vector<Dimension> LookUp(const FlatGraph& graph, const FlatOp& op,
+                              bool slices_all) {
+  const auto is_empty = [&](ValueId value) {
+    return graph.type(value).element_count() == 0;
+  };
+  const bool has_empty = std::ranges::any_of(op.operands, is_empty) ||
+                         std::ranges::any_of(op.results, is_empty);
+  if (op.results.empty() || (has_empty && op.bodies.empty())) return {};
+  DimensionTable table(graph, op, slices_all);
+  VisitPrimitive([&](const auto* primitive) { table.Fill(primitive); },
+                 op.source->primitive);
+  return std::move(table).Take();
+}
 
 }  // namespace
 
 std::vector<Dimension> DimensionsOf(const FlatGraph& graph, const FlatOp& op) {
-  const auto is_empty = [&](ValueId value) {
-    return graph.type(value).element_count() == 0;
-  };
-  if (op.results.empty() || std::ranges::any_of(op.operands, is_empty) ||
-      std::ranges::any_of(op.results, is_empty)) {
-    return {};
-  }
-  DimensionTable table(graph, op);
-  VisitPrimitive([&](const auto* primitive) { table.Fill(primitive); },
-                 op.source->primitive);
-  return std::move(table).Take();
+  return LookUp(graph, op, /*slices_all=*/false);
+}
+
+std::vector<Dimension> PassingDimensionsOf(const FlatGraph& graph,
+                                           const FlatOp& op) {
+  std::vector<Dimension> dimensions = LookUp(graph, op, /*slices_all=*/true);
+  std::erase_if(dimensions, [&](const Dimension& dimension) {
+    const auto is_share = [&](const Reach& reach, ValueId value) {
+      return reach.is_whole() ||
+             (reach.offset == 0 && reach.width == reach.stride &&
+              dimension.extent * reach.stride ==
+                  graph.type(value).shape[reach.axis]);
+    };
+    return dimension.combines() ||
+           !std::ranges::equal(dimension.operands, op.operands, is_share);
+  });
+  return dimensions;
 }
 
 }  // namespace sluice::lowering

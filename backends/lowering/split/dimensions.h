@@ -6,8 +6,10 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/container/inlined_vector.h"
 #include "sluice/backends/lowering/graph/flat_program.h"
 
@@ -44,6 +46,8 @@ struct Reach {
   }
 };
 
+struct SlicedBody;
+
 // One of the loops that an op would be written with.
 struct Dimension {
   int64_t extent = 0;
@@ -53,14 +57,28 @@ struct Dimension {
   // instead changes what the last left, starting from the first operand.
   absl::InlinedVector<Reach, 1> results;
   Combiner combiner = Combiner::kSum;
+  // Of a branch or a loop, by body. Its whole results, such as a counter, are
+  // the same in every slice.
+  std::shared_ptr<const std::vector<SlicedBody>> bodies;
 
   bool combines() const {
-    return std::ranges::any_of(results, &Reach::is_whole);
+    return bodies == nullptr && std::ranges::any_of(results, &Reach::is_whole);
   }
+};
+
+// What a dimension of a branch or a loop touches in one body.
+struct SlicedBody {
+  absl::flat_hash_map<ValueId, int> axes;  // Of values that are never whole.
+  absl::flat_hash_map<int32_t, Dimension> dimensions;  // By op.
 };
 
 // Those with an extent above 1. No axis of a tensor is in two.
 std::vector<Dimension> DimensionsOf(const FlatGraph& graph, const FlatOp& op);
+
+// Those in which a slice reads and gives just its own share of each tensor that
+// has the axis.
+std::vector<Dimension> PassingDimensionsOf(const FlatGraph& graph,
+                                           const FlatOp& op);
 
 }  // namespace sluice::lowering
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "sluice/backends/lowering/graph/dead_ops.h"
 #include "sluice/backends/lowering/graph/lowered_ops.h"
@@ -47,6 +48,45 @@ Array Identity(Combiner combiner, DType dtype) {
       .value();
 }
 
+// The operand that a result is the next version of, if any.
+ValueId UpdatedBy(const FlatOp& op, int result) {
+  const std::vector<int32_t>& updates = op.source->updates;
+  const int64_t k = result + std::ssize(updates) - std::ssize(op.results);
+  return k >= 0 ? op.operands[updates[k]] : ValueId();
+}
+
+// Whether an input of the graph is read by some run, but not by the last. A
+// result may then move into its place between two runs, by a copy.
+bool LeavesAnInputEarly(const LoopPlan& plan,
+                        const std::vector<Slicing::Run>& runs) {
+  const Tensors& tensors = plan.tensors;
+  const std::vector<Member>& members = plan.slicing.members();
+  absl::flat_hash_set<ValueId> left;
+  for (int run = 0; run < runs.size() && runs.size() > 1; ++run) {
+    const std::vector<Range> positions =
+        plan.slicing.Positions(plan.width, runs[run].first_pass);
+    for (int i = 0; i < members.size(); ++i) {
+      const FlatOp& op = tensors.graph.ops[members[i].op];
+      for (int slot = 0; slot < op.operands.size(); ++slot) {
+        const bool is_read =
+            op.Reads(slot) && !positions[i].empty() &&
+            (members[i].dimension->operands[slot].is_whole() ||
+             !plan.slicing.Reached(members[i], slot, positions[i]).empty());
+        if (!is_read) continue;
+        const ValueId base = tensors[op.operands[slot]].base;
+        if (run + 1 < runs.size()) {
+          left.insert(base);
+        } else {
+          left.erase(base);
+        }
+      }
+    }
+  }
+  return std::ranges::any_of(tensors.graph.inputs, [&](ValueId input) {
+    return left.contains(input);
+  });
+}
+
 // The body of one run of passes.
 class BodyWriter {
  public:
@@ -57,6 +97,7 @@ class BodyWriter {
         members_(plan.slicing.members()),
         carried_(carried),
         run_(run),
+        additions_(additions),
         positions_(plan.slicing.Positions(plan.width, run.first_pass)),
         body_(additions) {
     for (int i = 0; i < carried.size(); ++i) {
@@ -181,8 +222,9 @@ class BodyWriter {
     for (int slot = 0; slot < op.operands.size(); ++slot)
       operands.push_back(Read(member, slot));
     const auto begin = [&] { return Position(positions.begin, member.rate); };
-    const std::vector<ValueId> results = WriteSlice(
-        body_, {graph_, op, dimension, positions, std::move(operands), begin});
+    const std::vector<ValueId> results =
+        WriteSlice(body_, {graph_, op, dimension, positions,
+                           std::move(operands), begin, additions_});
     for (int i = 0; i < results.size(); ++i) {
       const Reach& reach = dimension.results[i];
       const Part& part =
@@ -190,13 +232,14 @@ class BodyWriter {
       const auto number = numbers_.find(op.results[i]);
       if (number == numbers_.end()) continue;
       ValueId& next = next_[number->second];
-      next = reach.is_whole() ? Combine(dimension.combiner, next, part.value)
+      next = reach.is_whole() ? Combine(dimension, next, part.value)
                               : Store(member, reach, next, part);
     }
   }
 
-  ValueId Combine(Combiner combiner, ValueId so_far, ValueId partial) {
-    if (combiner == Combiner::kReplace) return partial;
+  ValueId Combine(const Dimension& dimension, ValueId so_far, ValueId partial) {
+    const Combiner combiner = dimension.combiner;
+    if (!dimension.combines() || combiner == Combiner::kReplace) return partial;
     const DType dtype = body_.type(so_far).dtype;
     if (body_.type(partial).dtype != dtype)
       partial = body_.Add(prim::Cast{dtype}, {partial});
@@ -219,6 +262,7 @@ class BodyWriter {
   const std::vector<Member>& members_;
   const std::vector<Carried>& carried_;
   const Slicing::Run run_;
+  Additions& additions_;
   const std::vector<Range> positions_;
   GraphWriter body_;
   ValueId pass_;
@@ -312,8 +356,7 @@ std::vector<std::pair<ValueId, ValueId>> FindOverwrites(const LoopPlan& plan) {
         // An output has a place of its own, unless it updates a variable.
         if (!is_update && !plan.tensors[result].is_output)
           return plan.tensors.ArenaBytes(operand) > 0;
-        return (is_update || !op.source->updates.empty()) &&
-               operand == op.operands[0];
+        return operand == (is_update ? op.operands[0] : UpdatedBy(op, i));
       });
       if (taken == operands.end()) continue;
       overwrites.emplace_back(result, *taken);
@@ -336,6 +379,15 @@ void WriteLoops(const LoopPlan& plan, GraphWriter& writer, Additions& additions,
                            graph.ops[ops.back()].name, " in slices")};
   writer.NameAfter(label);
 
+  const std::vector<Slicing::Run> runs = plan.slicing.RunsOf(plan.width);
+  const bool may_be_copied = LeavesAnInputEarly(plan, runs);
+  // What a result starts as if every part of it will be written.
+  const auto blank = [&](const TensorType& type) {
+    if (!may_be_copied) return writer.AddConstant(Array());
+    return writer.Add(prim::Broadcast{type.shape},
+                      {writer.AddConstant(*Array::Zeros({type.dtype, {}}))});
+  };
+
   std::vector<Carried> carried;
   std::vector<ValueId> values;    // What each has been built up to.
   std::vector<ValueId> replaced;  // What each stands for in the end.
@@ -353,10 +405,10 @@ void WriteLoops(const LoopPlan& plan, GraphWriter& writer, Additions& additions,
       loop.is_image.push_back(plan.tensors[result].is_image &&
                               !plan.tensors[result].is_output);
       replaced.push_back(result);
-      if (!member.dimension->results[i].is_whole()) {
-        values.push_back(next.overwritten.valid()
-                             ? next.overwritten
-                             : writer.AddConstant(Array()));
+      if (!member.dimension->combines() ||
+          !member.dimension->results[i].is_whole()) {
+        values.push_back(next.overwritten.valid() ? next.overwritten
+                                                  : blank(next.type));
         continue;
       }
       if (combiner == Combiner::kReplace) {
@@ -380,7 +432,7 @@ void WriteLoops(const LoopPlan& plan, GraphWriter& writer, Additions& additions,
   std::vector<TensorType> types;
   types.reserve(carried.size());
   for (const Carried& each : carried) types.push_back(each.type);
-  for (const Slicing::Run& run : plan.slicing.RunsOf(plan.width)) {
+  for (const Slicing::Run& run : runs) {
     BodyWriter body_writer(plan, carried, run, additions);
     FlatBody body = body_writer.Write();
     body.graph = finish(std::move(body.graph));

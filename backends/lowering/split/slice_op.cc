@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "sluice/backends/lowering/graph/lowered_ops.h"
+#include "sluice/backends/lowering/split/slice_bodies.h"
 
 namespace sluice::lowering {
 namespace {
@@ -27,7 +28,11 @@ class SliceWriter {
     }
   }
 
-  std::vector<ValueId> Write(const auto* op) { return Add(*op); }
+  std::vector<ValueId> Write(const auto* op) {
+    return slice_.op.bodies.empty()
+               ? Add(*op)
+               : WriteSliceWithBodies(writer_, slice_, types_);
+  }
   std::vector<ValueId> Write(const prim::Broadcast*) {
     return Filled(operands_[0]);
   }
@@ -66,7 +71,8 @@ class SliceWriter {
 
   std::vector<ValueId> Write(const prim::DynamicUpdate* op) {
     prim::DynamicUpdate part = *op;
-    AddStart(part.axes, slice_.dimension.operands[1].axis);
+    if (axis_ == Reach::kWhole)
+      AddStart(part.axes, slice_.dimension.operands[1].axis);
     return Add(part);
   }
 

@@ -25,6 +25,7 @@ struct OpSlice {
   std::vector<ValueId> operands;
   // Gives positions.begin as an i64, which may differ from pass to pass.
   absl::FunctionRef<ValueId()> begin;
+  Additions& additions;
 };
 
 // Returns what the positions reach of each result, or its partial result.

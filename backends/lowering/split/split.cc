@@ -16,6 +16,7 @@
 #include "sluice/backends/lowering/split/slicing.h"
 #include "sluice/backends/lowering/split/stretches.h"
 #include "sluice/backends/lowering/split/tensors.h"
+#include "sluice/backends/lowering/split/through_bodies.h"
 
 namespace sluice::lowering {
 namespace {
@@ -28,17 +29,28 @@ struct Splitting {
   std::vector<SplitOps> splits;
 };
 
+int64_t OpsAtAnyDepth(const FlatGraph& graph) {
+  int64_t count = std::ssize(graph.ops);
+  for (const FlatOp& op : graph.ops) {
+    for (const FlatBody& body : op.bodies) count += OpsAtAnyDepth(body.graph);
+  }
+  return count;
+}
+
 class GraphSplitter {
  public:
-  // `depth` counts the split loops around the graph.
+  // `depth` counts the split loops around the graph. The `lasting` outputs
+  // bear on a variable or a stream, and so count after a run is stopped.
   GraphSplitter(Splitting& shared, const FlatGraph& graph,
-                const SplitOptions& options, int depth)
+                const SplitOptions& options, int depth,
+                const std::vector<ValueId>& lasting = {})
       : shared_(shared),
         graph_(graph),
         options_(options),
         depth_(depth),
         tensors_(graph, shared.target),
-        cuts_(FindCuts(tensors_, options.largest_whole)),
+        is_lasting_(OpsBehind(graph, lasting)),
+        cuts_(FindCuts(tensors_, options.largest_whole, is_lasting_)),
         stretches_(FindStretches(tensors_, cuts_, options.largest_whole,
                                  options.repeats_products)),
         writer_(graph, shared.additions),
@@ -64,10 +76,8 @@ class GraphSplitter {
          ++time) {
       if (const Stretch* stretch = stretch_of_[order[time]]) {
         Write(*stretch, time);
-        continue;
-      }
-      for (FlatBody& body : writer_.Keep(order[time]).bodies) {
-        body.graph = GraphSplitter(shared_, body.graph, options_, depth_).Run();
+      } else {
+        Keep(order[time]);
       }
     }
     return std::move(writer_).Finish();
@@ -123,6 +133,15 @@ class GraphSplitter {
     return order;
   }
 
+  void Keep(int32_t op) {
+    for (FlatBody& body : writer_.Keep(op).bodies) {
+      body.graph = GraphSplitter(shared_, body.graph, options_, depth_,
+                                 is_lasting_[op] ? body.graph.outputs
+                                                 : std::vector<ValueId>())
+                       .Run();
+    }
+  }
+
   void Write(const Stretch& stretch, int32_t time) {
     constexpr int kMostAxes = 3;
     const Slicing slicing(tensors_, cuts_, stretch);
@@ -155,15 +174,25 @@ class GraphSplitter {
             .axis = largest_reach.axis,
             .slices = slices},
            slicing);
-    const bool goes_on =
-        depth_ + 1 < kMostAxes && slicing.PeakBytes(plan.width) > room;
+    const bool is_too_large = slicing.PeakBytes(plan.width) > room;
     const SplitOptions inner = {std::min(options_.largest_whole, room / 2),
                                 room, options_.repeats_products};
     WriteLoops(plan, writer_, shared_.additions, [&](FlatGraph body) {
-      shared_.ops_left -= std::ssize(body.ops);
-      return goes_on && shared_.ops_left >= 0
-                 ? GraphSplitter(shared_, body, inner, depth_ + 1).Run()
-                 : std::move(body);
+      // No loop in a slice is lasting.
+      const auto split_further = [&](FlatGraph& graph) {
+        if (depth_ + 1 < kMostAxes && shared_.ops_left >= 0)
+          graph = GraphSplitter(shared_, graph, inner, depth_ + 1).Run();
+      };
+      shared_.ops_left -= OpsAtAnyDepth(body);
+      if (is_too_large) {
+        split_further(body);
+        return body;
+      }
+      // The estimate leaves out what branches and loops hold inside.
+      for (FlatOp& op : body.ops) {
+        for (FlatBody& nested : op.bodies) split_further(nested.graph);
+      }
+      return body;
     });
   }
 
@@ -175,6 +204,7 @@ class GraphSplitter {
       const auto& results = graph_.ops[member.op].results;
       for (int i = 0; i < results.size(); ++i) {
         if (stretches_.is_kept[results[i].index()] ||
+            member.dimension->results[i].is_whole() ||
             tensors_.ArenaBytes(results[i]) <= most)
           continue;
         largest = {results[i], member.dimension->results[i]};
@@ -214,7 +244,13 @@ class GraphSplitter {
 
   void WriteWhole(const Stretch& stretch) {
     shared_.ops_left -= std::ssize(stretch.ops);
-    for (const int32_t op : stretch.ops) writer_.Copy(op);
+    for (const int32_t op : stretch.ops) {
+      if (graph_.ops[op].bodies.empty()) {
+        writer_.Copy(op);
+      } else {
+        Keep(op);
+      }
+    }
   }
 
   void Report(SplitOps split, const Slicing& slicing) {
@@ -233,6 +269,7 @@ class GraphSplitter {
   const SplitOptions options_;
   const int depth_;
   const Tensors tensors_;
+  const std::vector<bool> is_lasting_;  // By op.
   const std::vector<Cut> cuts_;
   const Stretches stretches_;
   GraphWriter writer_;
@@ -262,8 +299,15 @@ std::optional<SplitProgram> Split(const FlatProgram& program,
                       kFewOps + kMostGrowth * CountOps(program)};
   SplitProgram split = {program};
   for (std::optional<FlatContext>& context : split.program.contexts) {
-    if (context)
-      context->graph = GraphSplitter(shared, context->graph, options, 0).Run();
+    if (!context) continue;
+    std::vector<ValueId> lasting;
+    for (int i = 0; i < context->destinations.size(); ++i) {
+      const Global& global = program.globals[context->destinations[i]];
+      if (global.kind != Buffer::Kind::kOutput)
+        lasting.push_back(context->graph.outputs[i]);
+    }
+    context->graph =
+        GraphSplitter(shared, context->graph, options, 0, lasting).Run();
   }
   if (shared.splits.empty() || shared.ops_left < 0) return std::nullopt;
   double total = 0;

@@ -32,9 +32,9 @@ struct SplitProgram {
   std::vector<SplitOps> splits;
 };
 
-// Splits the bodies of loops and branches too, and a slice that is still too
-// large along further axes. Nothing if no loop comes of it, or if the program
-// would grow many times over.
+// Splits through loops and branches and within their bodies, and a slice that
+// is still too large along further axes. Nothing if no loop comes of it, or if
+// the program would grow many times over.
 std::optional<SplitProgram> Split(const FlatProgram& program,
                                   const Target& target,
                                   const SplitOptions& options,

@@ -91,7 +91,8 @@ class StretchFinder {
       const FlatOp& op = graph_.ops[i];
       Place& own = ops_[i];
       int32_t first_level = INT32_MAX;
-      own.is_sink = own.is_awaited || op.results.size() > 1;
+      own.is_sink =
+          own.is_awaited || op.results.size() > 1 || !op.bodies.empty();
       for (const ValueId result : op.results) {
         bool is_kept = tensors_[result].is_output ||
                        cuts_[i].dimension.combines() || own.is_awaited;

@@ -19,6 +19,7 @@ namespace sluice::lowering {
 struct Stretch {
   std::vector<int32_t> ops;  // Ascending. One may be in other stretches too.
   // Those whose results it leaves behind whole, ascending. No other does.
+  // Branches and loops are among them, so that none is in two stretches.
   std::vector<int32_t> sinks;
 };
 

@@ -128,8 +128,10 @@ TEST_F(CheckpointedLoops, ChangeNoResult) {
 TEST_F(SliceLoops, ThatMeetABudgetChangeNoResult) {
   const auto backend = OpenCudaBackend(0, {}, rig_.toolkit).value();
   int split_count = 0;
-  for (uint64_t seed = 0; seed < 12; ++seed) {
-    const conformance::Case test = conformance::SliceableCase(seed);
+  for (uint64_t seed = 0; seed < 16; ++seed) {
+    const conformance::Case test = seed < 12
+                                       ? conformance::SliceableCase(seed)
+                                       : conformance::SliceableBodiesCase(seed);
     const auto report =
         [&](std::optional<int64_t> budget) -> absl::StatusOr<MemoryReport> {
       SLUICE_ASSIGN_OR_RETURN(

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "sluice/backends/lowering/graph/dead_ops.h"
 #include "sluice/backends/lowering/select/steps/block_writer.h"
 
 namespace sluice::lowering {
@@ -63,12 +64,12 @@ Results WriteLoop(StepWriter& writer, const Site& site,
 
 std::vector<ValueId> ReplacedInputs(const FlatGraph& graph,
                                     const Binding& binding) {
-  // By value: the op that makes it, and the last that reads it.
-  std::vector<int32_t> makers(graph.types.size(), -1);
-  std::vector<int32_t> readers(graph.types.size(), -2);
+  constexpr int32_t kNoReader = kNoMaker - 1;
+  const std::vector<int32_t> makers = Makers(graph);
+  // By value: the last op that reads it.
+  std::vector<int32_t> readers(graph.types.size(), kNoReader);
   for (int32_t i = 0; i < graph.ops.size(); ++i) {
     for (ValueId operand : graph.ops[i].operands) readers[operand.index()] = i;
-    for (ValueId result : graph.ops[i].results) makers[result.index()] = i;
   }
   absl::flat_hash_map<BufferId, int> inputs;
   for (int i = 0; i < graph.inputs.size(); ++i)
@@ -106,9 +107,14 @@ Results WriteSteps(StepWriter& writer, const prim::If& /*branch*/,
     updated[op.operands[slot]] =
         results.emplace_back(writer.Clone(site.operands[slot]));
   };
+  // A slice of a branch may deliver a result that only other slices need.
+  std::vector<bool> has_place = site.needed;
+  for (const FlatBody& body : site.op.bodies) {
+    for (const int32_t index : body.results) has_place[index] = true;
+  }
   while (results.size() + op.updates.size() < site.types.size()) {
     const TensorType& type = site.types[results.size()];
-    if (!site.needed[results.size()]) {
+    if (!has_place[results.size()]) {
       results.push_back(DenseView({writer.state().selection.arena}, type));
     } else if (const auto replaced =
                    free_slots.extract(site.replaced[results.size()])) {
