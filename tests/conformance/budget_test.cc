@@ -14,6 +14,7 @@
 #include "sluice/ir/status_macros.h"
 #include "sluice/tests/conformance/budgets.h"
 #include "sluice/tests/conformance/random_program.h"
+#include "sluice/tests/conformance/sanitized.h"
 #include "sluice/tests/conformance/sliceable.h"
 #include "sluice/tests/reference/plan_checker.h"
 #include "sluice/tests/reference/plan_rules.h"
@@ -99,15 +100,23 @@ void CheckUnderBudgets(Case (*make)(uint64_t), int count, bool rounds,
 }
 
 TEST(BudgetTest, RandomProgramsAgreeWithTheReference) {
-  CheckUnderBudgets(RandomCase, 24, /*rounds=*/false, /*share=*/48);
+  CheckUnderBudgets(RandomCase, IsSanitized() ? 4 : 24, /*rounds=*/false,
+                    /*share=*/48);
 }
 
 TEST(BudgetTest, ChainsThereAndBackAgreeWithTheReference) {
-  CheckUnderBudgets(ThereAndBackCase, 4, /*rounds=*/false, /*share=*/2);
+  CheckUnderBudgets(IsSanitized() ? ShortThereAndBackCase : ThereAndBackCase,
+                    IsSanitized() ? 1 : 4, /*rounds=*/false, /*share=*/2);
 }
 
 TEST(BudgetTest, SliceableNetsAgreeWithTheReference) {
-  CheckUnderBudgets(SliceableCase, 10, /*rounds=*/false, /*share=*/2);
+  CheckUnderBudgets(SliceableCase, IsSanitized() ? 2 : 10, /*rounds=*/false,
+                    /*share=*/2);
+}
+
+TEST(BudgetTest, SliceableBodiesAgreeWithTheReference) {
+  CheckUnderBudgets(SliceableBodiesCase, IsSanitized() ? 2 : 12,
+                    /*rounds=*/false, /*share=*/2);
 }
 
 TEST(BudgetTest, LoopGradientsAgreeWithTheReference) {

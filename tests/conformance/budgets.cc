@@ -168,6 +168,11 @@ Case ThereAndBackCase(uint64_t seed) {
   return WithExpectations(Trained("there and back", seed, 8, ThereAndBack));
 }
 
+Case ShortThereAndBackCase(uint64_t seed) {
+  return WithExpectations(
+      Trained("short there and back", seed, 3, ThereAndBack));
+}
+
 Case GradientCase(uint64_t seed) {
   return Trained("gradients", seed, 4, Descend);
 }

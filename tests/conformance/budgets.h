@@ -18,6 +18,8 @@ namespace sluice::conformance {
 // reverse while the weights are updated in place. By the seed, that is the main
 // graph or the body of a Call, a Repeat, or an If in a Repeat. It is exact.
 Case ThereAndBackCase(uint64_t seed);
+// The same with fewer layers.
+Case ShortThereAndBackCase(uint64_t seed);
 
 // Steps of gradient descent on a random net. Nothing is expected yet, since the
 // results depend on how the device rounds.

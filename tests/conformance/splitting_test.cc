@@ -4,7 +4,9 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "gtest/gtest.h"
@@ -13,10 +15,14 @@
 #include "sluice/backends/lowering/budget/planner.h"
 #include "sluice/backends/lowering/graph/flatten.h"
 #include "sluice/backends/lowering/graph/simplify.h"
+#include "sluice/backends/lowering/lower.h"
 #include "sluice/backends/lowering/split/split.h"
+#include "sluice/backends/session.h"
+#include "sluice/ops/ops.h"
 #include "sluice/tests/conformance/budgets.h"
 #include "sluice/tests/conformance/dice.h"
 #include "sluice/tests/conformance/random_program.h"
+#include "sluice/tests/conformance/sanitized.h"
 #include "sluice/tests/conformance/sliceable.h"
 #include "sluice/tests/reference/plan_checker.h"
 #include "sluice/tests/reference/plan_rules.h"
@@ -57,10 +63,11 @@ bool CheckSplit(const Case& test, uint64_t variant,
 }
 
 // Fails unless one in `share` of the tries splits something.
-void CheckSplits(Case (*make)(uint64_t), int count, int share) {
+void CheckSplits(Case (*make)(uint64_t), const std::vector<uint64_t>& seeds,
+                 int share) {
   int tries = 0;
   int splits = 0;
-  for (const uint64_t seed : Seeds(count)) {
+  for (const uint64_t seed : seeds) {
     if (IsLarge(seed)) continue;
     const Case test = make(seed);
     Dice dice(seed);
@@ -76,15 +83,87 @@ void CheckSplits(Case (*make)(uint64_t), int count, int share) {
 }
 
 TEST(SplittingTest, SliceableNetsAgreeWithTheReference) {
-  CheckSplits(SliceableCase, 30, /*share=*/2);
+  CheckSplits(SliceableCase, Seeds(30), /*share=*/2);
 }
 
 TEST(SplittingTest, RandomProgramsAgreeWithTheReference) {
-  CheckSplits(RandomCase, 40, /*share=*/8);
+  CheckSplits(RandomCase, Seeds(40), /*share=*/8);
 }
 
 TEST(SplittingTest, ChainsThereAndBackAgreeWithTheReference) {
-  CheckSplits(ThereAndBackCase, 4, /*share=*/2);
+  if (IsSanitized()) {
+    CheckSplits(ShortThereAndBackCase, {1}, /*share=*/2);
+  } else {
+    CheckSplits(ThereAndBackCase, Seeds(4), /*share=*/2);
+  }
+}
+
+TEST(SplittingTest, SliceableBodiesAgreeWithTheReference) {
+  CheckSplits(SliceableBodiesCase, Seeds(IsSanitized() ? 6 : 60), /*share=*/2);
+}
+
+// Builds a program over "x", and checks it within a third of its arena.
+void CheckWithinAThird(absl::FunctionRef<void(Builder&, const Tensor&)> build) {
+  const TensorType type = {kF32, {23, 4}};
+  Builder b;
+  build(b, b.Input("x", type));
+  Case test = {"a third", b.Build().value()};
+  test.actions.push_back({.given = {Dice(1).Integers(type, -2, 2)}});
+  for (int i = 0; i < test.program.main().variables.size(); ++i)
+    test.actions.push_back({Action::Kind::kReadVariable, i});
+  test = WithExpectations(std::move(test));
+
+  reference::CheckerTarget target(0);
+  const int64_t plain =
+      lowering::Lower(test.program, target).value().memory.arena_bytes;
+  absl::StatusOr<lowering::Plan> plan = lowering::Lower(
+      test.program, target, {.memory_budget = plain / 3, .verify = true});
+  ASSERT_EQ(plan.status(), absl::OkStatus());
+  reference::PlanChecker checker(*std::move(plan));
+  EXPECT_EQ(Check(test, checker), absl::OkStatus());
+  EXPECT_EQ(
+      Check(test, Session::Create(test.program, {.memory_budget = plain / 3})),
+      absl::OkStatus());
+}
+
+Tensor Widened(Builder& b, const Tensor& x) {
+  return MatMul(x, b.Constant(Dice(2).Integers({kF32, {4, 48}}, -2, 2)));
+}
+
+TEST(SplittingTest, EverySliceOfAWhileCountsTheSamePasses) {
+  CheckWithinAThird([](Builder& b, const Tensor& x) {
+    const auto pass = [](const Tensor& i, const Tensor& u) {
+      return std::vector{i < 2, i + 1, Rem(CumSum(u, 1), 5)};
+    };
+    const Tensor zero = b.Zeros({kI64, {}});
+    const Tensor wide = Widened(b, x);
+    const CallSite site =
+        While(zero < 1, {b.Subgraph("pass", pass, zero, wide), {zero, wide}});
+    b.Output("passes", site.output(0));
+    b.Output("y", Sum(site.output(1), 1));
+  });
+}
+
+TEST(SplittingTest, ABranchUpdatesAVariableSliceBySlice) {
+  CheckWithinAThird([](Builder& b, const Tensor& x) {
+    const Tensor wide = Widened(b, x);
+    const Tensor v = b.Variable("v", Dice(3).Integers(wide.type(), -2, 2));
+    const auto add = [](const Tensor& u, const Tensor& sum) {
+      sum += CumSum(u, 1);
+    };
+    const Subgraph adds = b.Subgraph("add", add, wide, ByRef(v));
+    If(Max(x) > 0, {adds, {wide, v}}, {b.Subgraph("skip", [] {})});
+  });
+}
+
+TEST(SplittingTest, ALoopSharesItsSlicesWithItsGradient) {
+  CheckWithinAThird([](Builder& b, const Tensor& x) {
+    const auto pass = [](const Tensor& u) { return Abs(CumSum(u, 1) - 1); };
+    const Tensor wide = Slice(Widened(b, x), 1, {0, 12});
+    const Tensor y =
+        Repeat(3, {b.Subgraph("pass", pass, wide), {wide}}).output(0);
+    b.Output("dx", Grad(Sum(y), x));
+  });
 }
 
 }  // namespace

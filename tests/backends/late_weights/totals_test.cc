@@ -23,6 +23,7 @@
 #include "sluice/tests/backends/late_weights/cases.h"
 #include "sluice/tests/backends/testing.h"
 #include "sluice/tests/conformance/random_program.h"
+#include "sluice/tests/conformance/sanitized.h"
 #include "sluice/tests/reference/plan_checker.h"
 #include "sluice/tests/reference/plan_rules.h"
 
@@ -123,17 +124,19 @@ class TotalsTest : public testing::Test {
 
 TEST_F(TotalsTest, RandomProgramsAgreeWithTheReference) {
   int64_t late = 0;
-  for (const uint64_t seed : Seeds(24)) {
+  const auto seeds = IsSanitized() ? std::vector<uint64_t>{2, 4, 5} : Seeds(24);
+  for (const uint64_t seed : seeds) {
     if (IsLarge(seed)) continue;
     const Case test = RandomCase(seed);
     late += CheckPlans(test, seed) + CheckTheCpu(test, seed);
     if (HasFailure()) return;
   }
-  EXPECT_GT(late, 24);
+  EXPECT_GT(late, std::ssize(seeds));
 }
 
 TEST_F(TotalsTest, TablesBehindCastsAndViewsAgreeWithTheReference) {
-  for (const uint64_t seed : Seeds(12)) {
+  const auto seeds = IsSanitized() ? std::vector<uint64_t>{3} : Seeds(12);
+  for (const uint64_t seed : seeds) {
     const Case test = TablesCase(seed);
     EXPECT_GT(CheckPlans(test, seed), 0) << test.name;
     EXPECT_GT(CheckTheCpu(test, seed), 0) << test.name;

@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
@@ -12,6 +13,7 @@
 #include "sluice/backends/lowering/lower.h"
 #include "sluice/ops/ops.h"
 #include "sluice/tests/backends/lowering/plans.h"
+#include "sluice/tests/conformance/sanitized.h"
 
 namespace sluice::lowering {
 namespace {
@@ -112,6 +114,84 @@ TEST(Splitting, ReachesIntoBodiesAndOrderedCalls) {
   EXPECT_EQ(Fitted(b, 4 * kMiB).split.size(), 2);
 }
 
+// A loop that carries 16 MiB, between two narrow tensors.
+Tensor WideLoop(Builder& b, absl::FunctionRef<Tensor(const Tensor&)> pass) {
+  const Tensor wide =
+      MatMul(b.Input("x", {kF32, {4096, 64}}), Weights(b, {kF32, {64, 1024}}));
+  return Sum(Repeat(3, {b.Subgraph("pass", pass, wide), {wide}}).output(0), 1);
+}
+
+Tensor AlongRows(const Tensor& x) { return CumSum(x, 1); }
+
+bool StaysWide(const Builder& b) {
+  return absl::IsResourceExhausted(
+      TryLower(b, {.memory_budget = 15 * kMiB}).status());
+}
+
+TEST(Splitting, AnAxisPassesThroughALoop) {
+  Builder b;
+  b.Output("y", WideLoop(b, AlongRows));
+  const MemoryReport report = Fitted(b, kMiB);
+  ASSERT_EQ(report.split.size(), 1);
+  EXPECT_EQ(report.split[0].axis, 0);
+}
+
+TEST(Splitting, AnAxisThatABodyReducesDoesNotPass) {
+  Builder b;
+  b.Output("y", WideLoop(b, [](const Tensor& x) {
+             return AlongRows(x) - Max(x, 0);
+           }));
+  EXPECT_TRUE(StaysWide(b));
+}
+
+TEST(Splitting, ABodyWithAnEffectRunsWhole) {
+  Builder b;
+  b.Output("y", WideLoop(b, [&](const Tensor& x) {
+             b.Send("tick", b.Zeros({kF32, {}}));
+             return AlongRows(x);
+           }));
+  EXPECT_TRUE(StaysWide(b));
+}
+
+TEST(Splitting, ABodyWithAnOrderingEdgeRunsWhole) {
+  Builder b;
+  b.Output("y", WideLoop(b, [](const Tensor& x) {
+             InSequence in_order;
+             return AlongRows(AlongRows(x));
+           }));
+  EXPECT_TRUE(StaysWide(b));
+}
+
+// A stopped run would leave its slices at different passes.
+TEST(Splitting, ALoopThatAVariableOrAStreamDependsOnRunsWhole) {
+  Builder updating;
+  updating.Variable("v", Array::Zeros({kF32, {4096}})) +=
+      WideLoop(updating, AlongRows);
+  EXPECT_TRUE(StaysWide(updating));
+
+  Builder sending;
+  sending.Send("y", WideLoop(sending, AlongRows));
+  EXPECT_TRUE(StaysWide(sending));
+
+  Builder beside;
+  beside.Variable("runs", Array::Zeros({kF32, {}})) += 1;
+  beside.Output("y", WideLoop(beside, AlongRows));
+  EXPECT_FALSE(StaysWide(beside));
+}
+
+TEST(Splitting, ALoopInsideATrainingLoopRunsWhole) {
+  Builder b;
+  const Tensor v = b.Variable("v", Array::Zeros({kF32, {4096}}));
+  const auto step = [&](const Tensor& sum) {
+    const Tensor wide =
+        MatMul(ExpandDims(sum, 1), Weights(b, {kF32, {1, 1024}}));
+    const Subgraph pass = b.Subgraph("pass", AlongRows, wide);
+    sum += Sum(Repeat(3, {pass, {wide}}).output(0), 1);
+  };
+  Repeat(2, {b.Subgraph("step", step, ByRef(v)), {v}});
+  EXPECT_TRUE(StaysWide(b));
+}
+
 TEST(Splitting, AnOrderingEdgeKeepsATensorWhole) {
   Builder b;
   const Tensor hidden =
@@ -132,7 +212,8 @@ TEST(Splitting, TheSmallestArenaIsTrueWithinATenth) {
   Builder b;
   const Tensor w = b.Variable("w", Array::Zeros(Matrix()));
   Tensor x = b.Input("x", {kF32, {256, 64}});
-  for (int i = 0; i < 6; ++i) x = x + Gelu(MatMul(LayerNorm(x), w));
+  const int layers = conformance::IsSanitized() ? 1 : 6;
+  for (int i = 0; i < layers; ++i) x = x + Gelu(MatMul(LayerNorm(x), w));
   b.Output("g", Grad(Sum(x), w));
   const absl::Status refusal = TryLower(b, {.memory_budget = 1}).status();
   const std::vector<std::string_view> words =
