@@ -156,6 +156,27 @@ TEST(SplittingTest, ABranchUpdatesAVariableSliceBySlice) {
   });
 }
 
+TEST(SplittingTest, ABranchTakesOneTensorByValueAndByReference) {
+  Builder b;
+  const TensorType type = {kF32, {6, 4}};
+  const Tensor x = b.Input("x", type);
+  const Tensor y = CumSum(x, 1);
+  // It reads further, so the branch gets only a part of each slice of y.
+  b.Output("pairs", Slice(y, 0, {1}) + Slice(y, 0, {0, -1}));
+  const auto twice = [](const Tensor& updated, const Tensor& given) {
+    updated += updated;
+    return given + 1;
+  };
+  const Subgraph side = b.Subgraph("side", twice, ByRef(y), y);
+  b.Output("z", If(Max(x) > 0, {side, {y, y}}, {side, {y, y}}).output(0));
+  b.Output("y", y);
+  const Case test =
+      WithExpectations({"twice",
+                        b.Build().value(),
+                        {{.given = {Dice(1).Integers(type, -2, 2)}}}});
+  EXPECT_TRUE(CheckSplit(test, /*variant=*/0, {}));
+}
+
 TEST(SplittingTest, ALoopSharesItsSlicesWithItsGradient) {
   CheckWithinAThird([](Builder& b, const Tensor& x) {
     const auto pass = [](const Tensor& u) { return Abs(CumSum(u, 1) - 1); };

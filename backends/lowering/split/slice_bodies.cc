@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "sluice/backends/lowering/graph/lowered_ops.h"
 
 namespace sluice::lowering {
@@ -95,6 +96,19 @@ class SlicedBodyWriter {
   ValueId begin_;
 };
 
+// The slots in which an If takes one tensor keep one value, so that they are
+// sliced alike along a further axis too.
+std::vector<ValueId> OperandsOfSlice(const OpSlice& slice) {
+  std::vector<ValueId> operands = slice.operands;
+  if (slice.op.traits.is_loop) return operands;
+  absl::flat_hash_map<ValueId, ValueId> firsts;
+  for (int slot = 0; slot < operands.size(); ++slot) {
+    operands[slot] =
+        firsts.emplace(slice.op.operands[slot], operands[slot]).first->second;
+  }
+  return operands;
+}
+
 }  // namespace
 
 std::vector<ValueId> WriteSliceWithBodies(GraphWriter& writer,
@@ -102,7 +116,7 @@ std::vector<ValueId> WriteSliceWithBodies(GraphWriter& writer,
                                           absl::Span<const TensorType> types) {
   // Later stages read which slots are updated, and which of an If's are alike.
   Op& source = slice.additions.ops.emplace_back(*slice.op.source);
-  std::vector<ValueId> operands = slice.operands;
+  std::vector<ValueId> operands = OperandsOfSlice(slice);
   const ValueId begin = slice.begin();
   std::vector<FlatBody> bodies;
   for (int i = 0; i < slice.op.bodies.size(); ++i) {
