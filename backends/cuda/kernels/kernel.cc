@@ -1,11 +1,13 @@
 #include "sluice/backends/cuda/kernels/kernel.h"
 
+#include <algorithm>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
@@ -46,6 +48,10 @@ Kernel DefineKernel(std::string_view shape, int threads,
 std::string ModuleSource(absl::Span<const Kernel> kernels) {
   std::string source = absl::StrCat(ScalarPrelude(), ThreadPrelude(),
                                     ProductPrelude(), AttentionPrelude());
+  const auto divides = [](const Kernel& kernel) {
+    return absl::StrContains(kernel.source, "Divisor ");
+  };
+  if (std::ranges::any_of(kernels, divides)) source += DivisorPrelude();
   for (const Kernel& kernel : kernels) {
     absl::StrAppend(&source, "\n", kernel.source);
   }

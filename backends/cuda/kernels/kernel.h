@@ -1,7 +1,8 @@
 // A kernel as CUDA C text, and one launch of it.
 //
 // The text depends on shapes, strides, dtypes and alignment, but on no address
-// and on no name that a user gave. So equal work gives equal kernels.
+// and on no name that a user gave. So equal work gives equal kernels. With
+// Chip::sizes_vary, so does most work that differs only in its sizes.
 
 #ifndef SLUICE_BACKENDS_CUDA_KERNELS_KERNEL_H_
 #define SLUICE_BACKENDS_CUDA_KERNELS_KERNEL_H_
@@ -48,8 +49,10 @@ struct KernelLaunch {
   Kernel kernel;
   uint32_t blocks = 1;
   uint32_t threads = 1;
-  // One device pointer for each parameter.
+  // One device pointer for each of the first parameters.
   std::vector<lowering::Address> arguments;
+  // One for each of the others, with the value's bytes in its low end.
+  std::vector<uint64_t> numbers;
 };
 
 // What the choice of a kernel's shape depends on. Results are the same from run
@@ -58,6 +61,8 @@ struct Chip {
   int multiprocessors = 132;
   int threads_per_multiprocessor = 2048;
   int64_t max_blocks = 0x7fffffff;  // In one grid.
+  // Sizes are arguments, and few choices depend on them.
+  bool sizes_vary = false;
 
   int64_t threads() const {
     return int64_t{multiprocessors} * threads_per_multiprocessor;

@@ -19,6 +19,9 @@ std::string_view ProductPrelude();
 // The tiles of attention.
 std::string_view AttentionPrelude();
 
+// For kernels that have a parameter of type Divisor.
+std::string_view DivisorPrelude();
+
 }  // namespace sluice::cuda
 
 #endif  // SLUICE_BACKENDS_CUDA_KERNELS_PRELUDES_PRELUDE_H_

@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "sluice/backends/cuda/kernels/printing/launch_list.h"
+#include "sluice/backends/cuda/kernels/printing/sizes.h"
 #include "sluice/backends/lowering/plan/fused_step.h"
 #include "sluice/ir/dtype.h"
 #include "sluice/ops/primitives/scalar_function.h"
@@ -104,14 +105,14 @@ int64_t Accesses::WidestElement() const {
   return widest;
 }
 
-int Accesses::PackWidth(int axis, bool ragged) const {
+int Accesses::PackWidth(int axis, const Sizes& sizes, bool ragged) const {
   // Scattered loads still meet in the cache, but scattered stores waste bus
   // cycles. So the store decides, unless it is small or lies along another
   // axis.
   const bool store_decides = step_.reduced_rank == 0 ? axis == step_.rank() - 1
                                                      : !step_.stores_per_row();
   for (int width = static_cast<int>(kPackBytes / WidestElement()); width > 1;
-       width /= 2) {
+       width = sizes.vary() ? 1 : width / 2) {
     if (!ragged && step_.extents[axis] % width != 0) continue;
     if (store_decides ? StoresPacks(axis, width)
                       : std::ranges::any_of(main_loads_, [&](int32_t load) {

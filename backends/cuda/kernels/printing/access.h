@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "sluice/backends/cuda/kernels/printing/launch_list.h"
+#include "sluice/backends/cuda/kernels/printing/sizes.h"
 #include "sluice/backends/lowering/plan/fused_step.h"
 
 namespace sluice::cuda {
@@ -34,8 +35,8 @@ class Accesses {
 
   // How many elements along `axis` a thread should take at a time: enough for
   // 16 bytes of the main operands, if those allow it. With `ragged`, it need
-  // not divide the extent.
-  int PackWidth(int axis, bool ragged = false) const;
+  // not divide the extent. Where sizes vary, it is 16 bytes or one element.
+  int PackWidth(int axis, const Sizes& sizes, bool ragged = false) const;
 
   // How many packs a thread should have in flight to hide memory's latency.
   int Slots(int width, int bytes_in_flight) const;

@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "sluice/backends/cuda/kernels/printing/access.h"
+#include "sluice/backends/cuda/kernels/printing/sizes.h"
 #include "sluice/backends/cuda/kernels/printing/syntax.h"
 #include "sluice/backends/lowering/plan/fused_step.h"
 #include "sluice/ops/primitives/scalar_function.h"
@@ -27,9 +28,10 @@ constexpr int kMaxEarlyLoads = 4;
 
 }  // namespace
 
-Fragment::Fragment(const Accesses& accesses, Layout layout)
+Fragment::Fragment(const Accesses& accesses, Sizes& sizes, Layout layout)
     : accesses_(accesses),
       step_(accesses.step()),
+      sizes_(sizes),
       layout_(std::move(layout)),
       declared_(step_.code.size()) {
   if (layout_.width == 1) layout_.lane_axis = kNoAxis;
@@ -88,10 +90,10 @@ void Fragment::Override(int32_t value, std::string expression) {
 std::string Fragment::Location(int32_t load, int lane_axis) const {
   const Instruction& instruction = step_.code[load];
   const int32_t shift = instruction.arguments[0];
-  return absl::StrCat(
-      "in", instruction.index, " + (",
-      Offset(step_.extents, step_.loads[instruction.index].strides, lane_axis),
-      shift == kNone ? "" : " + " + Name(shift), ")");
+  return absl::StrCat("in", instruction.index, " + (",
+                      Offset(sizes_, step_.extents,
+                             step_.loads[instruction.index].strides, lane_axis),
+                      shift == kNone ? "" : " + " + Name(shift), ")");
 }
 
 std::string Fragment::Expression(int32_t value) const {
@@ -106,10 +108,10 @@ std::string Fragment::Expression(int32_t value) const {
       return absl::StrCat("Widen(Load(", Location(value, layout_.lane_axis),
                           "))");
     case kConstant:
-      return Literal(instruction.dtype, instruction.bits);
+      return sizes_.Constant(instruction.dtype, instruction.bits);
     case kIndex:
-      return Offset(step_.extents, step_.index_weights[instruction.index],
-                    layout_.lane_axis);
+      return Offset(sizes_, step_.extents,
+                    step_.index_weights[instruction.index], layout_.lane_axis);
     case kScalar:
       return absl::StrCat(NameOf(instruction.function), "(",
                           absl::StrJoin(arguments, ", "), ")");
@@ -193,7 +195,7 @@ std::string Fragment::Store(std::string_view guard,
                          !(per_row && layout_.lane_axis >= step_.kept_rank());
   const bool packed = accesses_.StoresPacks(layout_.lane_axis, layout_.width);
   const std::string offset = absl::StrCat(
-      Offset(step_.extents, step_.store().strides,
+      Offset(sizes_, step_.extents, step_.store().strides,
              has_lanes && !packed ? layout_.lane_axis : kNoAxis),
       step_.store_offset == kNone ? "" : " + " + Name(step_.store_offset));
   const std::vector<int32_t> results = Results();

@@ -16,6 +16,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "sluice/backends/cuda/kernels/printing/access.h"
+#include "sluice/backends/cuda/kernels/printing/sizes.h"
 #include "sluice/backends/cuda/kernels/printing/syntax.h"
 
 namespace sluice::cuda {
@@ -33,7 +34,7 @@ class Fragment {
     std::string locate;
   };
 
-  Fragment(const Accesses& accesses, Layout layout);
+  Fragment(const Accesses& accesses, Sizes& sizes, Layout layout);
 
   // Precedes the first use of anything that varies along the slot axes.
   std::string Begin() const;
@@ -70,6 +71,7 @@ class Fragment {
 
   const Accesses& accesses_;
   const lowering::FusedStep& step_;
+  Sizes& sizes_;
   Layout layout_;
   std::vector<bool> declared_;
   absl::flat_hash_map<int32_t, std::string> overrides_;

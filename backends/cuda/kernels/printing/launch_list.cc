@@ -5,6 +5,7 @@
 #include <limits>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -40,22 +41,30 @@ void LaunchList::Add(std::string_view shape, const Grid& grid,
                       std::numeric_limits<int32_t>::max();
   std::string awaiting =
       absl::StrCat(grid.awaits_itself ? "" : kAwaitInputs, body);
-  if (grid.blocks * grid.threads > chip_.threads()) {
+  const bool fills_chip = grid.blocks * grid.threads > chip_.threads();
+  if (sizes_.vary()) {
+    awaiting = Fill(awaiting,
+                    {{kAwaitInputs,
+                      absl::StrCat("if (", sizes_.Of(fills_chip ? 1 : 0), ") ",
+                                   kAwaitInputsAlone, "else ", kAwaitInputs)}});
+  } else if (fills_chip) {
     awaiting = Fill(awaiting, {{kAwaitInputs, kAwaitInputsAlone}});
   }
-  launch.kernel = DefineKernel(shape, grid.threads, declarations,
-                               Fill(grid.blocks == launch.blocks ? R"(
+  const std::string marked = Fill(grid.blocks == launch.blocks ? R"(
           using Index = $type;
           const Index block = blockIdx.x;
           $body)"
-                                                                 : R"(
+                                                               : R"(
           using Index = $type;
           for (Index block = blockIdx.x; block < $blocks; block += gridDim.x) {
             $body
           })",
-                                    {{"$type", narrow ? "u32" : "u64"},
-                                     {"$blocks", grid.blocks},
-                                     {"$body", awaiting}}));
+                                  {{"$type", narrow ? "u32" : "u64"},
+                                   {"$blocks", sizes_.Of(grid.blocks)},
+                                   {"$body", awaiting}});
+  std::string text = sizes_.Bind(marked, declarations, launch.numbers);
+  launch.kernel = DefineKernel(shape, grid.threads, std::move(declarations),
+                               std::move(text));
 }
 
 }  // namespace sluice::cuda

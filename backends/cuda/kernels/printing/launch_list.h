@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "sluice/backends/cuda/kernels/kernel.h"
+#include "sluice/backends/cuda/kernels/printing/sizes.h"
 #include "sluice/backends/lowering/plan/view.h"
 #include "sluice/ir/dtype.h"
 
@@ -34,13 +35,17 @@ class LaunchList {
  public:
   LaunchList(lowering::Address workspace, const Chip& chip,
              const std::vector<bool>& constants)
-      : workspace_(workspace), chip_(chip), constants_(constants) {}
+      : workspace_(workspace),
+        chip_(chip),
+        constants_(constants),
+        sizes_(chip.sizes_vary) {}
 
   bool IsConstant(lowering::Address address) const {
     const int32_t buffer = address.buffer.index();
     return buffer >= 0 && buffer < constants_.size() && constants_[buffer];
   }
   const Chip& chip() const { return chip_; }
+  Sizes& sizes() { return sizes_; }
   int64_t workspace_bytes() const { return workspace_bytes_; }
   std::vector<KernelLaunch> Take() && { return std::move(launches_); }
 
@@ -56,6 +61,7 @@ class LaunchList {
   lowering::Address workspace_;
   Chip chip_;
   const std::vector<bool>& constants_;
+  Sizes sizes_;
   int64_t workspace_bytes_ = 0;
   std::vector<KernelLaunch> launches_;
 };

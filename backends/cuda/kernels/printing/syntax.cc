@@ -12,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "sluice/backends/cuda/kernels/printing/sizes.h"
 #include "sluice/backends/lowering/plan/fused_step.h"
 #include "sluice/backends/lowering/plan/view.h"
 #include "sluice/ir/dtype.h"
@@ -61,27 +62,34 @@ std::string Coordinate(const Shape& extents, int axis, std::string_view value) {
                       axis, " = ", value, ";\n");
 }
 
-std::string Unravel(std::string_view linear, const Shape& extents, int begin,
-                    int end, int pack_axis, int width) {
+std::string Unravel(Sizes& sizes, std::string_view linear, const Shape& extents,
+                    int begin, int end, int pack_axis, int width) {
   std::string text;
+  std::string quotient(linear);
   int64_t inner = 1;
   for (int axis = end - 1; axis >= begin; --axis) {
     const int step = axis == pack_axis ? width : 1;
     const int64_t count = extents[axis] / step;
-    std::string value(linear);
-    if (inner > 1) absl::StrAppend(&value, " / ", inner);
-    if (axis > begin) absl::StrAppend(&value, " % ", count);
+    const std::string divisor = sizes.Divisor(count);
+    std::string value = quotient;
+    if (axis > begin) absl::StrAppend(&value, " % ", divisor);
     if (step > 1) {
       absl::StrAppend(&value, " * ", step, extents[axis] > kMaxI32 ? "ll" : "");
     }
     text += Coordinate(extents, axis, value);
     inner *= count;
+    if (sizes.vary()) {
+      // The remainder has found this quotient already.
+      absl::StrAppend(&quotient, " / ", divisor);
+    } else if (inner > 1) {
+      quotient = absl::StrCat(linear, " / ", inner);
+    }
   }
   return text;
 }
 
-std::string Offset(const Shape& extents, const lowering::Strides& strides,
-                   int lane_axis) {
+std::string Offset(Sizes& sizes, const Shape& extents,
+                   const lowering::Strides& strides, int lane_axis) {
   double reach = 0;  // Exact near the limit, and cannot overflow.
   for (int axis = 0; axis < extents.size(); ++axis) {
     reach += std::abs(static_cast<double>(strides[axis])) *
@@ -94,16 +102,18 @@ std::string Offset(const Shape& extents, const lowering::Strides& strides,
     std::string term = absl::StrCat("c", axis);
     if (axis == lane_axis) term = absl::StrCat("(", term, " + k)");
     if (wide || strides[axis] != 1) {
-      absl::StrAppend(&term, " * ", strides[axis], wide ? "ll" : "");
+      absl::StrAppend(
+          &term, " * ",
+          wide ? sizes.Wide(strides[axis]) : sizes.Of(strides[axis]));
     }
     terms.push_back(std::move(term));
   }
   return terms.empty() ? "0" : absl::StrJoin(terms, " + ");
 }
 
-std::string Clamped(std::string_view name, std::string_view flag,
+std::string Clamped(Sizes& sizes, std::string_view name, std::string_view flag,
                     std::string_view value, int64_t count, int64_t stride) {
-  return Fill(count % stride == 0
+  return Fill(!sizes.vary() && count % stride == 0
                   ? "const bool $flag = true;\n"
                     "const Index $name = $value;\n"
                   : "const bool $flag = $value <= $last;\n"
@@ -111,7 +121,7 @@ std::string Clamped(std::string_view name, std::string_view flag,
               {{"$name", name},
                {"$flag", flag},
                {"$value", value},
-               {"$last", count - 1}});
+               {"$last", sizes.Of(count - 1)}});
 }
 
 }  // namespace sluice::cuda

@@ -12,6 +12,7 @@
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
+#include "sluice/backends/cuda/kernels/printing/sizes.h"
 #include "sluice/backends/lowering/plan/view.h"
 #include "sluice/ir/dtype.h"
 #include "sluice/ir/tensor_type.h"
@@ -40,20 +41,20 @@ std::string Literal(DType dtype, uint64_t bits);
 
 // Declares the coordinates of the axes in [begin, end) from their row-major
 // number `linear`. Along `pack_axis` that counts packs of `width` elements.
-std::string Unravel(std::string_view linear, const Shape& extents, int begin,
-                    int end, int pack_axis = kNoAxis, int width = 1);
+std::string Unravel(Sizes& sizes, std::string_view linear, const Shape& extents,
+                    int begin, int end, int pack_axis = kNoAxis, int width = 1);
 
 // Declares one coordinate.
 std::string Coordinate(const Shape& extents, int axis, std::string_view value);
 
 // The sum of each coordinate times its stride, for lane `k` of `lane_axis`.
-std::string Offset(const Shape& extents, const lowering::Strides& strides,
-                   int lane_axis = kNoAxis);
+std::string Offset(Sizes& sizes, const Shape& extents,
+                   const lowering::Strides& strides, int lane_axis = kNoAxis);
 
 // Declares `name` as `value`, and `flag` as whether that is below `count`. If
 // not, `name` is the last valid value: idle threads then load without a branch,
 // and only their stores need a guard. Values come in runs of `stride`.
-std::string Clamped(std::string_view name, std::string_view flag,
+std::string Clamped(Sizes& sizes, std::string_view name, std::string_view flag,
                     std::string_view value, int64_t count, int64_t stride);
 
 }  // namespace sluice::cuda

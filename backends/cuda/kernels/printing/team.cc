@@ -6,10 +6,13 @@
 
 #include "absl/strings/str_cat.h"
 #include "sluice/backends/cuda/kernels/kernel.h"
+#include "sluice/backends/cuda/kernels/printing/sizes.h"
 
 namespace sluice::cuda {
 
-int Team::BlockSize(int64_t teams) const {
+int Team::BlockSize(int64_t teams, const Sizes& sizes) const {
+  // A single team, as for a scalar, stays small enough to join a chain.
+  if (sizes.vary() && teams > 1) teams = kBlockSize;
   // Small blocks spread a small launch over more multiprocessors.
   return std::max(
       {kWarpSize, size * stride, PowerOfTwoFor(teams * size, kBlockSize / 2)});

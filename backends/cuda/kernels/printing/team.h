@@ -13,6 +13,7 @@
 #include <string>
 
 #include "sluice/backends/cuda/kernels/kernel.h"
+#include "sluice/backends/cuda/kernels/printing/sizes.h"
 #include "sluice/backends/lowering/plan/rounding.h"
 
 namespace sluice::cuda {
@@ -34,7 +35,7 @@ struct Team {
   int stride = 1;
 
   // The threads in each block when `teams` of these are launched.
-  int BlockSize(int64_t teams) const;
+  int BlockSize(int64_t teams, const Sizes& sizes) const;
 
   // Declares the device's `Crew` for this team, and `scratch` for it.
   std::string Declare(int block_size) const;

@@ -12,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "sluice/backends/cuda/kernels/kernel.h"
 #include "sluice/backends/cuda/kernels/printing/launch_list.h"
+#include "sluice/backends/cuda/kernels/printing/sizes.h"
 #include "sluice/backends/cuda/kernels/printing/syntax.h"
 #include "sluice/backends/cuda/kernels/printing/team.h"
 #include "sluice/backends/cuda/kernels/shapes/attention_text.h"
@@ -39,7 +40,7 @@ int64_t CountKeySplits(const AttentionText& text, const AttentionTiling& tiling,
 }
 
 // `finish` has a `row`, and its sums, softmax and `total`.
-std::string AttendText(int64_t splits, std::string_view finish) {
+std::string AttendText(std::string_view splits, std::string_view finish) {
   return InEachPass(Fill(R"(
       Tile::Softmax softmax[kEach];
       T sums[kEach][Tile::kShare<kValueWidth>] = {};
@@ -80,9 +81,11 @@ constexpr char kStorePart[] = R"(
 void AddMerge(const lowering::AttentionStep& step, lowering::Address parts,
               int64_t splits, LaunchList& list) {
   constexpr int kPartsForEachThread = 4;
-  const Team team = {PowerOfTwoFor(splits / kPartsForEachThread, kWarpSize)};
+  Sizes& sizes = list.sizes();
+  const Team team = {
+      PowerOfTwoFor(sizes.Coarse(splits) / kPartsForEachThread, kWarpSize)};
   const int teams = kBlockSize / team.size;
-  AttentionText text(step);
+  AttentionText text(step, list.sizes());
   text.Uses("parts", parts, /*writes=*/false);
   text.Writes("output", Side::kRows, step.output);
   const int64_t rows = text.count(Side::kRows);
@@ -118,21 +121,21 @@ void AddMerge(const lowering::AttentionStep& step, lowering::Address parts,
           }
           )",
                 {{"$element",
-                  Clamped("element", "live",
+                  Clamped(sizes, "element", "live",
                           absl::StrCat("block * ", teams, " + Crew::Number()"),
                           count, teams)},
                  {"$crew", team.Declare(kBlockSize)},
                  {"$size", team.size},
                  {"$width", text.value_width()},
-                 {"$rows", rows},
+                 {"$rows", sizes.Divisor(rows)},
                  {"$declarations", text.Declarations()},
-                 {"$splits", splits}}));
+                 {"$splits", sizes.Of(splits)}}));
 }
 
 }  // namespace
 
 void AddAttention(const lowering::AttentionStep& step, LaunchList& list) {
-  AttentionText text(step);
+  AttentionText text(step, list.sizes());
   text.ReadsOperands();
   const AttentionTiling tiling =
       text.Tiling(Side::kRows, text.value_width(), 0, list.chip());
@@ -140,7 +143,7 @@ void AddAttention(const lowering::AttentionStep& step, LaunchList& list) {
   if (splits == 1) {
     text.Writes("output", Side::kRows, step.output);
     text.Launch("attention", Side::kRows, tiling, 1,
-                AttendText(1,
+                AttendText("1",
                            "Tile::Write<kValueWidth>(output(row), sums[i], "
                            "total, rule.Silences(total));"),
                 list);
@@ -151,9 +154,9 @@ void AddAttention(const lowering::AttentionStep& step, LaunchList& list) {
                        (text.value_width() + kPartExtras),
                    text.register_type());
   text.Uses("parts", parts, /*writes=*/true);
+  const std::string count = list.sizes().Of(splits);
   text.Launch("attention", Side::kRows, tiling, splits,
-              AttendText(splits, Fill(kStorePart, {{"$splits", splits}})),
-              list);
+              AttendText(count, Fill(kStorePart, {{"$splits", count}})), list);
   AddMerge(step, parts, splits, list);
 }
 

@@ -114,7 +114,7 @@ std::string KeyGradientText() {
 
 void AddAttentionGradient(const lowering::AttentionGradientStep& step,
                           LaunchList& list) {
-  AttentionText rows(step);
+  AttentionText rows(step, list.sizes());
   rows.ReadsOperands();
   rows.Reads("output_gradient", Side::kRows, step.output_gradient);
   AttentionText keys = rows;

@@ -12,6 +12,7 @@
 #include "sluice/backends/cuda/kernels/printing/access.h"
 #include "sluice/backends/cuda/kernels/printing/fragment.h"
 #include "sluice/backends/cuda/kernels/printing/launch_list.h"
+#include "sluice/backends/cuda/kernels/printing/sizes.h"
 #include "sluice/backends/cuda/kernels/printing/syntax.h"
 #include "sluice/backends/lowering/plan/attention_step.h"
 #include "sluice/backends/lowering/plan/fused_step.h"
@@ -34,17 +35,19 @@ bool RowsLieInPacks(const lowering::View& view) {
   return view.address.offset % (kAttentionPack * ByteSize(view.dtype)) == 0;
 }
 
-std::string RuleText(const lowering::ScoreRule& rule) {
+std::string RuleText(const lowering::ScoreRule& rule, Sizes& sizes) {
   using Guard = lowering::ScoreRule::Guard;
   const auto number = [](double value) {
     return absl::StrCat("T(", Literal(kF64, std::bit_cast<uint64_t>(value)),
                         ")");
   };
+  const std::string scale = absl::StrCat(
+      "T(", sizes.Constant(kF64, std::bit_cast<uint64_t>(rule.scale)), ")");
   const auto flag = [](bool value) { return Literal(kBool, value ? 1 : 0); };
   return absl::StrJoin(
-      {number(lowering::ScoreRule::kHidden), number(rule.scale),
-       number(rule.cap), flag(rule.bias_replaces),
-       flag(rule.guard != Guard::kNone), flag(rule.guard == Guard::kNanRows)},
+      {number(lowering::ScoreRule::kHidden), scale, number(rule.cap),
+       flag(rule.bias_replaces), flag(rule.guard != Guard::kNone),
+       flag(rule.guard == Guard::kNanRows)},
       ", ");
 }
 
@@ -61,8 +64,9 @@ bool AttentionTiling::Holds(DType dtype, int64_t width,
          kSumBytes / ByteSize(lowering::RegisterType(dtype));
 }
 
-AttentionText::AttentionText(const lowering::AttentionOperands& step)
-    : step_(step), axis_(step.query.rank() - 2) {
+AttentionText::AttentionText(const lowering::AttentionOperands& step,
+                             Sizes& sizes)
+    : step_(step), sizes_(sizes), axis_(step.query.rank() - 2) {
   for (int axis = 0; axis < axis_; ++axis) {
     batches_ *= step.key.shape[axis];
     group_ *= step.query.shape[axis] / step.key.shape[axis];
@@ -85,6 +89,7 @@ AttentionTiling AttentionText::Tiling(Side own, int64_t width,
   // leave a block for every multiprocessor.
   for (const AttentionTiling tiling :
        {AttentionTiling{8, 4}, {8, 2}, {8, 1}, {32, 2}}) {
+    if (sizes_.vary() && tiling.each == 2) continue;
     const bool is_large = tiling.across == 8 && tiling.each > 1;
     if (tiling.Holds(register_type(), width, other_width) &&
         (tiling.each < 4 || register_type() == kF32) &&
@@ -102,7 +107,7 @@ AttentionTiling AttentionText::Tiling(Side own, int64_t width,
 std::string AttentionText::Coordinates(Side side) const {
   const Shape& keys = step_.key.shape;
   if (side == Side::kKeys) {
-    return Unravel("batch", keys, 0, axis_) +
+    return Unravel(sizes_, "batch", keys, 0, axis_) +
            Coordinate(keys, axis_, "Min(at, kKeys - 1)");
   }
   const Shape& queries = step_.query.shape;
@@ -113,15 +118,18 @@ std::string AttentionText::Coordinates(Side side) const {
     const int64_t members = queries[axis] / keys[axis];
     inner_batches /= keys[axis];
     inner_members /= members;
-    std::string value =
-        absl::StrCat("batch / ", inner_batches, " % ", keys[axis]);
+    std::string value = absl::StrCat("batch / ", sizes_.Divisor(inner_batches),
+                                     " % ", sizes_.Divisor(keys[axis]));
     if (members > 1) {
-      absl::StrAppend(&value, " * ", members, " + row / ", inner_members, " % ",
-                      members);
+      absl::StrAppend(&value, " * ", sizes_.Of(members), " + row / ",
+                      sizes_.Divisor(inner_members), " % ",
+                      sizes_.Divisor(members));
     }
     text += Coordinate(queries, axis, value);
   }
-  return text + Coordinate(queries, axis_, absl::StrCat("row / ", group_));
+  return text +
+         Coordinate(queries, axis_,
+                    "row / " + (group_ == 1 ? "1" : sizes_.Divisor(group_)));
 }
 
 void AttentionText::Locate(std::string_view name, Side side,
@@ -138,7 +146,7 @@ void AttentionText::Locate(std::string_view name, Side side,
       )",
                      {{"$name", name},
                       {"$coordinates", Coordinates(side)},
-                      {"$offset", Offset(view.shape, strides)}});
+                      {"$offset", Offset(sizes_, view.shape, strides)}});
 }
 
 void AttentionText::Reads(std::string_view name, Side side,
@@ -159,7 +167,7 @@ void AttentionText::ReadsOperands() {
   std::string body = "return T(0);";
   if (step_.bias) {
     const Accesses accesses(*step_.bias);
-    Fragment fragment(accesses, {});
+    Fragment fragment(accesses, sizes_, {});
     const auto last = static_cast<int32_t>(step_.bias->code.size()) - 1;
     body = absl::StrCat(
         Coordinates(Side::kRows),
@@ -182,16 +190,17 @@ void AttentionText::Uses(std::string_view name, lowering::Address address,
 std::string AttentionText::Declarations() const {
   return Fill(R"(
       using T = $type;
-      constexpr Index kRows = $rows, kKeys = $keys;
+      $const Index kRows = $rows, kKeys = $keys;
       constexpr int kKeyWidth = $key_width, kValueWidth = $value_width;
       const ScoreRule<T> rule = {$rule};
       $functions)",
               {{"$type", NameOf(register_type())},
-               {"$rows", count(Side::kRows)},
-               {"$keys", count(Side::kKeys)},
+               {"$const", sizes_.vary() ? "const" : "constexpr"},
+               {"$rows", sizes_.Of(count(Side::kRows))},
+               {"$keys", sizes_.Of(count(Side::kKeys))},
                {"$key_width", key_width()},
                {"$value_width", value_width()},
-               {"$rule", RuleText(step_.rule)},
+               {"$rule", RuleText(step_.rule, sizes_)},
                {"$functions", functions_}});
 }
 
@@ -201,15 +210,17 @@ void AttentionText::Launch(std::string_view shape, Side own,
   const int64_t tiles = CeilDiv(count(own), tiling.own());
   // Under a causal mask the last rows and the first keys have the most to do,
   // so they start first.
-  const std::string number = absl::StrCat("block / ", batches_ * splits);
-  list.Add(shape,
-           {.blocks = tiles * batches_ * splits,
-            .threads = AttentionTiling::kThreads,
-            .index_bound =
-                std::max(batches_ * count(Side::kRows), count(Side::kKeys)) +
-                splits * tiling.met() + tiling.own()},
-           parameters_,
-           Fill(R"(
+  const std::string number =
+      absl::StrCat("block / ", sizes_.Divisor(batches_ * splits));
+  list.Add(
+      shape,
+      {.blocks = tiles * batches_ * splits,
+       .threads = AttentionTiling::kThreads,
+       .index_bound =
+           std::max(batches_ * count(Side::kRows), count(Side::kKeys)) +
+           splits * tiling.met() + tiling.own()},
+      parameters_,
+      Fill(R"(
           const Index batch = block / $splits % $batches, split = block % $splits;
           const Index first = ($number) * $own;
           $declarations
@@ -217,17 +228,17 @@ void AttentionText::Launch(std::string_view shape, Side own,
           using Tile = AttentionTile<T, $across, kEach, $pack>;
           __shared__ Tile tile;
           $body)",
-                {{"$splits", splits},
-                 {"$batches", batches_},
-                 {"$number", own == Side::kRows
-                                 ? absl::StrCat(tiles - 1, " - ", number)
-                                 : number},
-                 {"$own", tiling.own()},
-                 {"$declarations", Declarations()},
-                 {"$each", tiling.each},
-                 {"$across", tiling.across},
-                 {"$pack", loads_packs_ ? kAttentionPack : 1},
-                 {"$body", body}}));
+           {{"$splits", splits == 1 ? "1" : sizes_.Divisor(splits)},
+            {"$batches", sizes_.Divisor(batches_)},
+            {"$number", own == Side::kRows
+                            ? absl::StrCat(sizes_.Of(tiles - 1), " - ", number)
+                            : number},
+            {"$own", tiling.own()},
+            {"$declarations", Declarations()},
+            {"$each", tiling.each},
+            {"$across", tiling.across},
+            {"$pack", loads_packs_ ? kAttentionPack : 1},
+            {"$body", body}}));
 }
 
 std::string InEachPass(std::string_view body) {

@@ -19,6 +19,7 @@
 
 #include "sluice/backends/cuda/kernels/kernel.h"
 #include "sluice/backends/cuda/kernels/printing/launch_list.h"
+#include "sluice/backends/cuda/kernels/printing/sizes.h"
 #include "sluice/backends/lowering/plan/attention_step.h"
 #include "sluice/backends/lowering/plan/view.h"
 #include "sluice/ir/dtype.h"
@@ -46,7 +47,7 @@ class AttentionText {
  public:
   enum class Side : uint8_t { kRows, kKeys };
 
-  explicit AttentionText(const lowering::AttentionOperands& step);
+  AttentionText(const lowering::AttentionOperands& step, Sizes& sizes);
 
   int64_t batches() const { return batches_; }
   int64_t count(Side side) const;
@@ -83,6 +84,7 @@ class AttentionText {
               bool writes);
 
   const lowering::AttentionOperands& step_;
+  Sizes& sizes_;
   int axis_;  // Along which the queries and the keys lie.
   int64_t batches_ = 1;
   int64_t group_ = 1;  // The queries' batches for each of the keys'.

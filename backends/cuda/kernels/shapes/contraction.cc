@@ -10,6 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "sluice/backends/cuda/kernels/printing/launch_list.h"
+#include "sluice/backends/cuda/kernels/printing/sizes.h"
 #include "sluice/backends/cuda/kernels/printing/syntax.h"
 #include "sluice/backends/lowering/plan/fused_step.h"
 #include "sluice/backends/lowering/plan/plan.h"
@@ -58,18 +59,8 @@ Contraction::Contraction(const lowering::ConvStep& step)
                                          dilations[i] * x[2 + i], w[2 + i], 0});
     if (pad_low[i] == 0 && pad_high[i] == 0) continue;
     input_start_ -= pad_low[i] * x[2 + i];
-    const int64_t extent = step.input.shape[2 + i];
-    const bool is_wide = extent + pad_low[i] + pad_high[i] > INT32_MAX;
-    inside_ += Fill(
-        " && u64($type($position) * $stride + $type($tap) * $gap - $padding) < "
-        "$extent",
-        {{"$type", is_wide ? "i64" : "i32"},
-         {"$position", positions[i]},
-         {"$stride", strides[i]},
-         {"$tap", tap},
-         {"$gap", dilations[i]},
-         {"$padding", pad_low[i]},
-         {"$extent", extent}});
+    padded_.push_back({positions[i], tap, strides[i], dilations[i], pad_low[i],
+                       pad_high[i], step.input.shape[2 + i]});
   }
   Add(kDepth, {channels_, x[1], w[1], 0});
 }
@@ -109,7 +100,7 @@ Contraction::Reading Contraction::ReadingOf(Run side) const {
   const bool along_depth = gap(kDepth) <= gap(side);
   // A pack that does not run along the channels could reach into the padding.
   const bool may_straddle =
-      side == kRow && !inside_.empty() && (!along_depth || channels_ == 1);
+      side == kRow && !padded_.empty() && (!along_depth || channels_ == 1);
   const bool packs =
       !may_straddle && HasPacks(operand, along_depth ? kDepth : side);
   return {along_depth, packs ? kPack : 1};
@@ -139,22 +130,37 @@ std::vector<Parameter> Contraction::Results() const {
   return results;
 }
 
-std::string Contraction::Locate(Run run) const {
+std::string Contraction::Locate(Run run, Sizes& sizes) const {
   constexpr std::array kNames = {"batch", "row", "column", "depth"};
-  return Unravel(kNames[run], extents_, starts_[run], starts_[run + 1]);
+  return Unravel(sizes, kNames[run], extents_, starts_[run], starts_[run + 1]);
 }
 
-std::string Contraction::Element(Run side) const {
+std::string Contraction::Element(Run side, Sizes& sizes) const {
   if (side == kColumn) {
-    return absl::StrCat("weights + (", Offset(extents_, weights_.strides), ")");
+    return absl::StrCat("weights + (",
+                        Offset(sizes, extents_, weights_.strides), ")");
   }
-  return absl::StrCat("(true", inside_, " ? input + (",
-                      Offset(extents_, input_.strides), " + ", input_start_,
-                      ") : nullptr)");
+  std::string inside;
+  for (const Padded& axis : padded_) {
+    const bool is_wide = axis.extent + axis.low + axis.high > INT32_MAX;
+    inside += Fill(
+        " && u64($type($position) * $stride + $type($tap) * $gap - $padding) < "
+        "$extent",
+        {{"$type", is_wide ? "i64" : "i32"},
+         {"$position", axis.position},
+         {"$stride", sizes.Of(axis.stride)},
+         {"$tap", axis.tap},
+         {"$gap", sizes.Of(axis.gap)},
+         {"$padding", sizes.Of(axis.low)},
+         {"$extent", sizes.Of(axis.extent)}});
+  }
+  return absl::StrCat("(true", inside, " ? input + (",
+                      Offset(sizes, extents_, input_.strides), " + ",
+                      sizes.Of(input_start_), ") : nullptr)");
 }
 
-std::string Contraction::Finish(int width) const {
-  const std::string at = Offset(extents_, output_.strides);
+std::string Contraction::Finish(int width, Sizes& sizes) const {
+  const std::string at = Offset(sizes, extents_, output_.strides);
   const auto add = [&](std::string_view name, std::string_view offset) {
     return Fill(R"(
         {
@@ -169,13 +175,14 @@ std::string Contraction::Finish(int width) const {
     return absl::StrCat("EACH(k, ", width, ") sums[k] = ", value, ";\n");
   };
   const auto bound = [&](std::string_view beyond, double limit) {
-    const std::string literal =
-        Literal(kF32, std::bit_cast<uint32_t>(static_cast<float>(limit)));
+    const std::string literal = sizes.Constant(
+        kF32, std::bit_cast<uint32_t>(static_cast<float>(limit)));
     return apply(absl::StrCat("sums[k] ", beyond, " ", literal, " ? ", literal,
                               " : sums[k]"));
   };
   std::string text;
-  if (epilogue_.bias) text += add("bias", Offset(extents_, bias_strides_));
+  if (epilogue_.bias)
+    text += add("bias", Offset(sizes, extents_, bias_strides_));
   if (epilogue_.residual) text += add("residual", at);
   if (epilogue_.relu) text += apply("Relu(sums[k])");
   if (const auto& clamp = epilogue_.clamp) {

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "sluice/backends/cuda/kernels/printing/launch_list.h"
+#include "sluice/backends/cuda/kernels/printing/sizes.h"
 #include "sluice/backends/lowering/plan/fused_step.h"
 #include "sluice/backends/lowering/plan/plan.h"
 #include "sluice/ir/tensor_type.h"
@@ -45,11 +46,11 @@ class Contraction {
   std::vector<Parameter> Results() const;
 
   // Given `batch`, `row`, `column` or `depth`, declares the run's coordinates.
-  std::string Locate(Run run) const;
+  std::string Locate(Run run, Sizes& sizes) const;
   // Given the coordinates, a pointer to that side's element. Null in padding.
-  std::string Element(Run side) const;
+  std::string Element(Run side, Sizes& sizes) const;
   // Given the coordinates, applies the epilogue to `sums[width]` and stores it.
-  std::string Finish(int width) const;
+  std::string Finish(int width, Sizes& sizes) const;
 
  private:
   struct Axis {
@@ -58,6 +59,17 @@ class Contraction {
     int64_t weights;
     int64_t output;
     int64_t bias = 0;
+  };
+
+  // An axis of a convolution's input that has padding.
+  struct Padded {
+    std::string position;  // The names of two coordinates.
+    std::string tap;
+    int64_t stride;
+    int64_t gap;
+    int64_t low;
+    int64_t high;
+    int64_t extent;
   };
 
   explicit Contraction(const lowering::LibraryStep& step);
@@ -75,7 +87,7 @@ class Contraction {
   // Of a convolution.
   int64_t channels_ = 1;     // In each group of the input.
   int64_t input_start_ = 0;  // Where the padding would begin.
-  std::string inside_;       // "&& a && b", which holds outside the padding.
+  std::vector<Padded> padded_;
 };
 
 }  // namespace sluice::cuda

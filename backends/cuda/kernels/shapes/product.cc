@@ -11,6 +11,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "sluice/backends/cuda/kernels/printing/launch_list.h"
+#include "sluice/backends/cuda/kernels/printing/sizes.h"
 #include "sluice/backends/cuda/kernels/printing/syntax.h"
 #include "sluice/backends/cuda/kernels/printing/team.h"
 #include "sluice/backends/cuda/kernels/shapes/contraction.h"
@@ -40,16 +41,16 @@ int64_t OutputCount(const Contraction& product) {
 void AddEachResult(const char* shape, const Contraction& product, int width,
                    const std::vector<Parameter>& sources,
                    const std::string& sum, LaunchList& list) {
+  Sizes& sizes = list.sizes();
   const int64_t packs = OutputCount(product) / width;
-  const int threads = Team().BlockSize(packs);
-  list.Add(
-      shape,
-      {.blocks = CeilDiv(packs, threads),
-       .threads = threads,
-       .index_bound =
-           kMostSplits * OutputCount(product) + int64_t{threads} * width},
-      Joined(sources, product.Results()),
-      Fill(R"(
+  const int threads = Team().BlockSize(packs, sizes);
+  list.Add(shape,
+           {.blocks = CeilDiv(packs, threads),
+            .threads = threads,
+            .index_bound =
+                kMostSplits * OutputCount(product) + int64_t{threads} * width},
+           Joined(sources, product.Results()),
+           Fill(R"(
                const Index result = (block * $threads + threadIdx.x) * $width;
                if (result < $count) {
                  const u32 column = result % $columns;
@@ -60,19 +61,21 @@ void AddEachResult(const char* shape, const Contraction& product, int width,
                  $sum
                  $finish
                })",
-           {{"$threads", threads},
-            {"$width", width},
-            {"$count", OutputCount(product)},
-            {"$columns", product.count(kColumn)},
-            {"$batches", product.count(kBatch)},
-            {"$coordinates", product.Locate(kBatch) + product.Locate(kRow) +
-                                 product.Locate(kColumn)},
-            {"$sum", sum},
-            {"$finish", product.Finish(width)}}));
+                {{"$threads", threads},
+                 {"$width", width},
+                 {"$count", sizes.Of(OutputCount(product))},
+                 {"$columns", sizes.Divisor(product.count(kColumn))},
+                 {"$batches", sizes.Divisor(product.count(kBatch))},
+                 {"$coordinates", product.Locate(kBatch, sizes) +
+                                      product.Locate(kRow, sizes) +
+                                      product.Locate(kColumn, sizes)},
+                 {"$sum", sum},
+                 {"$finish", product.Finish(width, sizes)}}));
 }
 
 // For groups too narrow to fill a tile, such as a depthwise convolution's.
 void AddDirect(const Contraction& product, LaunchList& list) {
+  Sizes& sizes = list.sizes();
   AddEachResult("direct", product, 1, product.Factors(),
                 Fill(R"(
                     #pragma unroll 9
@@ -81,10 +84,10 @@ void AddDirect(const Contraction& product, LaunchList& list) {
                       const f32* const x = $input;
                       sums[0] = fmaf(x != nullptr ? Load(x) : 0, Load($weight), sums[0]);
                     })",
-                     {{"$depth", product.count(kDepth)},
-                      {"$locate", product.Locate(kDepth)},
-                      {"$input", product.Element(kRow)},
-                      {"$weight", product.Element(kColumn)}}),
+                     {{"$depth", sizes.Of(product.count(kDepth))},
+                      {"$locate", product.Locate(kDepth, sizes)},
+                      {"$input", product.Element(kRow, sizes)},
+                      {"$weight", product.Element(kColumn, sizes)}}),
                 list);
 }
 
@@ -98,8 +101,10 @@ std::string PanelType(const Contraction& product, Contraction::Run side,
 }
 
 // Whether `name` is below `count`, given that it is below `limit`.
-std::string Below(const char* name, int64_t count, int64_t limit) {
-  return count == limit ? "true" : absl::StrCat(name, " < ", count);
+std::string Below(Sizes& sizes, const char* name, int64_t count,
+                  int64_t limit) {
+  if (!sizes.vary() && count == limit) return "true";
+  return absl::StrCat(name, " < ", sizes.Of(count));
 }
 
 constexpr char kTileBody[] = R"(
@@ -134,41 +139,57 @@ constexpr char kTileBody[] = R"(
 void AddTiles(const Contraction& product, const Tiling& tiling,
               const std::vector<Parameter>& results, const std::string& store,
               LaunchList& list) {
+  Sizes& sizes = list.sizes();
   const Tile& tile = tiling.tile;
   const int64_t split_depth = tiling.trips * tile.depth;
-  list.Add(
-      "product",
-      {.blocks =
-           product.count(kBatch) * tiling.splits * tiling.down * tiling.across,
-       .threads = tile.threads(),
-       .index_bound = tiling.splits * OutputCount(product)},
-      Joined(product.Factors(), results),
-      Fill(kTileBody, {{"$across", tiling.across},
-                       {"$down", tiling.down},
-                       {"$splits", tiling.splits},
-                       {"$split_depth", split_depth},
-                       {"$trips", tiling.trips},
-                       {"$tile_rows", tile.rows},
-                       {"$tile_columns", tile.columns},
-                       {"$groups", tile.groups},
-                       {"$stages", tile.stages()},
-                       {"$width", product.OutputWidth()},
-                       {"$row_panel", PanelType(product, kRow, tile)},
-                       {"$column_panel", PanelType(product, kColumn, tile)},
-                       {"$locate_batch", product.Locate(kBatch)},
-                       {"$locate_row", product.Locate(kRow)},
-                       {"$locate_column", product.Locate(kColumn)},
-                       {"$locate_depth", product.Locate(kDepth)},
-                       {"$has_row", Below("row", product.count(kRow),
-                                          tiling.down * tile.rows)},
-                       {"$has_column", Below("column", product.count(kColumn),
-                                             tiling.across * tile.columns)},
-                       {"$has_depth", Below("depth", product.count(kDepth),
-                                            tiling.splits * split_depth)},
-                       {"$input", product.Element(kRow)},
-                       {"$weight", product.Element(kColumn)},
-                       {"$store", store}}));
+  list.Add("product",
+           {.blocks = product.count(kBatch) * tiling.splits * tiling.down *
+                      tiling.across,
+            .threads = tile.threads(),
+            .index_bound = tiling.splits * OutputCount(product)},
+           Joined(product.Factors(), results),
+           Fill(kTileBody,
+                {{"$across", sizes.Divisor(tiling.across)},
+                 {"$down", sizes.Divisor(tiling.down)},
+                 {"$splits", sizes.Divisor(tiling.splits)},
+                 {"$split_depth", sizes.Of(split_depth)},
+                 {"$trips", sizes.Of(tiling.trips)},
+                 {"$tile_rows", tile.rows},
+                 {"$tile_columns", tile.columns},
+                 {"$groups", tile.groups},
+                 {"$stages", tile.stages()},
+                 {"$width", product.OutputWidth()},
+                 {"$row_panel", PanelType(product, kRow, tile)},
+                 {"$column_panel", PanelType(product, kColumn, tile)},
+                 {"$locate_batch", product.Locate(kBatch, sizes)},
+                 {"$locate_row", product.Locate(kRow, sizes)},
+                 {"$locate_column", product.Locate(kColumn, sizes)},
+                 {"$locate_depth", product.Locate(kDepth, sizes)},
+                 {"$has_row", Below(sizes, "row", product.count(kRow),
+                                    tiling.down * tile.rows)},
+                 {"$has_column", Below(sizes, "column", product.count(kColumn),
+                                       tiling.across * tile.columns)},
+                 {"$has_depth", Below(sizes, "depth", product.count(kDepth),
+                                      tiling.splits * split_depth)},
+                 {"$input", product.Element(kRow, sizes)},
+                 {"$weight", product.Element(kColumn, sizes)},
+                 {"$store", store}}));
 }
+
+// Both add up the partial sums in order. The first needs a literal `$splits`.
+constexpr char kSumUnrolled[] = R"(
+    f32 parts[$splits][$width];
+    EACH(split, $splits) LoadPack(parts[split], partials + (Index(split) * $count + result));
+    EACH(split, $splits) EACH(k, $width) sums[k] += parts[split][k];
+    )";
+constexpr char kSumInLoop[] = R"(
+    #pragma unroll 8
+    for (Index split = 0; split < $splits; ++split) {
+      f32 part[$width];
+      LoadPack(part, partials + (split * $count + result));
+      EACH(k, $width) sums[k] += part[k];
+    }
+    )";
 
 }  // namespace
 
@@ -182,10 +203,12 @@ void AddProduct(const Contraction& product, LaunchList& list) {
     AddDirect(product, list);
     return;
   }
+  Sizes& sizes = list.sizes();
   const int width = product.OutputWidth();
   const Tiling tiling = ChooseTiling(product, list.chip());
   if (tiling.splits == 1) {
-    AddTiles(product, tiling, product.Results(), product.Finish(width), list);
+    AddTiles(product, tiling, product.Results(), product.Finish(width, sizes),
+             list);
     return;
   }
   const int64_t count = OutputCount(product);
@@ -193,19 +216,16 @@ void AddProduct(const Contraction& product, LaunchList& list) {
   AddTiles(product, tiling, {{"partials", kF32, partials, true}},
            Fill("StorePack(partials + (split * $count + (Index(row) * $batches "
                 "+ batch) * $columns + column), sums);",
-                {{"$count", count},
-                 {"$batches", product.count(kBatch)},
-                 {"$columns", product.count(kColumn)}}),
+                {{"$count", sizes.Of(count)},
+                 {"$batches", sizes.Of(product.count(kBatch))},
+                 {"$columns", sizes.Of(product.count(kColumn))}}),
            list);
-  AddEachResult(
-      "partial_sums", product, width, {{"partials", kF32, partials}},
-      Fill(R"(
-                    f32 parts[$splits][$width];
-                    EACH(split, $splits) LoadPack(parts[split], partials + (Index(split) * $count + result));
-                    EACH(split, $splits) EACH(k, $width) sums[k] += parts[split][k];
-                    )",
-           {{"$splits", tiling.splits}, {"$width", width}, {"$count", count}}),
-      list);
+  AddEachResult("partial_sums", product, width, {{"partials", kF32, partials}},
+                Fill(sizes.vary() ? kSumInLoop : kSumUnrolled,
+                     {{"$splits", sizes.Of(tiling.splits)},
+                      {"$width", width},
+                      {"$count", sizes.Of(count)}}),
+                list);
 }
 
 }  // namespace sluice::cuda

@@ -19,6 +19,11 @@ constexpr std::array<Tile, 6> kTiles = {{{128, 64, 8, 8, 16, 1},
                                          {16, 32, 4, 4, 64, 8},
                                          {16, 16, 4, 2, 64, 8}}};
 
+// Where sizes vary, one large tile and one small one must do.
+bool ServesManySizes(const Tile& tile) {
+  return tile.rows == 128 || tile.rows == 32;
+}
+
 // In cycles of a multiprocessor.
 double EstimatedTime(const Tiling& tiling, int64_t batch, const Chip& chip) {
   const Tile& tile = tiling.tile;
@@ -49,6 +54,7 @@ Tiling ChooseTiling(const Contraction& product, const Chip& chip) {
   Tiling best = {};
   double least = std::numeric_limits<double>::infinity();
   for (const Tile& tile : kTiles) {
+    if (chip.sizes_vary && !ServesManySizes(tile)) continue;
     const int64_t all_trips =
         CeilDiv(product.count(Contraction::kDepth), tile.depth);
     for (const int64_t parts : {1, 2, 3, 4, 6, 8, 12, 16, kMostSplits}) {

@@ -18,6 +18,7 @@
 #include "sluice/backends/cuda/kernels/printing/fragment.h"
 #include "sluice/backends/cuda/kernels/printing/launch_list.h"
 #include "sluice/backends/cuda/kernels/printing/rewrite.h"
+#include "sluice/backends/cuda/kernels/printing/sizes.h"
 #include "sluice/backends/cuda/kernels/printing/syntax.h"
 #include "sluice/backends/cuda/kernels/printing/team.h"
 #include "sluice/backends/cuda/kernels/shapes/reduction_layout.h"
@@ -50,18 +51,20 @@ std::vector<std::vector<int32_t>> Passes(const FusedStep& step) {
 
 class ReductionPrinter {
  public:
-  ReductionPrinter(const Accesses& accesses, const ReductionLayout& layout,
-                   int64_t splits)
+  ReductionPrinter(const Accesses& accesses, Sizes& sizes,
+                   const ReductionLayout& layout, int64_t splits)
       : step_(accesses.step()),
+        sizes_(sizes),
         layout_(layout),
         splits_(splits),
         per_trip_(int64_t{layout.team.size} * layout.slots),
         reduced_axes_(~uint64_t{0} << step_.kept_rank()),
-        fragment_(accesses, {.lane_axis = layout.lane_axis,
-                             .width = layout.width,
-                             .slot_axes = reduced_axes_,
-                             .slots = layout.slots,
-                             .locate = PrintPosition()}) {}
+        fragment_(accesses, sizes,
+                  {.lane_axis = layout.lane_axis,
+                   .width = layout.width,
+                   .slot_axes = reduced_axes_,
+                   .slots = layout.slots,
+                   .locate = PrintPosition()}) {}
 
   // What follows the declarations of the kept coordinates.
   std::string Print(const std::vector<int32_t>& constant_loads) && {
@@ -76,7 +79,9 @@ class ReductionPrinter {
       text_ += fragment_.Compute(results);
       text_ += fragment_.Store(
           "active && Crew::Member() == 0",
-          splits_ == 1 ? "" : absl::StrCat(" + split * ", step_.row_count()));
+          splits_ == 1
+              ? ""
+              : absl::StrCat(" + split * ", sizes_.Of(step_.row_count())));
     } else {
       PrintSweep(results, fragment_.Store("active && live"));
     }
@@ -90,9 +95,10 @@ class ReductionPrinter {
     const std::string number =
         absl::StrCat(loops() ? "first + " : "", "u * ", layout_.team.size,
                      " + Crew::Member()");
-    return Clamped("position", "live", number, layout_.positions, per_trip_) +
-           Unravel("position", step_.extents, step_.kept_rank(), step_.rank(),
-                   layout_.lane_axis, layout_.width);
+    return Clamped(sizes_, "position", "live", number, layout_.positions,
+                   per_trip_) +
+           Unravel(sizes_, "position", step_.extents, step_.kept_rank(),
+                   step_.rank(), layout_.lane_axis, layout_.width);
   }
 
   // Computes `values` over the team's part of the row, and runs `use` on them.
@@ -113,8 +119,8 @@ class ReductionPrinter {
         }
         )",
         {{"$start", splits_ == 1 ? "0" : absl::StrCat("split * ", per_trip_)},
-         {"$end", layout_.positions},
-         {"$step", splits_ * per_trip_},
+         {"$end", sizes_.Of(layout_.positions)},
+         {"$step", sizes_.Of(splits_ * per_trip_)},
          {"$begin", trip.Begin()},
          {"$compute", trip.Compute(values)},
          {"$use", use}});
@@ -151,6 +157,7 @@ class ReductionPrinter {
   }
 
   const FusedStep& step_;
+  Sizes& sizes_;
   const ReductionLayout& layout_;
   const int64_t splits_;
   const int64_t per_trip_;
@@ -176,20 +183,23 @@ std::vector<int32_t> ConstantLoads(const Accesses& accesses,
 void Launch(const FusedStep& step, const ReductionLayout& layout,
             int64_t splits, LaunchList& list) {
   const Accesses accesses(step);
-  const int threads = layout.team.BlockSize(layout.teams);
+  Sizes& sizes = list.sizes();
+  const int threads = layout.team.BlockSize(layout.teams, sizes);
   const int per_block = threads / layout.team.size;
   const int64_t blocks = CeilDiv(layout.teams, per_block);
+  const std::string per_split = sizes.Divisor(blocks);
   const std::string number =
-      absl::StrCat(splits == 1 ? "block" : absl::StrCat("block % ", blocks),
+      absl::StrCat(splits == 1 ? "block" : absl::StrCat("block % ", per_split),
                    " * ", per_block, " + Crew::Number()");
   const std::string body = absl::StrCat(
       layout.team.Declare(threads),
-      splits == 1 ? ""
-                  : absl::StrCat("const Index split = block / ", blocks, ";\n"),
-      Clamped("row", "active", number, layout.teams, per_block),
-      Unravel("row", step.extents, 0, step.kept_rank(), layout.lane_axis,
+      splits == 1
+          ? ""
+          : absl::StrCat("const Index split = block / ", per_split, ";\n"),
+      Clamped(sizes, "row", "active", number, layout.teams, per_block),
+      Unravel(sizes, "row", step.extents, 0, step.kept_rank(), layout.lane_axis,
               layout.width),
-      ReductionPrinter(accesses, layout, splits)
+      ReductionPrinter(accesses, sizes, layout, splits)
           .Print(ConstantLoads(accesses, list)));
   list.Add(layout.across_columns ? "columns" : "rows",
            {.blocks = blocks * splits,
@@ -200,8 +210,9 @@ void Launch(const FusedStep& step, const ReductionLayout& layout,
 }
 
 void LaunchAlone(const FusedStep& step, LaunchList& list) {
-  Launch(step, ChooseReductionLayout(Accesses(step), true, list.chip()), 1,
-         list);
+  Launch(step,
+         ChooseReductionLayout(Accesses(step), true, list.chip(), list.sizes()),
+         1, list);
 }
 
 }  // namespace
@@ -212,8 +223,8 @@ void AddReduction(const FusedStep& step, LaunchList& list) {
     LaunchAlone(step, list);
     return;
   }
-  const ReductionLayout layout =
-      ChooseReductionLayout(Accesses(step), /*alone=*/false, list.chip());
+  const ReductionLayout layout = ChooseReductionLayout(
+      Accesses(step), /*alone=*/false, list.chip(), list.sizes());
   const int64_t splits =
       CountSplits(layout.teams * layout.team.size, layout.trips(), list.chip());
   if (splits == 1) {

@@ -6,6 +6,7 @@
 
 #include "sluice/backends/cuda/kernels/kernel.h"
 #include "sluice/backends/cuda/kernels/printing/access.h"
+#include "sluice/backends/cuda/kernels/printing/sizes.h"
 #include "sluice/backends/cuda/kernels/printing/team.h"
 #include "sluice/backends/lowering/plan/fused_step.h"
 #include "sluice/ir/dtype.h"
@@ -45,19 +46,27 @@ int64_t SlotsThatFit(const Accesses& accesses, int width) {
                              1, 2L * accesses.Slots(width, kRowBytesInFlight));
 }
 
+// The length to choose a layout for. A pooling window is the same at any size.
+int64_t CoarseLength(const FusedStep& step, int64_t positions,
+                     const Sizes& sizes) {
+  const bool is_window = step.reduced_rank > 1 && step.row_length() <= 16;
+  return is_window ? positions : sizes.Coarse(positions);
+}
+
 ReductionLayout AlongRows(const Accesses& accesses, bool alone,
-                          const Chip& chip) {
+                          const Chip& chip, const Sizes& sizes) {
   const FusedStep& step = accesses.step();
   const int axis = step.rank() - 1;
-  const int width = accesses.PackWidth(axis);
+  const int width = accesses.PackWidth(axis, sizes);
   const int slots = accesses.Slots(width, kRowBytesInFlight);
-  const int64_t packs = step.row_length() / width;
+  const int64_t positions = step.row_length() / width;
+  const int64_t packs = CoarseLength(step, positions, sizes);
   const int64_t rows = step.row_count();
 
   // Enough members to read whole cache lines, and then to cover the row.
   int size = std::max(PowerOfTwoFor(packs, width == 1 ? kWarpSize : 8),
                       PowerOfTwoFor(CeilDiv(packs, slots), kBlockSize));
-  while (size < std::min<int64_t>(packs, kBlockSize) &&
+  while (!sizes.vary() && size < std::min<int64_t>(packs, kBlockSize) &&
          rows * size < chip.threads() / 8) {
     size *= 2;
   }
@@ -70,16 +79,16 @@ ReductionLayout AlongRows(const Accesses& accesses, bool alone,
           .team = {.size = size},
           .slots = slots,
           .teams = rows,
-          .positions = packs};
+          .positions = positions};
 }
 
 ReductionLayout AcrossColumns(const Accesses& accesses, bool alone,
-                              const Chip& chip) {
+                              const Chip& chip, const Sizes& sizes) {
   const FusedStep& step = accesses.step();
   const int axis = step.kept_rank() - 1;
-  const int width = accesses.PackWidth(axis);
-  const int64_t teams = step.row_count() / width;
-  const int64_t length = step.row_length();
+  const int width = accesses.PackWidth(axis, sizes);
+  const int64_t teams = sizes.Coarse(step.row_count() / width);
+  const int64_t length = CoarseLength(step, step.row_length(), sizes);
   int slots = accesses.Slots(width, kRowBytesInFlight);
   // One thread reads a 3 by 3 window sooner than a team meets at a barrier.
   if (!alone && length <= 3L * slots) slots = static_cast<int>(length);
@@ -112,18 +121,19 @@ ReductionLayout AcrossColumns(const Accesses& accesses, bool alone,
           .width = width,
           .team = team,
           .slots = slots,
-          .teams = teams,
-          .positions = length};
+          .teams = step.row_count() / width,
+          .positions = step.row_length()};
 }
 
 }  // namespace
 
 ReductionLayout ChooseReductionLayout(const Accesses& accesses, bool alone,
-                                      const Chip& chip) {
+                                      const Chip& chip, const Sizes& sizes) {
   ReductionLayout layout = LiesAcrossColumns(accesses)
-                               ? AcrossColumns(accesses, alone, chip)
-                               : AlongRows(accesses, alone, chip);
-  const int64_t share = CeilDiv(layout.positions, layout.team.size);
+                               ? AcrossColumns(accesses, alone, chip, sizes)
+                               : AlongRows(accesses, alone, chip, sizes);
+  const int64_t share = CeilDiv(
+      CoarseLength(accesses.step(), layout.positions, sizes), layout.team.size);
   const int64_t fit = SlotsThatFit(accesses, layout.width);
   if (share <= std::max<int64_t>(layout.slots, fit)) {
     layout.slots = static_cast<int>(share);

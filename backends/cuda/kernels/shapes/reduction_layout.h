@@ -7,6 +7,7 @@
 
 #include "sluice/backends/cuda/kernels/kernel.h"
 #include "sluice/backends/cuda/kernels/printing/access.h"
+#include "sluice/backends/cuda/kernels/printing/sizes.h"
 #include "sluice/backends/cuda/kernels/printing/team.h"
 
 namespace sluice::cuda {
@@ -30,7 +31,7 @@ struct ReductionLayout {
 
 // `alone`: no row will be split among teams, so teams may need to be large.
 ReductionLayout ChooseReductionLayout(const Accesses& accesses, bool alone,
-                                      const Chip& chip);
+                                      const Chip& chip, const Sizes& sizes);
 
 }  // namespace sluice::cuda
 

@@ -13,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "sluice/backends/cuda/kernels/printing/access.h"
 #include "sluice/backends/cuda/kernels/printing/launch_list.h"
+#include "sluice/backends/cuda/kernels/printing/sizes.h"
 #include "sluice/backends/cuda/kernels/printing/syntax.h"
 #include "sluice/backends/cuda/kernels/printing/team.h"
 #include "sluice/backends/cuda/kernels/shapes/shapes.h"
@@ -37,7 +38,8 @@ struct Layout {
   int64_t per_trip() const { return int64_t{team.size} * run; }
 };
 
-Layout ChooseLayout(const ScanStep& step, const Chip& chip) {
+Layout ChooseLayout(const ScanStep& step, const Chip& chip,
+                    const Sizes& sizes) {
   Layout layout;
   const int width = static_cast<int>(kPackBytes / ByteSize(step.dtype));
   layout.packed = step.inner == 1 && step.length % width == 0 &&
@@ -45,10 +47,12 @@ Layout ChooseLayout(const ScanStep& step, const Chip& chip) {
                   step.output.offset % kPackBytes == 0;
   if (layout.packed) layout.run = width;
   Team& team = layout.team;
-  team.stride = PowerOfTwoFor(step.inner, kWarpSize);
+  if (step.inner > 1) {
+    team.stride = PowerOfTwoFor(sizes.Coarse(step.inner), kWarpSize);
+  }
   // A warp should read adjacent memory. Larger teams pay for barriers, so they
   // are for filling the chip.
-  while (layout.per_trip() < step.length &&
+  while (layout.per_trip() < sizes.Coarse(step.length) &&
          (team.size * team.stride < kWarpSize ||
           (team.size * team.stride < kBlockSize &&
            step.outer * step.inner * team.size < chip.threads()))) {
@@ -91,9 +95,9 @@ FusedStep SegmentTotals(const ScanStep& step, int64_t count, int64_t length,
 constexpr char kBody[] = R"(
     $team
     $line
-    const Index column = line % $inner;
-    const Index segment = line / $inner % $segments;
-    const Index sheet = line / $inner / $segments;
+    const Index column = line % $by_inner;
+    const Index segment = line / $by_inner % $segments;
+    const Index sheet = line / $by_inner / $segments;
     const Index base = sheet * $length * $inner + column;
     $type carry = $identity;
     $load_carry
@@ -112,9 +116,12 @@ void Launch(const ScanStep& step, const Layout& layout, int64_t segment_length,
             std::optional<Address> carries, LaunchList& list) {
   const int64_t segments = CeilDiv(step.length, segment_length);
   const int64_t lines = step.outer * segments * step.inner;
-  const int threads = layout.team.BlockSize(lines);
+  Sizes& sizes = list.sizes();
+  const int threads = layout.team.BlockSize(lines, sizes);
   const int per_block = threads / layout.team.size;
   const DType wide = lowering::RegisterType(step.dtype);
+  // That a line is contiguous holds at any size.
+  const std::string inner = step.inner == 1 ? "1" : sizes.Of(step.inner);
 
   std::vector<Parameter> parameters = {
       {.name = "in", .dtype = step.dtype, .address = step.input},
@@ -129,18 +136,19 @@ void Launch(const ScanStep& step, const Layout& layout, int64_t segment_length,
     load_carry = Fill(
         "if (segment > 0) carry = Widen(Load(carries + "
         "((sheet * $count + segment - 1) * $inner + column)));",
-        {{"$count", segments - 1}, {"$inner", step.inner}});
+        {{"$count", sizes.Of(segments - 1)}, {"$inner", inner}});
   }
 
   // An access moves a whole run, or one element of it.
-  const int64_t final = step.length - (layout.packed ? layout.run : 1);
+  const std::string final =
+      sizes.Of(step.length - (layout.packed ? layout.run : 1));
   const std::string position = layout.packed ? "start" : "start + k";
   std::string along = absl::StrCat("Min(", position, ", Index(", final, "))");
   if (step.reverse) along = absl::StrCat("(", final, " - ", along, ")");
   const auto access = [&](const char* packed, const char* single) {
     return Fill(
         layout.packed ? packed : single,
-        {{"$offset", absl::StrCat("(base + ", along, " * ", step.inner, ")")},
+        {{"$offset", absl::StrCat("(base + ", along, " * ", inner, ")")},
          {"$live", absl::StrCat("active && ", position, " <= ", final)},
          {"$run", layout.run}});
   };
@@ -150,13 +158,14 @@ void Launch(const ScanStep& step, const Layout& layout, int64_t segment_length,
       kBody,
       {{"$team", layout.team.Declare(threads)},
        {"$line",
-        Clamped("line", "active",
+        Clamped(sizes, "line", "active",
                 absl::StrCat("block * ", per_block, " + Crew::Number()"), lines,
                 per_block)},
-       {"$inner", step.inner},
-       {"$length", step.length},
-       {"$segments", segments},
-       {"$segment_length", segment_length},
+       {"$inner", inner},
+       {"$by_inner", step.inner == 1 ? "1" : sizes.Divisor(step.inner)},
+       {"$length", sizes.Of(step.length)},
+       {"$segments", sizes.Divisor(segments)},
+       {"$segment_length", sizes.Of(segment_length)},
        {"$per_trip", layout.per_trip()},
        {"$run", layout.run},
        {"$type", RegisterName(wide)},
@@ -185,7 +194,7 @@ void Launch(const ScanStep& step, const Layout& layout, int64_t segment_length,
 }  // namespace
 
 void AddScan(const ScanStep& step, LaunchList& list) {
-  const Layout layout = ChooseLayout(step, list.chip());
+  const Layout layout = ChooseLayout(step, list.chip(), list.sizes());
   const int64_t trips = CeilDiv(step.length, layout.per_trip());
   const int64_t splits = CountSplits(step.outer * step.inner * layout.team.size,
                                      trips, list.chip());
@@ -205,8 +214,8 @@ void AddScan(const ScanStep& step, LaunchList& list) {
       SegmentTotals(step, carries.length, segment_length, carries.input), list);
   if (carries.length > 1) {
     carries.output = list.Reserve(count, carries.dtype);
-    Launch(carries, ChooseLayout(carries, list.chip()), carries.length,
-           std::nullopt, list);
+    Launch(carries, ChooseLayout(carries, list.chip(), list.sizes()),
+           carries.length, std::nullopt, list);
   }
   Launch(step, layout, segment_length, carries.output, list);
 }

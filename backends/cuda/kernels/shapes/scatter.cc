@@ -11,6 +11,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "sluice/backends/cuda/kernels/printing/launch_list.h"
+#include "sluice/backends/cuda/kernels/printing/sizes.h"
 #include "sluice/backends/cuda/kernels/printing/syntax.h"
 #include "sluice/backends/cuda/kernels/printing/team.h"
 #include "sluice/backends/cuda/kernels/shapes/shapes.h"
@@ -55,6 +56,7 @@ constexpr char kScatterBody[] = R"(
 }  // namespace
 
 void AddScatter(const lowering::ScatterStep& step, LaunchList& list) {
+  Sizes& sizes = list.sizes();
   const int axis = step.axis;
   const int64_t length = step.updates.shape[axis];
   const int64_t extent = step.target.shape[axis];
@@ -70,7 +72,9 @@ void AddScatter(const lowering::ScatterStep& step, LaunchList& list) {
       (lines < kWarpSize ||
        (along_last && lines * kWarpSize <= list.chip().threads()));
   const Team team = {.size = warps ? kWarpSize : 1};
-  const int64_t slots = std::min(kMaxSlots, CeilDiv(length, team.size));
+  const int64_t slots = sizes.vary()
+                            ? kMaxSlots
+                            : std::min(kMaxSlots, CeilDiv(length, team.size));
   // Every further owner reads all the indices again, so they fill only part of
   // the chip.
   int64_t owners = 1;
@@ -79,7 +83,7 @@ void AddScatter(const lowering::ScatterStep& step, LaunchList& list) {
     owners *= 2;
   }
   const int64_t teams = lines * owners;
-  const int threads = team.BlockSize(teams);
+  const int threads = team.BlockSize(teams, sizes);
   const int per_block = threads / team.size;
 
   const auto offset = [&](const lowering::View& view) {
@@ -87,29 +91,29 @@ void AddScatter(const lowering::ScatterStep& step, LaunchList& list) {
     for (int i = 0; i < across.size(); ++i) {
       if (across[i] == 1) strides[i] = 0;
     }
-    return Offset(across, strides);
+    return Offset(sizes, across, strides);
   };
   const std::string body = Fill(
       kScatterBody,
       {{"$size", team.size},
        {"$per_block", per_block},
-       {"$teams", teams},
-       {"$lines", lines},
-       {"$owners", owners},
-       {"$coordinates", Unravel("line", across, 0, step.updates.rank())},
-       {"$length", length},
-       {"$extent", extent},
+       {"$teams", sizes.Of(teams)},
+       {"$lines", sizes.Divisor(lines)},
+       {"$owners", sizes.Divisor(owners)},
+       {"$coordinates", Unravel(sizes, "line", across, 0, step.updates.rank())},
+       {"$length", sizes.Of(length)},
+       {"$extent", sizes.Of(extent)},
        {"$slots", slots},
        {"$position",
-        Clamped("j", "live",
+        Clamped(sizes, "j", "live",
                 absl::StrCat("first + u * ", team.size, " + Crew::Member()"),
                 length, team.size * slots)},
        {"$index_offset", offset(step.indices)},
-       {"$index_stride", step.indices.strides[axis]},
+       {"$index_stride", sizes.Of(step.indices.strides[axis])},
        {"$target_offset", offset(step.target)},
-       {"$target_stride", step.target.strides[axis]},
+       {"$target_stride", sizes.Of(step.target.strides[axis])},
        {"$update_offset", offset(step.updates)},
-       {"$update_stride", step.updates.strides[axis]},
+       {"$update_stride", sizes.Of(step.updates.strides[axis])},
        {"$apply", step.combiner == Combiner::kReplace
                       ? "Store(to, update);"
                       : absl::StrCat("StoreConverted(to, Combine<k",

@@ -14,6 +14,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "sluice/backends/cuda/kernels/printing/launch_list.h"
+#include "sluice/backends/cuda/kernels/printing/sizes.h"
 #include "sluice/backends/cuda/kernels/printing/syntax.h"
 #include "sluice/backends/cuda/kernels/printing/team.h"
 #include "sluice/backends/cuda/kernels/shapes/shapes.h"
@@ -41,11 +42,11 @@ struct Runs {
 constexpr char kMergeBody[] = R"(
     const Index slot = block * $threads + threadIdx.x;
     const Index row = slot / $slots;
-    const Index run = slot % $slots / $kept;
-    const auto size = [](Index of) { return Min(Index($kept), Index($length - of * $span)); };
+    const Index run = slot % $slots / $by_kept;
+    const auto size = [$capture](Index of) { return Min(Index($kept), Index($length - of * $span)); };
     const auto place = [&](Index of, Index i) { return $place; };
     const auto key = [&](Index at) { return Widen(Load(in + (row * $length + at))); };
-    Index rank = slot % $kept;
+    Index rank = slot % $by_kept;
     if (row < $rows && rank < size(run)) {
       const Index own = place(run, rank);
       const auto x = key(own);
@@ -79,6 +80,7 @@ void AddSort(const lowering::SortStep& step, LaunchList& list) {
   const std::array buffers = {list.Reserve(step.rows * most_slots[0], kI64),
                               list.Reserve(step.rows * most_slots[1], kI64)};
 
+  Sizes& sizes = list.sizes();
   for (int i = 0; i + 1 < levels.size(); ++i) {
     const Runs& from = levels[i];
     const Runs& to = levels[i + 1];
@@ -92,25 +94,27 @@ void AddSort(const lowering::SortStep& step, LaunchList& list) {
     if (i > 0) {
       parameters.push_back(
           {.name = "from", .dtype = kI64, .address = buffers[i % 2]});
-      place = absl::StrCat("Index(Load(from + (row * ", from.slots(),
-                           " + of * ", from.kept, " + i)))");
+      place = absl::StrCat("Index(Load(from + (row * ", sizes.Of(from.slots()),
+                           " + of * ", sizes.Of(from.kept), " + i)))");
     }
-    const int threads = Team().BlockSize(step.rows * from.slots());
+    const int threads = Team().BlockSize(step.rows * from.slots(), sizes);
     list.Add("sort",
              {.blocks = CeilDiv(step.rows * from.slots(), threads),
               .threads = threads,
               .index_bound = 2 * step.rows * step.length + to.span},
              parameters,
              Fill(kMergeBody, {{"$threads", threads},
-                               {"$rows", step.rows},
-                               {"$length", step.length},
-                               {"$slots", from.slots()},
-                               {"$runs", from.count},
-                               {"$span", from.span},
-                               {"$kept", from.kept},
+                               {"$capture", sizes.vary() ? "&" : ""},
+                               {"$rows", sizes.Of(step.rows)},
+                               {"$length", sizes.Of(step.length)},
+                               {"$slots", sizes.Divisor(from.slots())},
+                               {"$runs", sizes.Of(from.count)},
+                               {"$span", sizes.Of(from.span)},
+                               {"$kept", sizes.Of(from.kept)},
+                               {"$by_kept", sizes.Divisor(from.kept)},
                                {"$ways", from.ways()},
-                               {"$wanted", to.kept},
-                               {"$merged_slots", to.slots()},
+                               {"$wanted", sizes.Of(to.kept)},
+                               {"$merged_slots", sizes.Of(to.slots())},
                                {"$place", place},
                                {"$precedes", step.descending ? "SortsAbove"
                                                              : "SortsBelow"}}));

@@ -14,6 +14,7 @@
 #include "sluice/backends/cuda/kernels/printing/access.h"
 #include "sluice/backends/cuda/kernels/printing/fragment.h"
 #include "sluice/backends/cuda/kernels/printing/launch_list.h"
+#include "sluice/backends/cuda/kernels/printing/sizes.h"
 #include "sluice/backends/cuda/kernels/printing/syntax.h"
 #include "sluice/backends/cuda/kernels/printing/team.h"
 #include "sluice/backends/cuda/kernels/shapes/shapes.h"
@@ -55,17 +56,17 @@ int CrossAxis(const FusedStep& step, const Instruction& load) {
 
 // Threads run along `along`, in packs; their slots are spread along `down`. The
 // position in the tile is (y, x). Beyond the edges, coordinates are clamped.
-Fragment::Layout Sweep(const Shape& extents, int along, int down, int width,
-                       int side, int threads) {
+Fragment::Layout Sweep(Sizes& sizes, const Shape& extents, int along, int down,
+                       int width, int side, int threads) {
   const int per_line = side / width;
   const int lines = threads / per_line;
   const auto clamped = [&](int axis, const char* local, int step) {
     const std::string value = absl::StrCat("corner", axis, " + ", local);
     return Coordinate(extents, axis,
-                      extents[axis] % side == 0
+                      !sizes.vary() && extents[axis] % side == 0
                           ? value
                           : absl::StrCat("Min(", value, ", Index(",
-                                         extents[axis] - step, "))"));
+                                         sizes.Of(extents[axis] - step), "))"));
   };
   return {
       .lane_axis = along,
@@ -82,14 +83,14 @@ Fragment::Layout Sweep(const Shape& extents, int along, int down, int width,
 }
 
 // Declares the coordinates of the other axes, and where the tile starts.
-std::string PrintCorner(const Shape& extents, const Shape& tiles, int cross,
-                        int side) {
+std::string PrintCorner(Sizes& sizes, const Shape& extents, const Shape& tiles,
+                        int cross, int side) {
   std::string text;
   int64_t inner = 1;
   const int last = static_cast<int>(extents.size()) - 1;
   for (int axis = last; axis >= 0; --axis) {
-    const std::string number =
-        absl::StrCat("block / ", inner, " % ", tiles[axis]);
+    const std::string number = absl::StrCat("block / ", sizes.Divisor(inner),
+                                            " % ", sizes.Divisor(tiles[axis]));
     text += axis == last || axis == cross
                 ? absl::StrCat("const Index corner", axis, " = ", number, " * ",
                                side, ";\n")
@@ -124,14 +125,17 @@ bool AddTranspose(const FusedStep& step, LaunchList& list) {
   for (int axis : {cross, last}) tiles[axis] = CeilDiv(tiles[axis], side);
 
   const Accesses accesses(step);
-  const int read_width = accesses.PackWidth(cross);
-  const int write_width = accesses.PackWidth(last);
+  Sizes& sizes = list.sizes();
+  const int read_width = accesses.PackWidth(cross, sizes);
+  const int write_width = accesses.PackWidth(last, sizes);
   const int threads =
       std::min(kBlockSize, side * side / std::max(read_width, write_width));
-  Fragment reader(accesses,
-                  Sweep(step.extents, cross, last, read_width, side, threads));
-  Fragment writer(accesses,
-                  Sweep(step.extents, last, cross, write_width, side, threads));
+  Fragment reader(
+      accesses, sizes,
+      Sweep(sizes, step.extents, cross, last, read_width, side, threads));
+  Fragment writer(
+      accesses, sizes,
+      Sweep(sizes, step.extents, last, cross, write_width, side, threads));
 
   std::string declarations;
   std::string fill;
@@ -150,9 +154,9 @@ bool AddTranspose(const FusedStep& step, LaunchList& list) {
                  {"$cross", cross}}));
   }
   const std::string compute = writer.Compute(writer.Results());
-  const std::string inside =
-      absl::StrCat("corner", last, " + x < ", step.extents[last], " && corner",
-                   cross, " + y < ", step.extents[cross]);
+  const std::string inside = absl::StrCat(
+      "corner", last, " + x < ", sizes.Of(step.extents[last]), " && corner",
+      cross, " + y < ", sizes.Of(step.extents[cross]));
 
   list.Add(
       "transpose", {.blocks = ElementCount(tiles), .threads = threads},
@@ -167,7 +171,7 @@ bool AddTranspose(const FusedStep& step, LaunchList& list) {
                $write
                __syncthreads();)",
            {{"$declarations", declarations},
-            {"$corner", PrintCorner(step.extents, tiles, cross, side)},
+            {"$corner", PrintCorner(sizes, step.extents, tiles, cross, side)},
             {"$read", absl::StrCat(reader.Begin(), read,
                                    reader.EachSlot(reader.EachLane(fill)))},
             {"$write",

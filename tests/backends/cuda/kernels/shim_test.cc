@@ -20,6 +20,7 @@
 #include "gtest/gtest.h"
 #include "sluice/backends/cuda/kernels/generate.h"
 #include "sluice/backends/cuda/kernels/kernel.h"
+#include "sluice/backends/cuda/kernels/printing/sizes.h"
 #include "sluice/backends/cuda/kernels/shapes/control.h"
 #include "sluice/backends/lowering/plan/plan.h"
 #include "sluice/tests/backends/cuda/kernels/trial.h"
@@ -193,7 +194,7 @@ class WideIndices : public testing::Test {
   // Returns the output's buffer.
   const uint8_t* RunLastBlocks(const lowering::Work& work, const char* shape,
                                uint32_t count = 1) {
-    const KernelLaunch launch = GenerateLaunches(work, {}, {}).value().back();
+    KernelLaunch launch = GenerateLaunches(work, {}, chip_).value().back();
     EXPECT_TRUE(launch.kernel.name.starts_with(shape)) << launch.kernel.name;
     std::vector<void*> parameters;
     parameters.reserve(launch.arguments.size());
@@ -201,6 +202,7 @@ class WideIndices : public testing::Test {
       parameters.push_back(
           static_cast<void*>(&buffers_[address.buffer.index()]));
     }
+    for (uint64_t& number : launch.numbers) parameters.push_back(&number);
     EXPECT_EQ(OnHost(launch.kernel)
                   .Run({.blocks = launch.blocks,
                         .threads = launch.threads,
@@ -211,6 +213,7 @@ class WideIndices : public testing::Test {
     return buffers_[1];
   }
 
+  Chip chip_;
   std::array<uint8_t*, 3> buffers_ = {};
 };
 
@@ -228,6 +231,13 @@ TEST_F(WideIndices, Transpose) {
   const uint8_t* out =
       RunLastBlocks(Copy({64, kRows}, {1, 64}, {kRows, 1}), "transpose");
   for (int i = 0; i < 64; ++i) EXPECT_EQ(out[i * kRows + kRows - 1], i + 1);
+}
+
+TEST_F(WideIndices, WhereSizesVary) {
+  chip_.sizes_vary = true;
+  const uint8_t* out =
+      RunLastBlocks(Copy({kCount / 2, 2}, {2, 1}, {4, 2}), "map");
+  for (int i = 0; i < 64; ++i) EXPECT_EQ(out[2 * (kCount - 64 + i)], i + 1);
 }
 
 TEST_F(WideIndices, Rows) {
@@ -261,6 +271,43 @@ TEST_F(WideIndices, Scatter) {
                             .updates = {In(0), kU8, shape, {kCount / 2, 1}}},
       "scatter");
   EXPECT_EQ(out[kCount / 2 - 1], 64);
+}
+
+TEST(Generator, ADivisorIsExact) {
+  const std::string body = "*out = u64(x / by) * 3 + x % by;";
+  const Kernel narrow =
+      DefineKernel("divide", 1, {"u64* out", "u32 x", "Divisor by"}, body);
+  const Kernel wide =
+      DefineKernel("divide", 1, {"u64* out", "u64 x", "Divisor by"}, body);
+  for (const uint64_t by :
+       {1, 2, 3, 7, 641, 1 << 30, (1 << 30) + 1, INT32_MAX}) {
+    Sizes sizes(/*vary=*/true);
+    std::vector<std::string> declarations;
+    std::vector<uint64_t> bits;
+    sizes.Bind(sizes.Divisor(by), declarations, bits);
+    const uint64_t most = UINT32_MAX;
+    for (uint64_t x : {by - 1, by, most / by * by - 1, most, most + by}) {
+      uint64_t result = 0;
+      uint64_t* out = &result;
+      const std::array<void*, 3> parameters = {static_cast<void*>(&out), &x,
+                                               bits.data()};
+      ASSERT_EQ(OnHost(x <= most ? narrow : wide)
+                    .Run({.parameters = parameters.data()}),
+                absl::OkStatus());
+      EXPECT_EQ(result, x / by * 3 + x % by) << x << " by " << by;
+    }
+  }
+}
+
+TEST(Generator, SizesThatFindNoParameterStayLiterals) {
+  FusedTrial t("many", {3, 2});
+  int32_t sum = t.Load(kF32);
+  for (int i = 1; i < 300; ++i)
+    sum = t.Apply(ScalarFunction::kAdd, sum, t.Load(kF32, {2 + i, 1}));
+  const Trial trial = t.Store(sum, kF32);
+  const auto launches = GenerateLaunches(trial.work, {}, {.sizes_vary = true});
+  EXPECT_EQ(launches.value()[0].kernel.parameters.size(), kMaxParameters);
+  CheckTrials({trial});
 }
 
 TEST(Generator, RefusesParametersOf4KB) {

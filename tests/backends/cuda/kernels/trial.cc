@@ -64,6 +64,8 @@ void RunAndCompare(const Trial& trial,
         pointers[i] = ranges[address.buffer.index()].first + address.offset;
         parameters.push_back(static_cast<void*>(&pointers[i]));
       }
+      std::vector<uint64_t> numbers = launch.numbers;
+      for (uint64_t& number : numbers) parameters.push_back(&number);
       const absl::Status status =
           std::ranges::find(module, launch.kernel.name, &HostKernel::name)
               ->Run({.blocks = launch.blocks,
@@ -82,6 +84,42 @@ void RunAndCompare(const Trial& trial,
           << launches.front().kernel.source;
     }
   }
+}
+
+std::vector<Kernel> CheckAsTheyAre(absl::Span<const Trial> trials) {
+  std::vector<std::vector<KernelLaunch>> launches;
+  std::map<std::string, Kernel> by_name;
+  for (const Trial& trial : trials) {
+    launches.push_back(
+        GenerateLaunches(trial.work, WorkspaceOf(trial), trial.chip).value());
+    for (const KernelLaunch& launch : launches.back()) {
+      by_name[launch.kernel.name] = launch.kernel;
+    }
+  }
+  std::vector<Kernel> kernels;
+  kernels.reserve(by_name.size());
+  for (const auto& [name, kernel] : by_name) kernels.push_back(kernel);
+  const auto module = CompileForHost(ModuleSource(kernels));
+  EXPECT_TRUE(module.ok()) << module.status();
+
+  for (size_t i = 0; i < trials.size() && module.ok(); ++i) {
+    const Trial& trial = trials[i];
+    SCOPED_TRACE(trial.name);
+    std::vector<std::string> shapes;
+    for (const KernelLaunch& launch : launches[i]) {
+      const std::string& name = launch.kernel.name;
+      shapes.push_back(name.substr(0, name.rfind('_')));
+      EXPECT_LE(launch.blocks, trial.chip.max_blocks);
+    }
+    if (!trial.shapes.empty()) {
+      EXPECT_EQ(absl::StrJoin(shapes, " "), trial.shapes);
+    }
+    for (const std::string& text : trial.mentions) {
+      EXPECT_THAT(launches[i].front().kernel.source, testing::HasSubstr(text));
+    }
+    RunAndCompare(trial, launches[i], **module);
+  }
+  return kernels;
 }
 
 }  // namespace
@@ -219,39 +257,15 @@ Trial FusedTrial::StoreAtRunTimeRow(int32_t value, DType dtype, int64_t rows,
 }
 
 std::vector<Kernel> CheckTrials(absl::Span<const Trial> trials) {
-  std::vector<std::vector<KernelLaunch>> launches;
-  std::map<std::string, Kernel> by_name;
-  for (const Trial& trial : trials) {
-    launches.push_back(
-        GenerateLaunches(trial.work, WorkspaceOf(trial), trial.chip).value());
-    for (const KernelLaunch& launch : launches.back()) {
-      by_name[launch.kernel.name] = launch.kernel;
-    }
+  std::vector<Trial> varying(trials.begin(), trials.end());
+  for (Trial& trial : varying) {
+    trial.name += ", where sizes vary";
+    trial.chip.sizes_vary = true;
+    trial.shapes.clear();
+    trial.mentions.clear();
   }
-  std::vector<Kernel> kernels;
-  kernels.reserve(by_name.size());
-  for (const auto& [name, kernel] : by_name) kernels.push_back(kernel);
-  const auto module = CompileForHost(ModuleSource(kernels));
-  EXPECT_TRUE(module.ok()) << module.status();
-
-  for (size_t i = 0; i < trials.size() && module.ok(); ++i) {
-    const Trial& trial = trials[i];
-    SCOPED_TRACE(trial.name);
-    std::vector<std::string> shapes;
-    for (const KernelLaunch& launch : launches[i]) {
-      const std::string& name = launch.kernel.name;
-      shapes.push_back(name.substr(0, name.rfind('_')));
-      EXPECT_LE(launch.blocks, trial.chip.max_blocks);
-    }
-    if (!trial.shapes.empty()) {
-      EXPECT_EQ(absl::StrJoin(shapes, " "), trial.shapes);
-    }
-    for (const std::string& text : trial.mentions) {
-      EXPECT_THAT(launches[i].front().kernel.source, testing::HasSubstr(text));
-    }
-    RunAndCompare(trial, launches[i], **module);
-  }
-  return kernels;
+  CheckAsTheyAre(varying);
+  return CheckAsTheyAre(trials);
 }
 
 void CheckCompiles(absl::Span<const Kernel> kernels) {

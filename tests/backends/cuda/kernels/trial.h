@@ -77,7 +77,8 @@ class FusedTrial {
 };
 
 // Runs each trial under the shim in both orders, watching every access, and
-// expects all buffers to end as EvaluateStep leaves them. Returns the kernels.
+// expects all buffers to end as EvaluateStep leaves them. It does so with sizes
+// as arguments too. Returns the kernels for fixed sizes.
 std::vector<Kernel> CheckTrials(absl::Span<const Trial> trials);
 
 // Expects NVRTC to make cubins of these for sm_80 and sm_90.

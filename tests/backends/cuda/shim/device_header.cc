@@ -87,6 +87,7 @@ template <class... T, void (*kKernel)(T...)> struct Wrapper<kKernel> {
 
 #define fma __builtin_fma
 #define fmaf __builtin_fmaf
+#define __clz(x) ((x) == 0 ? 32 : __builtin_clz(x))
 #define __ffs(x) __builtin_ffs(x)
 #define __uint_as_float(x) __builtin_bit_cast(float, unsigned(x))
 #define __float_as_uint(x) __builtin_bit_cast(unsigned, float(x))
