@@ -3,9 +3,11 @@
 #include <memory>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "sluice/backends/cuda/commands/code.h"
+#include "sluice/backends/cuda/commands/kernel_loader.h"
 #include "sluice/backends/cuda/commands/translate.h"
 #include "sluice/backends/cuda/driver/driver.h"
 #include "sluice/backends/cuda/driver/gpu.h"
@@ -31,22 +33,26 @@ class CudaBackend final : public Backend {
               const Toolkit& toolkit, CudaOptions options, bool allow_threads)
       : gpu_(std::move(gpu)),
         allocator_(gpu_),
-        nvrtc_(nvrtc),
         options_(std::move(options)),
         allow_threads_(allow_threads),
-        target_(*gpu_, toolkit, options_.allow_tf32) {}
+        target_(*gpu_, toolkit, options_.allow_tf32),
+        loader_(*gpu_, nvrtc, options_) {}
 
   lowering::Target& target() override { return target_; }
 
   const Allocator& allocator() const override { return allocator_; }
 
+  void ExpectManySizes() override { target_.ExpectManySizes(); }
+
   absl::StatusOr<std::unique_ptr<CompiledPlan>> Compile(
       const lowering::Plan& plan,
       absl::Span<const sluice::Kernel> kernels) override {
+    const absl::Cleanup forget = [&] { target_.ForgetOldChoices(); };
+    CudaOptions options = options_;
     // In a graph, a kernel spins for as long as a callback takes. A watchdog
     // would end it, and with it all CUDA work in the process.
     if (!plan.streams.empty() && gpu_->info().has_watchdog) {
-      options_.mode = CudaOptions::Mode::kStream;
+      options.mode = CudaOptions::Mode::kStream;
     }
     std::unique_ptr<CompiledPlan> compiled;
     SLUICE_RETURN_IF_ERROR(gpu_->Enter([&] {
@@ -55,9 +61,8 @@ class CudaBackend final : public Backend {
           Translate(plan, target_, [&](const lowering::Work& work) {
             return target_.AlgorithmFor(work);
           }));
-      SLUICE_ASSIGN_OR_RETURN(
-          Code code,
-          LoadCode(std::move(translation), kernels, *gpu_, nvrtc_, options_));
+      SLUICE_ASSIGN_OR_RETURN(Code code, LoadCode(std::move(translation),
+                                                  kernels, loader_, options));
       SLUICE_ASSIGN_OR_RETURN(
           compiled, MakeCompiledPlan(allocator_, options_, plan,
                                      std::move(code), allow_threads_));
@@ -69,10 +74,10 @@ class CudaBackend final : public Backend {
  private:
   std::shared_ptr<const Gpu> gpu_;
   GpuAllocator allocator_;
-  const Nvrtc& nvrtc_;
-  CudaOptions options_;
+  const CudaOptions options_;  // Compiled plans read it, on any thread.
   bool allow_threads_;
   GpuTarget target_;
+  KernelLoader loader_;
 };
 
 }  // namespace

@@ -32,6 +32,9 @@ class ChipTarget : public lowering::Target {
     return plan.memory.input_bytes + plan.memory.output_bytes;
   }
 
+  // From now on, kernels take their sizes as arguments.
+  void ExpectManySizes() { chip_.sizes_vary = true; }
+
   const Chip& chip() const { return chip_; }
   bool allow_tf32() const { return allow_tf32_; }
 

@@ -1,6 +1,7 @@
 #include "sluice/backends/cuda/gpu_target.h"
 
 #include <bit>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -25,6 +26,9 @@ namespace {
 
 using lowering::ConvStep;
 using lowering::MatMulStep;
+
+// Of each library, at any time. Lowering one plan should not need more.
+constexpr size_t kMostChoices = 16 * GpuTarget::kKeptChoices;
 
 void Append(const std::vector<int64_t>& values, std::vector<int64_t>& key) {
   key.insert(key.end(), values.begin(), values.end());
@@ -72,43 +76,53 @@ std::vector<int64_t> KeyOf(const HeadAttention& step) {
 
 std::optional<lowering::Needs> GpuTarget::AskLibrary(
     const lowering::Work& work) {
-  const absl::StatusOr<Algorithm*> algorithm = AlgorithmFor(work);
+  const Choice algorithm = AlgorithmFor(work);
   if (absl::IsUnimplemented(algorithm.status())) return std::nullopt;
   return lowering::Needs{algorithm.ok() ? (*algorithm)->workspace_bytes() : 0};
 }
 
 template <typename Step>
-absl::StatusOr<Algorithm*> GpuTarget::Choose(const Step& step,
-                                             Choices<Step>& choices,
-                                             const auto& open, auto start) {
-  const auto [entry, is_new] = choices.made.try_emplace(KeyOf(step));
-  absl::StatusOr<std::unique_ptr<Algorithm>>& choice = entry->second;
-  if (is_new) {
-    const absl::Status status = gpu_.Enter([&] {
-      if (choices.library == nullptr) {
-        SLUICE_ASSIGN_OR_RETURN(const auto* api, open());
-        SLUICE_ASSIGN_OR_RETURN(choices.library,
-                                start(gpu_, *api, allow_tf32()));
-      }
-      choice = choices.library->Choose(step);
-      return absl::OkStatus();
-    });
-    if (!status.ok()) {
-      // A library that will not start has refused nothing.
-      choice = absl::IsResourceExhausted(status)
-                   ? status
-                   : absl::UnavailableError(status.message());
-    } else if (absl::IsInvalidArgument(choice.status())) {
-      LOG(WARNING) << "a library rejects a step, which will take a slower way: "
-                   << choice.status().message();
-      choice = absl::UnimplementedError(choice.status().message());
+GpuTarget::Choice GpuTarget::Choose(const Step& step, Choices<Step>& choices,
+                                    const auto& open, auto start) {
+  Key key = KeyOf(step);
+  if (const Choice* made = choices.made.Find(key)) return *made;
+  Choice choice;
+  const absl::Status status = gpu_.Enter([&] {
+    if (choices.library == nullptr) {
+      SLUICE_ASSIGN_OR_RETURN(const auto* api, open());
+      SLUICE_ASSIGN_OR_RETURN(choices.library, start(gpu_, *api, allow_tf32()));
     }
+    choice = choices.library->Choose(step);
+    return absl::OkStatus();
+  });
+  if (!status.ok()) {
+    // A library that will not start has refused nothing.
+    choice = absl::IsResourceExhausted(status)
+                 ? status
+                 : absl::UnavailableError(status.message());
+  } else if (absl::IsInvalidArgument(choice.status())) {
+    LOG(WARNING) << "a library rejects a step, which will take a slower way: "
+                 << choice.status().message();
+    choice = absl::UnimplementedError(choice.status().message());
   }
-  SLUICE_RETURN_IF_ERROR(choice.status());
-  return choice->get();
+  // Plans may be lowered and never compiled.
+  if (choices.made.size() >= kMostChoices) {
+    choices.made.KeepLatest(kMostChoices / 2);
+  }
+  return choices.made.Add(std::move(key), std::move(choice));
 }
 
-absl::StatusOr<Algorithm*> GpuTarget::AlgorithmFor(const lowering::Work& work) {
+void GpuTarget::ForgetOldChoices() {
+  for (auto* made : {&matmuls_.made, &convolutions_.made, &attentions_.made}) {
+    made->ForgetIf([](const Choice& choice) {
+      return !choice.ok() && !absl::IsUnimplemented(choice.status());
+    });
+    made->KeepLatest(kKeptChoices);
+  }
+}
+
+absl::StatusOr<std::shared_ptr<Algorithm>> GpuTarget::AlgorithmFor(
+    const lowering::Work& work) {
   if (const auto* step = std::get_if<MatMulStep>(&work)) {
     return Choose(*step, matmuls_, toolkit_.cublas_lt, StartMatMuls);
   }

@@ -2,12 +2,13 @@
 //
 // An algorithm is chosen once for each distinct library step and kept, so the
 // workspace that lowering reserves belongs to the algorithm that later runs.
+// Plans share in the algorithms that they use, so old choices can be forgotten.
 
 #ifndef SLUICE_BACKENDS_CUDA_GPU_TARGET_H_
 #define SLUICE_BACKENDS_CUDA_GPU_TARGET_H_
 
+#include <cstddef>
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -18,6 +19,7 @@
 #include "sluice/backends/cuda/driver/gpu.h"
 #include "sluice/backends/cuda/libraries/attention.h"
 #include "sluice/backends/cuda/libraries/library.h"
+#include "sluice/backends/cuda/recently_used.h"
 #include "sluice/backends/cuda/toolkit.h"
 #include "sluice/backends/lowering/plan/plan.h"
 #include "sluice/backends/lowering/plan/target.h"
@@ -26,14 +28,22 @@ namespace sluice::cuda {
 
 class GpuTarget final : public ChipTarget {
  public:
+  // Of each library, from one plan to the next.
+  static constexpr size_t kKeptChoices = 256;
+
   GpuTarget(const Gpu& gpu, Toolkit toolkit, bool allow_tf32)
       : ChipTarget(gpu.info().chip(), allow_tf32),
         gpu_(gpu),
         toolkit_(std::move(toolkit)) {}
 
-  // For a product, a convolution or attention. It lives as long as the target.
+  // For a product, a convolution or attention. It must not outlive the target.
   // kUnimplemented for a step that is refused.
-  absl::StatusOr<Algorithm*> AlgorithmFor(const lowering::Work& work);
+  absl::StatusOr<std::shared_ptr<Algorithm>> AlgorithmFor(
+      const lowering::Work& work);
+
+  // For when a plan has its algorithms. It also forgets failures that may pass,
+  // such as a want of memory.
+  void ForgetOldChoices();
 
  private:
   // A step whose library is missing or broken is accepted, so that the session
@@ -43,16 +53,17 @@ class GpuTarget final : public ChipTarget {
 
   // All that a choice may depend on.
   using Key = std::vector<int64_t>;
+  using Choice = absl::StatusOr<std::shared_ptr<Algorithm>>;
 
   template <typename Step>
   struct Choices {
     std::unique_ptr<Library<Step>> library;  // Started on first use.
-    std::map<Key, absl::StatusOr<std::unique_ptr<Algorithm>>> made;
+    RecentlyUsed<Key, Choice> made;
   };
 
   template <typename Step>
-  absl::StatusOr<Algorithm*> Choose(const Step& step, Choices<Step>& choices,
-                                    const auto& open, auto start);
+  Choice Choose(const Step& step, Choices<Step>& choices, const auto& open,
+                auto start);
 
   const Gpu& gpu_;
   Toolkit toolkit_;

@@ -71,6 +71,9 @@ class Backend {
   virtual lowering::Target& target() = 0;
   virtual const Allocator& allocator() const = 0;
 
+  // Called before the first Compile, if plans of many sizes will follow.
+  virtual void ExpectManySizes() {}
+
   // `plan` was lowered for target(). `kernels` has one that fits each
   // LaunchStep.
   virtual absl::StatusOr<std::unique_ptr<CompiledPlan>> Compile(

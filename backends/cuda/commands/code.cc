@@ -1,10 +1,7 @@
 #include "sluice/backends/cuda/commands/code.h"
 
-#include <cuda.h>
-
 #include <filesystem>
 #include <fstream>
-#include <map>
 #include <string>
 #include <system_error>
 #include <utility>
@@ -16,9 +13,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "sluice/backends/cuda/commands/command.h"
-#include "sluice/backends/cuda/driver/gpu.h"
-#include "sluice/backends/cuda/kernels/compiler/compiler.h"
-#include "sluice/backends/cuda/kernels/compiler/nvrtc.h"
+#include "sluice/backends/cuda/commands/kernel_loader.h"
 #include "sluice/backends/cuda/kernels/kernel.h"
 #include "sluice/backends/cuda_options.h"
 #include "sluice/backends/kernel/binding.h"
@@ -69,90 +64,40 @@ std::vector<Function*> CalledFunctions(Translation& translation) {
   return functions;
 }
 
-class Loader {
- public:
-  Loader(const Gpu& gpu, std::vector<Owned<CUmodule>>& modules)
-      : gpu_(gpu), modules_(modules) {}
-
-  absl::Status LoadGenerated(absl::Span<Function* const> functions,
-                             const Nvrtc& nvrtc, const CudaOptions& options) {
-    std::vector<Kernel> kernels;
-    kernels.reserve(functions.size());
-    for (Function* function : functions)
-      kernels.push_back(std::move(function->kernel));
-    if (!options.dump_directory.empty()) {
-      SLUICE_RETURN_IF_ERROR(DumpSource(options.dump_directory, kernels));
-    }
-    const CompileOptions how = {
-        .architecture = gpu_.info().architecture,
-        .cache_folder = options.cache_directory.has_value()
-                            ? std::filesystem::path(*options.cache_directory)
-                            : DefaultCacheFolder()};
-    SLUICE_ASSIGN_OR_RETURN(const std::vector<CompiledModule> modules,
-                            CompileKernels(nvrtc, kernels, how));
-    const auto* next = functions.begin();
-    for (const CompiledModule& module : modules) {
-      SLUICE_ASSIGN_OR_RETURN(CUmodule loaded, Load(module.image.c_str()));
-      for (const std::string& name : module.kernel_names) {
-        SLUICE_RETURN_IF_ERROR(gpu_.driver().ModuleGetFunction(
-            &(*next++)->handle, loaded, name.c_str()));
-      }
-    }
-    return absl::OkStatus();
-  }
-
-  absl::Status LoadUsers(const internal::KernelCode& kernel,
-                         Function& function) {
-    if (kernel.cuda_image == nullptr) {
-      return InvalidArgument("it was built without CUDA");
-    }
-    CUmodule& module = users_modules_[kernel.cuda_image];
-    if (module == nullptr) {
-      SLUICE_ASSIGN_OR_RETURN(module, Load(kernel.cuda_image));
-    }
-    return gpu_.driver().ModuleGetFunction(&function.handle, module,
-                                           kernel.cuda_entry);
-  }
-
- private:
-  // `image` is a cubin, a fatbin or PTX.
-  absl::StatusOr<CUmodule> Load(const void* image) {
-    CUmodule module = nullptr;
-    SLUICE_RETURN_IF_ERROR(gpu_.driver().ModuleLoadData(&module, image));
-    modules_.push_back(gpu_.Own(module, [&gpu = gpu_](CUmodule owned) {
-      return gpu.driver().ModuleUnload(owned);
-    }));
-    return module;
-  }
-
-  const Gpu& gpu_;
-  std::vector<Owned<CUmodule>>& modules_;
-  std::map<const void*, CUmodule> users_modules_;  // By image.
-};
-
 }  // namespace
 
 absl::StatusOr<Code> LoadCode(Translation translation,
                               absl::Span<const sluice::Kernel> users_kernels,
-                              const Gpu& gpu, const Nvrtc& nvrtc,
+                              KernelLoader& loader,
                               const CudaOptions& options) {
   Code code = {std::move(translation)};
   if (options.mode == CudaOptions::Mode::kStream) {
     for (Forms* forms : code.all_forms()) forms->in_graph.clear();
   }
-  Loader loader(gpu, code.modules);
+  const auto use = [&](Function& function, const LoadedKernel& loaded) {
+    function.handle = loaded.handle;
+    code.modules.insert(loaded.module);
+  };
   std::vector<Function*> generated;
+  std::vector<Kernel> kernels;
   for (Function* function : CalledFunctions(code)) {
     if (!function->is_users) {
       generated.push_back(function);
+      kernels.push_back(std::move(function->kernel));
       continue;
     }
     const std::string& name = function->kernel.name;
-    SLUICE_RETURN_IF_ERROR(Annotate(
-        loader.LoadUsers(internal::FindKernel(users_kernels, name), *function),
-        "kernel ", Quoted(name)));
+    const absl::StatusOr<LoadedKernel> loaded =
+        loader.Users(internal::FindKernel(users_kernels, name));
+    SLUICE_RETURN_IF_ERROR(Annotate(loaded.status(), "kernel ", Quoted(name)));
+    use(*function, *loaded);
   }
-  SLUICE_RETURN_IF_ERROR(loader.LoadGenerated(generated, nvrtc, options));
+  if (!options.dump_directory.empty()) {
+    SLUICE_RETURN_IF_ERROR(DumpSource(options.dump_directory, kernels));
+  }
+  SLUICE_ASSIGN_OR_RETURN(const std::vector<LoadedKernel> loaded,
+                          loader.Generated(kernels));
+  for (int i = 0; i < generated.size(); ++i) use(*generated[i], loaded[i]);
   return code;
 }
 

@@ -10,6 +10,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -82,7 +83,7 @@ class Arguments {
 using KernelCalls = std::vector<KernelCall>;
 
 struct LibraryCall {
-  Algorithm* algorithm = nullptr;
+  std::shared_ptr<Algorithm> algorithm;
   lowering::Address input;
   lowering::Address weights;
   lowering::Address output;

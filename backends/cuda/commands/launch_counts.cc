@@ -1,5 +1,6 @@
 #include "sluice/backends/cuda/commands/launch_counts.h"
 
+#include <memory>
 #include <string>
 #include <utility>
 #include <variant>
@@ -31,8 +32,8 @@ LaunchCounts Count(std::string name, Routine& routine) {
 
 absl::StatusOr<std::vector<LaunchCounts>> CountLaunches(
     const lowering::Plan& plan, const ChipTarget& target) {
-  const auto no_algorithm = [](const lowering::Work&) -> Algorithm* {
-    return nullptr;
+  const auto no_algorithm = [](const lowering::Work&) {
+    return std::shared_ptr<Algorithm>();
   };
   SLUICE_ASSIGN_OR_RETURN(Translation translation,
                           Translate(plan, target, no_algorithm));

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <type_traits>
 #include <utility>
 #include <variant>
 #include <vector>
 
-#include "absl/log/check.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
@@ -120,7 +120,8 @@ class Translator {
         (work->bias && !IsCausalBias(*work->bias, buffers_))) {
       return std::nullopt;
     }
-    const absl::StatusOr<Algorithm*> algorithm = algorithm_of_(step.work);
+    const absl::StatusOr<std::shared_ptr<Algorithm>> algorithm =
+        algorithm_of_(step.work);
     if (!algorithm.ok()) return std::nullopt;
     return LibraryCall{.algorithm = *algorithm,
                        .input = work->query.address,
@@ -133,10 +134,17 @@ class Translator {
   template <typename Work>
   absl::StatusOr<Action> ActionOf(const Work& work, const Step& step) {
     if constexpr (std::is_base_of_v<lowering::LibraryStep, Work>) {
-      const absl::StatusOr<Algorithm*> algorithm = algorithm_of_(step.work);
+      const absl::StatusOr<std::shared_ptr<Algorithm>> algorithm =
+          algorithm_of_(step.work);
       SLUICE_RETURN_IF_ERROR(Annotate(algorithm.status(), Quoted(step.name)));
-      CHECK(*algorithm == nullptr ||
-            (*algorithm)->workspace_bytes() <= step.workspace_bytes);
+      // The target may have forgotten the choice that lowering was told of.
+      if (*algorithm != nullptr &&
+          (*algorithm)->workspace_bytes() > step.workspace_bytes) {
+        return Annotate(
+            absl::UnavailableError("the library now needs a larger workspace "
+                                   "than when the plan was made"),
+            Quoted(step.name));
+      }
       return LibraryCall{*algorithm,           work.input.address,
                          work.weights.address, work.output.address,
                          work.epilogue,        step.workspace};
@@ -235,8 +243,14 @@ class Translator {
   }
 
   absl::StatusOr<Action> Generated(const Step& step) {
+    Chip chip = target_.chip();
+    // A plan that was lowered for one size may have too little room.
+    if (chip.sizes_vary &&
+        WorkspaceBytes(step.work, chip) > step.workspace_bytes) {
+      chip.sizes_vary = false;
+    }
     absl::StatusOr<std::vector<KernelLaunch>> launches =
-        GenerateLaunches(step.work, step.workspace, target_.chip(), constants_);
+        GenerateLaunches(step.work, step.workspace, chip, constants_);
     SLUICE_RETURN_IF_ERROR(Annotate(launches.status(), Quoted(step.name)));
     KernelCalls calls;
     for (KernelLaunch& launch : *launches) {
@@ -245,6 +259,9 @@ class Translator {
                      launch.blocks, launch.threads});
       for (const lowering::Address address : launch.arguments) {
         call.parameters.push_back({address});
+      }
+      for (const uint64_t bits : launch.numbers) {
+        call.parameters.push_back({bits});
       }
     }
     return calls;

@@ -4,6 +4,7 @@
 #define SLUICE_BACKENDS_CUDA_COMMANDS_TRANSLATE_H_
 
 #include <array>
+#include <memory>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
@@ -36,7 +37,8 @@ struct Translation {
 // Gives the algorithm of a step that goes to a library, or null if it will
 // never run.
 using AlgorithmOf =
-    absl::FunctionRef<absl::StatusOr<Algorithm*>(const lowering::Work&)>;
+    absl::FunctionRef<absl::StatusOr<std::shared_ptr<Algorithm>>(
+        const lowering::Work&)>;
 
 absl::StatusOr<Translation> Translate(const lowering::Plan& plan,
                                       const ChipTarget& target,

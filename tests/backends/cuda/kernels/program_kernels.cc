@@ -1,5 +1,6 @@
 #include "sluice/tests/backends/cuda/kernels/program_kernels.h"
 
+#include <memory>
 #include <variant>
 #include <vector>
 
@@ -15,11 +16,12 @@
 
 namespace sluice::cuda {
 
-absl::StatusOr<std::vector<Kernel>> KernelsOf(const Program& program) {
-  ChipTarget target(Chip(), /*allow_tf32=*/false);
+absl::StatusOr<std::vector<Kernel>> KernelsOf(const Program& program,
+                                              const Chip& chip) {
+  ChipTarget target(chip, /*allow_tf32=*/false);
   SLUICE_ASSIGN_OR_RETURN(const lowering::Plan plan, Lower(program, target));
-  const auto no_algorithm = [](const lowering::Work&) -> Algorithm* {
-    return nullptr;
+  const auto no_algorithm = [](const lowering::Work&) {
+    return std::shared_ptr<Algorithm>();
   };
   SLUICE_ASSIGN_OR_RETURN(Translation translation,
                           Translate(plan, target, no_algorithm));

@@ -13,7 +13,8 @@ namespace sluice::cuda {
 
 // One for each launch, in the plan's order. The libraries are taken to accept
 // every product and convolution of floats.
-absl::StatusOr<std::vector<Kernel>> KernelsOf(const Program& program);
+absl::StatusOr<std::vector<Kernel>> KernelsOf(const Program& program,
+                                              const Chip& chip = {});
 
 }  // namespace sluice::cuda
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "sluice/backends/cuda/kernels/compiler/compiler.h"
@@ -69,6 +70,61 @@ TEST(ProgramKernels, NeitherNamesNorAddressesReachTheSource) {
   ASSERT_EQ(plain.size(), 2);
   EXPECT_EQ(plain[0].source, plain[1].source);
   EXPECT_EQ(ModuleSource(plain), ModuleSource(odd));
+}
+
+// A kernel of every shape, for a size of about `n`.
+std::vector<Kernel> EveryShape(int64_t n) {
+  Builder b;
+  int count = 0;
+  const auto in = [&](const Shape& shape, DType dtype = kF32) {
+    return b.Input(absl::StrCat("x", count++), {dtype, shape});
+  };
+  const auto out = [&](const Tensor& y) {
+    b.Output(absl::StrCat("y", count++), y);
+  };
+  out(Clamp(in({n, n}) + in({n}), 0.0, 1.0 * n));
+  out(SwapAxes(in({n, n + 2}), 0, 1));
+  out(Softmax(in({n, n})));
+  out(Mean(in({n, n}), 0));
+  out(CumSum(in({n, n}), 1));
+  out(TopK(in({n, n}), 3).indices);
+  out(Scatter(in({n, n}), in({n, n}, kI64), in({n, n}), 0));
+  out(MatMul(in({8, 16 * n}), in({16 * n, 8})));
+  out(Conv(in({2, 8, n, n}), in({8, 1, 3, 3}), {.padding = {1}, .groups = 8}));
+  out(Conv(in({2, 8, n, n}), in({8, 8, 3, 3}), {.padding = {1}}));
+  out(Attention(in({2, 1, 8}), in({2, 16 * n, 8}), in({2, 16 * n, 8})));
+  const Tensor q = in({2, n, 8});
+  out(Grad(Sum(Attention(q, q, q, {.causal = true})), q));
+  std::vector<Kernel> kernels =
+      KernelsOf(b.Build().value(), {.sizes_vary = true}).value();
+
+  // By itself, since the order of the steps decides what is chained.
+  Builder small;
+  const Tensor x = small.Input("x", {kF32, {n}});
+  small.Output("y", CumSum(x / n, 0));
+  kernels.push_back(
+      KernelsOf(small.Build().value(), {.sizes_vary = true}).value().back());
+  return kernels;
+}
+
+TEST(ProgramKernels, WhereSizesVaryNoneReachesTheSource) {
+  const auto names = [](const std::vector<Kernel>& kernels) {
+    std::set<std::string> all;
+    for (const Kernel& kernel : kernels) all.insert(kernel.name);
+    return all;
+  };
+  const std::vector<Kernel> kernels = EveryShape(101);
+  EXPECT_EQ(names(kernels), names(EveryShape(119)));
+  std::set<std::string> shapes;
+  for (const std::string& name : names(kernels)) {
+    shapes.insert(name.substr(0, name.rfind('_')));
+  }
+  EXPECT_THAT(shapes, testing::ElementsAre(
+                          "attention", "attention_merge", "chain", "columns",
+                          "direct", "key_gradient", "map", "partial_sums",
+                          "product", "query_gradient", "rows", "scan",
+                          "scatter", "sort", "transpose"));
+  CheckCompiles(kernels);
 }
 
 struct KeyKernel {
