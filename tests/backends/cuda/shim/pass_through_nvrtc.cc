@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <string>
 
 #include "sluice/backends/cuda/kernels/compiler/nvrtc.h"
@@ -10,6 +12,8 @@ namespace sluice::cuda {
 namespace {
 
 constexpr std::array kArchitectures = {75, 80, 86, 89, 90, 100, 120};
+
+std::atomic<int64_t> compilation_count = 0;
 
 std::string* SourceOf(nvrtcProgram program) {
   return reinterpret_cast<std::string*>(program);
@@ -54,8 +58,11 @@ constexpr Nvrtc kPassThrough = {
           *program = nullptr;
           return NVRTC_SUCCESS;
         },
-    .compile_program = [](nvrtcProgram, int,
-                          const char* const*) { return NVRTC_SUCCESS; },
+    .compile_program =
+        [](nvrtcProgram, int, const char* const*) {
+          ++compilation_count;
+          return NVRTC_SUCCESS;
+        },
     .get_program_log_size =
         [](nvrtcProgram, size_t* size) {
           *size = 1;
@@ -75,5 +82,7 @@ constexpr Nvrtc kPassThrough = {
 }  // namespace
 
 const Nvrtc& PassThroughNvrtc() { return kPassThrough; }
+
+int64_t PassThroughCompilations() { return compilation_count; }
 
 }  // namespace sluice::cuda

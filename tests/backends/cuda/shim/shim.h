@@ -74,6 +74,8 @@ absl::StatusOr<const std::vector<HostKernel>*> CompileForHost(
 // for a simulated cuModuleLoadData to hand to CompileForHost. Its version
 // differs from every real one, so the two never share a cache entry.
 const Nvrtc& PassThroughNvrtc();
+// How many modules it has been asked to compile in this process.
+int64_t PassThroughCompilations();
 
 }  // namespace sluice::cuda
 
