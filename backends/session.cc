@@ -203,6 +203,7 @@ absl::StatusOr<MemoryReport> Session::PlanMemory(const ProgramFamily& family,
   SLUICE_ASSIGN_OR_RETURN(const auto backend, OpenBackend(options));
   SLUICE_ASSIGN_OR_RETURN(const SizeSpace space,
                           SizeSpace::Create(family, options.bounds));
+  backend->ExpectManySizes();
   return MemoryOfFamily(backend->target(), space, options,
                         {.explain = explain});
 }

@@ -77,13 +77,10 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
-  // Called before the first Compile, if plans of many sizes will follow.
-  virtual void ExpectManySizes() {}
-
   virtual lowering::Target& target() = 0;
   virtual const Allocator& allocator() const = 0;
 
-  // Called before the first Compile, if plans of many sizes will follow.
+  // Called before anything is lowered, if plans of many sizes will follow.
   virtual void ExpectManySizes() {}
 
   // `plan` was lowered for target(). `kernels` has one that fits each

@@ -7,6 +7,7 @@ language and speech models have the inputs and outputs that Optimum gives them.
 import shutil
 import sys
 from collections.abc import Callable
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -165,7 +166,7 @@ def write_ssdlite(folder: Path) -> None:
     names = ["boxes", "scores", "labels"]
     export(
         model,
-        lambda images: tuple(model(images)[0][name] for name in names),
+        lambda images: itemgetter(*names)(model(images)[0]),
         image,
         names,
         {name: {0: "detections"} for name in names},

@@ -232,6 +232,8 @@ absl::StatusOr<MemoryReport> MemoryOfAllPlans(const Model& model,
   if (model.family) {
     SLUICE_ASSIGN_OR_RETURN(const SizeSpace space,
                             SizeSpace::Create(*model.family, options.bounds));
+    backend != nullptr ? backend->ExpectManySizes()
+                       : described.ExpectManySizes();
     return MemoryOfFamily(target, space, options);
   }
   SLUICE_ASSIGN_OR_RETURN(PlanSet set,
