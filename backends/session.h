@@ -127,6 +127,9 @@ class Session {
   // allocates no tensor. Each lies on the session's device or on the host. An
   // output must not overlap another buffer or the arena. A refused call changes
   // nothing. For other entry points and sizes, Prepare gives their types.
+  //
+  // A model with caches allocates its masks. One whose sizes depend on data
+  // allocates, and checks the outputs only once it knows their sizes.
   absl::Status RunInto(absl::Span<const BufferView> inputs,
                        absl::Span<const BufferView> outputs,
                        const RunOptions& options = {});

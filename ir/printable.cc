@@ -1,5 +1,6 @@
 #include "sluice/ir/printable.h"
 
+#include <algorithm>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
@@ -55,6 +56,11 @@ std::string Printable(std::string_view text) {
 }
 
 std::string Escaped(std::string_view text) {
+  const auto is_plain = [](char c) {
+    return c >= ' ' && c <= '~' && c != '\\' && c != '"' && c != '\'';
+  };
+  // Nearly every name is, and each op's is escaped whenever a size is planned.
+  if (std::ranges::all_of(text, is_plain)) return std::string(text);
   return Printable(absl::Utf8SafeCEscape(text));
 }
 

@@ -49,30 +49,46 @@ void KnownValues::CatchUp(const Graph& graph) {
   }
   for (; ops_seen_ < graph.ops.size(); ++ops_seen_) {
     const Op& op = graph.ops[ops_seen_];
-    if (op.results.size() != 1 || !op.updates.empty() ||
-        arrays_.contains(op.results[0]) || hidden_.contains(op.results[0])) {
-      continue;
+    if (op.results.size() == 1 && op.updates.empty() &&
+        !arrays_.contains(op.results[0]) && !hidden_.contains(op.results[0]) &&
+        std::ranges::all_of(op.operands, [&](ValueId operand) {
+          return arrays_.contains(operand) || unevaluated_.contains(operand);
+        })) {
+      unevaluated_[op.results[0]] = ops_seen_;
     }
-    const TensorType& type = graph.type(op.results[0]);
-    const bool is_free = type.element_count() <= 2 * kMaxRank ||
-                         op.primitive.As<prim::Reshape>() != nullptr;
-    if (!is_free && folded_elements_ > kMostFoldedElements) continue;
-    std::vector<Array> operands;
-    for (ValueId operand : op.operands) {
-      const auto found = arrays_.find(operand);
-      if (found == arrays_.end()) break;
-      operands.push_back(found->second);
-    }
-    if (operands.size() < op.operands.size()) continue;
-    if (std::optional<Array> array = Evaluate(op.primitive, operands, type)) {
-      if (!is_free) folded_elements_ += type.element_count();
-      arrays_[op.results[0]] = *std::move(array);
-    }
+  }
+}
+
+void KnownValues::EvaluateOp(const Graph& graph, const Op& op) {
+  const TensorType& type = graph.type(op.results[0]);
+  const bool is_free = type.element_count() <= 2 * kMaxRank ||
+                       op.primitive.As<prim::Reshape>() != nullptr;
+  if (!is_free && folded_elements_ > kMostFoldedElements) return;
+  std::vector<Array> operands;
+  for (const ValueId operand : op.operands) {
+    const auto found = arrays_.find(operand);
+    if (found == arrays_.end()) return;
+    operands.push_back(found->second);
+  }
+  if (std::optional<Array> array = Evaluate(op.primitive, operands, type)) {
+    if (!is_free) folded_elements_ += type.element_count();
+    arrays_[op.results[0]] = *std::move(array);
   }
 }
 
 std::optional<Array> KnownValues::Find(const Graph& graph, ValueId value) {
   CatchUp(graph);
+  std::vector<size_t> ops;
+  const auto need = [&](ValueId needed) {
+    if (const auto entry = unevaluated_.extract(needed))
+      ops.push_back(entry.mapped());
+  };
+  need(value);
+  // NOLINTNEXTLINE(modernize-loop-convert): it grows meanwhile.
+  for (size_t i = 0; i < ops.size(); ++i)
+    std::ranges::for_each(graph.ops[ops[i]].operands, need);
+  std::ranges::sort(ops);
+  for (const size_t op : ops) EvaluateOp(graph, graph.ops[op]);
   const auto found = arrays_.find(value);
   if (found == arrays_.end()) return std::nullopt;
   return found->second;

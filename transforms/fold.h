@@ -17,7 +17,7 @@
 
 namespace sluice::transforms {
 
-// Follows one graph as it grows, evaluating each op once.
+// Follows one graph as it grows, and evaluates an op once it is needed.
 class KnownValues {
  public:
   std::optional<Array> Find(const Graph& graph, ValueId value);
@@ -32,8 +32,11 @@ class KnownValues {
 
  private:
   void CatchUp(const Graph& graph);
+  void EvaluateOp(const Graph& graph, const Op& op);
 
   absl::flat_hash_map<ValueId, Array> arrays_;
+  // The ops of values that depend only on constants, and have not been needed.
+  absl::flat_hash_map<ValueId, size_t> unevaluated_;
   absl::flat_hash_set<ValueId> hidden_;
   size_t constants_seen_ = 0;
   size_t ops_seen_ = 0;

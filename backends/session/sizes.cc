@@ -31,7 +31,26 @@ absl::StatusOr<SizeSpace> SizeSpace::Create(
     return InvalidArgument("the bounds of ", Quoted(name), " are ", range.min,
                            "..", range.max, ", but must rise from 0 or more");
   }
+  // A bound on all the positions bounds the past and the new ones too.
+  if (const std::optional<Caches>& caches = family.definition().caches;
+      caches && space.MostPositions() != SizeRange().max) {
+    for (const SymbolicShape::value_type& part :
+         SymbolicShape{caches->length, caches->added}) {
+      const auto* name = std::get_if<std::string>(&part);
+      if (name == nullptr) continue;
+      SizeRange& range = space.bounds_[*name];
+      range.max = std::clamp(space.MostPositions(), range.min, range.max);
+    }
+  }
   return space;
+}
+
+int64_t SizeSpace::MostPositions() const {
+  int64_t most = SizeRange().max;
+  for (const auto& [name, range] : bounds_) {
+    if (IsMaskLength(name)) most = std::min(most, range.max);
+  }
+  return most;
 }
 
 SizeRange SizeSpace::RangeOf(const std::string& name) const {
@@ -126,6 +145,7 @@ absl::StatusOr<Sizes> SizeSpace::Read(absl::Span<const NamedView> inputs,
   if (const std::optional<Caches>& caches = family().caches) {
     for (const Caches::Mask& mask : caches->masks) {
       sizes.emplace(mask.size, sizes.at(caches->length) + caches->Added(sizes));
+      SLUICE_RETURN_IF_ERROR(CheckBounds(mask.size, sizes.at(mask.size)));
     }
   }
   for (const auto& [name, size] : sizes) {
@@ -165,6 +185,13 @@ std::vector<Sizes> SizeSpace::Extremes() const {
       }
     }
   }
+  if (const std::optional<Caches>& caches = family().caches) {
+    for (Sizes& sizes : extremes) {
+      int64_t& length = sizes.at(caches->length);
+      length = std::clamp(MostPositions() - caches->Added(sizes),
+                          LeastOf(caches->length), length);
+    }
+  }
   return extremes;
 }
 
@@ -178,7 +205,8 @@ int64_t SizeSpace::CapacityFor(const Sizes& sizes) const {
       added != nullptr ? RangeOf(*added).max : caches.Added(sizes);
   const int64_t longest = RangeOf(caches.length).max;
   if (longest <= kMaxTensorBytes && most_added <= kMaxTensorBytes)
-    return std::max<int64_t>(longest + most_added, 1);
+    return std::max<int64_t>(std::min(longest + most_added, MostPositions()),
+                             1);
   // Doubling keeps the plans few. The next token finds room too.
   return static_cast<int64_t>(std::bit_ceil(
       std::max<uint64_t>(length + caches.Added(sizes) + 1, kLeastCapacity)));

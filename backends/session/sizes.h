@@ -60,6 +60,8 @@ class SizeSpace {
 
   SizeRange RangeOf(const std::string& name) const;
   int64_t LeastOf(const std::string& name) const;
+  // Of the past and the new ones together.
+  int64_t MostPositions() const;
   absl::Status CheckKnown(const std::string& name) const;
   absl::Status CheckBounds(const std::string& name, int64_t size) const;
   absl::Status ReadShape(const SymbolicInput& input, const Shape& shape,

@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -43,8 +44,9 @@ struct OnnxOptions {
   bool keep_caches = false;
 
   // For a family: the present output of each past input. By default, an input
-  // "past..." or "past_key_values..." goes with the output "present...".
-  std::map<std::string, std::string> caches = {};
+  // "past..." or "past_key_values..." goes with the output "present...". An
+  // empty map has them treated as any other tensors.
+  std::optional<std::map<std::string, std::string>> caches = {};
 };
 
 // The program has the model's inputs and outputs, in order and by name; if "y"

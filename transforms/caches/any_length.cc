@@ -59,7 +59,8 @@ class Generalizer {
   }
 
   absl::StatusOr<Program> Run() && {
-    for (const Graph::Input& input : graph_.inputs) AddInput(input);
+    for (const Graph::Input& input : graph_.inputs)
+      SLUICE_RETURN_IF_ERROR(AddInput(input));
     for (const auto& [name, value, array] : graph_.variables)
       Define(value, builder_.Variable(name, array));
     for (int i = 0; i < graph_.constants.size(); ++i)
@@ -83,18 +84,22 @@ class Generalizer {
     at(value) = {std::move(tensor), samples_.ExtentsOf(value), fill};
   }
 
-  void AddInput(const Graph::Input& input) {
-    TensorType type = {graph_.type(input.value).dtype,
-                       padder_.RoomFor(samples_.ExtentsOf(input.value))};
-    if (std::ranges::count(caches_.all, input.name, &Caches::Cache::past) ==
-        0) {
+  absl::Status AddInput(const Graph::Input& input) {
+    const Lines extents = samples_.ExtentsOf(input.value);
+    const TensorType type = {graph_.type(input.value).dtype,
+                             padder_.RoomFor(extents)};
+    if (std::ranges::count(caches_.all, input.name, &Caches::Cache::past) > 0) {
+      variables_[input.name] = builder_.Variable(input.name, EmptyCache(type));
+      Define(input.value, variables_[input.name], 0);
+    } else if (std::ranges::count(caches_.masks, input.name,
+                                  &Caches::Mask::name) > 0) {
       Define(input.value, builder_.Input(input.name, type), 0);
+    } else if (AnyVaries(extents)) {
+      return CannotPad("only a cache or a mask may follow the length");
     } else {
-      Define(input.value,
-             variables_[input.name] =
-                 builder_.Variable(input.name, EmptyCache(type)),
-             0);
+      Define(input.value, builder_.Input(input.name, type));
     }
+    return absl::OkStatus();
   }
 
   // One that differs between the samples comes from a shape.
@@ -122,7 +127,30 @@ class Generalizer {
     std::vector<Tensor> elements;
     for (const Line line : *lines) elements.push_back(padder_.ValueOf(line));
     Define(value, Cast(Reshape(Stack(elements), array.shape()), array.dtype()));
+    shapes_.insert(value);
     return absl::OkStatus();
+  }
+
+  // Whether the op only picks or joins the numbers of shapes and constants.
+  // What is computed from a length may agree at all the samples by chance.
+  bool RearrangesShapes() {
+    const Primitive& primitive = op_->primitive;
+    const bool moves =
+        primitive.As<prim::Slice>() || primitive.As<prim::Reshape>() ||
+        primitive.As<prim::Concat>() || primitive.As<prim::Cast>() ||
+        (primitive.As<prim::Gather>() && operand(1).tensor.constant());
+    return IsSameInAllSamples() &&
+           std::ranges::all_of(op_->operands, [&](ValueId value) {
+             return at(value).tensor.constant() ||
+                    (moves && shapes_.contains(value));
+           });
+  }
+
+  bool IsSameInAllSamples() const {
+    return std::ranges::all_of(
+        samples_.programs(), [&](const Program& program) {
+          return program.main().op(id_).primitive == op_->primitive;
+        });
   }
 
   // A number from a shape that does not vary, such as the width of a head,
@@ -146,9 +174,12 @@ class Generalizer {
     if (op_->results.size() != 1) return CannotPad();
     const ValueId result = op_->results[0];
     makers_[result.index()] = op_;
-    if (const std::optional<Array> numbers = SteadyNumbers(result)) {
-      Define(result, builder_.Constant(*numbers));
-      return absl::OkStatus();
+    if (RearrangesShapes()) {
+      if (const std::optional<Array> numbers = SteadyNumbers(result)) {
+        Define(result, builder_.Constant(*numbers));
+        return absl::OkStatus();
+      }
+      shapes_.insert(result);
     }
     extents_ = samples_.ExtentsOf(result);
     if (std::ranges::any_of(extents_,
@@ -159,9 +190,7 @@ class Generalizer {
         !AnyVaries(extents_) && op_->primitive.callees().empty() &&
         std::ranges::none_of(
             op_->operands, [&](ValueId value) { return at(value).varies(); }) &&
-        std::ranges::all_of(samples_.programs(), [&](const Program& program) {
-          return program.main().op(id).primitive == op_->primitive;
-        });
+        IsSameInAllSamples();
     if (!is_steady && !op_->updates.empty()) return CannotPad();
     SLUICE_ASSIGN_OR_RETURN(
         Tensor tensor,
@@ -196,7 +225,7 @@ class Generalizer {
     return maker != nullptr ? maker->primitive.As<Primitive>() : nullptr;
   }
 
-  // Whether the op has the operands x and Reduce(x).
+  // Whether the op has the operands x and its reduction over all that varies.
   bool HasOwnReduction(const Op& op, ScalarFunction function,
                        Combiner combiner) const {
     const auto* elementwise = op.primitive.As<prim::Elementwise>();
@@ -204,6 +233,7 @@ class Generalizer {
       return false;
     const auto* reduce = MakerOf<prim::Reduce>(op.operands[1]);
     return reduce != nullptr && reduce->combiner == combiner &&
+           !values_[op.operands[1].index()].varies() &&
            makers_[op.operands[1].index()]->operands[0] == op.operands[0];
   }
 
@@ -298,7 +328,7 @@ class Generalizer {
     std::vector<Padded> pieces;
     pieces.reserve(op_->operands.size());
     for (const ValueId value : op_->operands) pieces.push_back(at(value));
-    if (pieces[0].fill == 0 &&
+    if (pieces[0].varies() && pieces[0].fill == 0 &&
         std::ranges::count_if(pieces, &Padded::varies) == 1)
       fill_ = 0;
     if (AppendsToCache()) {
@@ -406,6 +436,7 @@ class Generalizer {
   std::vector<KnownValues> known_;  // By sample.
   absl::flat_hash_map<std::string, Tensor> variables_;  // Of the caches.
   std::vector<std::pair<Tensor, Tensor>> updates_;
+  absl::flat_hash_set<ValueId> shapes_;    // Their numbers lie on lines.
   absl::flat_hash_set<ValueId> appended_;  // Presents that need no update.
 
   // Of the op that is being written, and its result.

@@ -33,7 +33,28 @@ std::map<std::string, std::string> PairsByName(
   return pairs;
 }
 
-// A cache grows along its last axis of no fixed size.
+// The name that the model gives to an axis of an output, if any.
+std::string DeclaredName(const Model& model, const std::string& output,
+                         int axis) {
+  const auto found = model.declared.find(output);
+  if (found == model.declared.end()) return "";
+  const std::optional<std::vector<Dimension>>& shape = found->second.shape;
+  return shape && axis < shape->size() ? (*shape)[axis].name : "";
+}
+
+// The last axis that the model leaves open, and if it can, one that has another
+// name in the present. It is -1 if there is none.
+int GrowingAxis(const Model& model, const std::vector<Dimension>& past,
+                const std::string& present) {
+  int last_open = -1;
+  for (int axis = static_cast<int>(past.size()); axis-- > 0;) {
+    if (past[axis].size) continue;
+    if (past[axis].name != DeclaredName(model, present, axis)) return axis;
+    last_open = std::max(last_open, axis);
+  }
+  return last_open;
+}
+
 absl::StatusOr<Caches::Cache> CacheOf(const Model& model,
                                       const std::vector<SymbolicInput>& inputs,
                                       const std::string& past,
@@ -45,27 +66,20 @@ absl::StatusOr<Caches::Cache> CacheOf(const Model& model,
   if (std::ranges::count(model.graph.outputs, present) != 1) {
     return InvalidArgument("the model must have one output ", Quoted(present));
   }
-  const auto growing =
-      std::find_if(input->shape.rbegin(), input->shape.rend(), IsSymbolic);
-  if (growing == input->shape.rend())
-    return InvalidArgument("it has no axis of a size that varies");
-  const DType dtype =
-      *std::ranges::find(model.graph.inputs, past, &InputInfo::name)->dtype;
-  return Caches::Cache{past, present, dtype, input->shape,
-                       static_cast<int>(input->shape.rend() - growing) - 1};
-}
-
-// The name that the model gives to the length of a present tensor.
-std::string NameOfTotal(const Model& model, const Caches::Cache& cache) {
-  const auto found = model.declared.find(cache.present);
-  if (found == model.declared.end()) return "";
-  const std::optional<std::vector<Dimension>>& shape = found->second.shape;
-  return shape && cache.axis < shape->size() ? (*shape)[cache.axis].name : "";
+  const InputInfo& declared =
+      *std::ranges::find(model.graph.inputs, past, &InputInfo::name);
+  const int axis = GrowingAxis(
+      model, declared.shape.value_or(std::vector<Dimension>()), present);
+  if (axis < 0 || !IsSymbolic(input->shape[axis]))
+    return InvalidArgument("its length is fixed");
+  return Caches::Cache{past, present, declared.dtype.value_or(kF32),
+                       input->shape, axis};
 }
 
 void FindMasks(const Model& model, std::vector<SymbolicInput>& inputs,
                Caches& caches) {
-  const std::string total = NameOfTotal(model, caches.all.front());
+  const std::string total =
+      DeclaredName(model, caches.all.front().present, caches.all.front().axis);
   for (SymbolicInput& input : inputs) {
     if (input.shape.empty() || !IsSymbolic(input.shape.back()) ||
         std::ranges::count(caches.all, input.name, &Caches::Cache::past) > 0) {
@@ -99,6 +113,8 @@ absl::StatusOr<Caches> Describe(const Model& model,
     absl::StatusOr<Caches::Cache> cache = CacheOf(model, inputs, past, present);
     SLUICE_RETURN_IF_ERROR(
         Annotate(cache.status(), "the cache ", Quoted(past)));
+    if (std::ranges::count(caches.all, present, &Caches::Cache::present) > 0)
+      return InvalidArgument("two caches have the output ", Quoted(present));
     caches.all.push_back(*std::move(cache));
   }
   // The first other input holds the new tokens, or their embeddings.
@@ -124,8 +140,12 @@ absl::StatusOr<Caches> Describe(const Model& model,
   FindMasks(model, inputs, caches);
   const auto positions =
       std::ranges::find(inputs, "position_ids", &SymbolicInput::name);
-  if (positions != inputs.end() && !positions->shape.empty())
+  if (positions != inputs.end() && !positions->shape.empty()) {
     caches.positions = positions->name;
+    // If it is left out, nothing else shows its size.
+    if (IsSymbolic(positions->shape.back()))
+      positions->shape.back() = caches.added;
+  }
   return caches;
 }
 
@@ -134,14 +154,14 @@ absl::StatusOr<Caches> Describe(const Model& model,
 absl::StatusOr<std::optional<Caches>> FindCaches(
     const Model& model, const OnnxOptions& options,
     std::vector<SymbolicInput>& inputs) {
+  if (options.caches && options.caches->empty() && !options.keep_caches)
+    return std::nullopt;
   std::vector<SymbolicInput> renamed = inputs;
   absl::StatusOr<Caches> caches =
-      Describe(model,
-               options.caches.empty() ? PairsByName(model.graph, inputs)
-                                      : options.caches,
+      Describe(model, options.caches.value_or(PairsByName(model.graph, inputs)),
                renamed);
   if (!caches.ok()) {
-    if (options.keep_caches || !options.caches.empty()) return caches.status();
+    if (options.keep_caches || options.caches) return caches.status();
     return std::nullopt;
   }
   inputs = std::move(renamed);

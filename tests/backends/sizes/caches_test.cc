@@ -1,5 +1,6 @@
 // An imported model's past and present tensors.
 
+#include <map>
 #include <memory>
 #include <string>
 #include <utility>
@@ -149,6 +150,18 @@ TEST_F(Caches, OtherOpsSeeOnlyThePositionsInUse) {
            reduced("ReduceSum", "l"),
        1},
       {Op("extra", "ArgMax", "present.0.key", IntAttr("axis", 2)), 1},
+      {Op("e", "Exp", "present.0.key") +
+           Op("c", "Concat", "kk e", IntAttr("axis", 2)) +
+           reduced("ReduceSum", "c"),
+       1},
+      {Op("m", "ReduceMax", "k last") + Op("d", "Sub", "k m") +
+           Op("e", "Exp", "d") + reduced("ReduceSum", "e"),
+       1},
+      {Op("m", "ReduceMax", "k third") + Op("s", "Softmax", "k") +
+           Op("p", "Add", "s m") + reduced("ReduceSum", "p"),
+       1},
+      // It is false at every sample.
+      {Longs("five", "", "5") + Op("extra", "Equal", "total five"), 1},
       // These cannot be padded, so each length gets a plan.
       {Op("extra places", "TopK", "k second", IntAttr("axis", 2)), 4},
       {Op("extra", "Identity", "weights"), 4},
@@ -166,6 +179,66 @@ TEST_F(Caches, OtherOpsSeeOnlyThePositionsInUse) {
   }
 }
 
+TEST_F(Caches, ABoundOnTheMaskBoundsThePositions) {
+  Session session = Open(DecoderStyle::kMaskAndPositions, true, "",
+                         {.bounds = {{"batch", {1, 1}}, {"total", {1, 6}}}});
+  EXPECT_FALSE(session.memory().may_grow);
+  Conversation talk(path_, session, 1);
+  talk.Say(4);
+  EXPECT_THAT(session.Run({talk.InputsFor(3)[0]}),
+              FailsWith(absl::StatusCode::kOutOfRange,
+                        R"("total" is 7, outside its bounds 1..6)"));
+  talk.Say(2);
+  EXPECT_LE(backend_->most_bytes(), session.memory().session_bytes());
+}
+
+// "present" is "past", f32 [batch, old], and then "x".
+std::string AppendingText(const std::string& more) {
+  return onnx::text::In("x", "batch new") +
+         onnx::text::In("past", "batch old") +
+         onnx::text::Op("present", "Concat", "past x", IntAttr("axis", 1)) +
+         more + Out("present");
+}
+
+TEST_F(Caches, OmittedPositionsFollowTheTokensWhateverTheirAxisIsCalled) {
+  const std::string path = Save(AppendingText(
+      onnx::text::In("position_ids", "batch other", onnx::text::kInt64) +
+      onnx::text::Op("y", "Neg", "position_ids") + Out("y")));
+  Session session =
+      Session::Create(ImportOnnxFamily(path, {.keep_caches = true}).value())
+          .value();
+  const Array x = Eighths({1, 2});
+  EXPECT_EQ(session.Run({{"x", x}}).value()[0],
+            onnx::text::I64({1, 2}, {0, -1}));
+  EXPECT_EQ(session.Run({{"x", x}}).value()[0],
+            onnx::text::I64({1, 2}, {-2, -3}));
+}
+
+TEST_F(Caches, ThatCannotBeHeldArePassedAsOtherTensors) {
+  using onnx::text::F32;
+  const std::string sum = onnx::text::Op("all", "Add", "past other") +
+                          onnx::text::Op("y", "ReduceSum", "all") + Out("y");
+  const Array past = F32({1, 3}, {1, 2, 3});
+  const auto check = [&](const std::string& more, const std::string& name,
+                         const OnnxOptions& options) {
+    Session session =
+        Session::Create(
+            ImportOnnxFamily(Save(AppendingText(more)), options).value())
+            .value();
+    ExpectClose(
+        session.Run({{"x", F32({1, 1}, {4})}, {"past", past}, {name, past}}),
+        {F32({1, 1}, {12}), F32({1, 4}, {1, 2, 3, 4})});
+  };
+  const std::string other = onnx::text::In("other", "batch old") + sum;
+  check(other, "other", {});
+  check(other, "other", {.dims = {{"old", 3}}});
+  check(other, "other", {.caches = std::map<std::string, std::string>()});
+  // Both names go with "present".
+  check(onnx::text::In("past_key_values", "batch old") +
+            onnx::text::Op("other", "Identity", "past_key_values") + sum,
+        "past_key_values", {});
+}
+
 TEST_F(Caches, AreNamedByTheOptionsOrRefused) {
   using onnx::text::In;
   using onnx::text::Op;
@@ -175,16 +248,17 @@ TEST_F(Caches, AreNamedByTheOptionsOrRefused) {
            Op("sum", "ReduceSum", "after") + Out("sum") + Out("after"));
   EXPECT_THAT(ImportOnnxFamily(path, {.keep_caches = true}),
               IsRefused(R"(no input "past...")"));
-  EXPECT_THAT(ImportOnnxFamily(path, {.caches = {{"before", "later"}}}),
+  EXPECT_THAT(ImportOnnxFamily(path, {.caches = {{{"before", "later"}}}}),
               IsRefused(R"(one output "later")"));
   Session plain = Session::Create(ImportOnnxFamily(path).value()).value();
   EXPECT_THAT(
       plain.TruncateCaches(0),
       FailsWith(absl::StatusCode::kFailedPrecondition, "keeps no caches"));
   Session session =
-      Session::Create(ImportOnnxFamily(path, {.keep_caches = true,
-                                              .caches = {{"before", "after"}}})
-                          .value())
+      Session::Create(
+          ImportOnnxFamily(
+              path, {.keep_caches = true, .caches = {{{"before", "after"}}}})
+              .value())
           .value();
   for (int i = 1; i <= 4; ++i) {
     ExpectClose(session.Run({{"x", onnx::text::F32({1, 2}, {1, 2})}}),
