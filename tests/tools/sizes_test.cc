@@ -53,7 +53,9 @@ TEST_F(ManySizes, BoundsGiveTheMemoryOfTheLargestAndRefuseTheRest) {
   const std::string input = InputOf({0, 0, 0});
   EXPECT_EQ(OutputOf({"run", model, "--dim", "n=1..3", "--input", input}),
             Array::FromValues<float>({3}, {-1, -2, -3}).value());
-  EXPECT_THAT(Sluice({"run", model, "--dim", "n=1..2", "--input", input}, 1),
+  EXPECT_THAT(Sluice({"run", model, "--dim", "n=1..2", "--input", input,
+                      "--output-dir", Path("out")},
+                     1),
               testing::HasSubstr(R"("n" is 3, outside its bounds 1..2)"));
   EXPECT_THAT(
       Sluice({"convert", model, Path("a.sluice"), "--dim", "n=1..2"}, 1),

@@ -50,18 +50,6 @@ TEST_F(CudaFamily, ServesEverySizeWithinItsBounds) {
   EXPECT_LE(backend_->most_bytes(), session.memory().session_bytes() + 4096);
 }
 
-TEST_F(CudaFamily, ANewLengthCompilesNothing) {
-  if (rig_.simulator == nullptr) GTEST_SKIP() << "only the simulator counts";
-  Session session = Open(sizes::EncoderFamily(16));
-  for (const int64_t length : {20, 21, 22})
-    sizes::CheckEncoder(session, 2, length, 16);
-  const int64_t loads = rig_.simulator->calls()["cuModuleLoadData"];
-  EXPECT_GT(loads, 0);
-  for (const int64_t length : {23, 24, 26})
-    sizes::CheckEncoder(session, 2, length, 16);
-  EXPECT_EQ(rig_.simulator->calls()["cuModuleLoadData"], loads);
-}
-
 TEST_F(CudaFamily, DecodesWithKeptAndWithPassedCaches) {
   const std::string path =
       Saved(sizes::DecoderText(sizes::DecoderStyle::kMaskAndPositions));

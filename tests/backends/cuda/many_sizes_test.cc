@@ -26,6 +26,7 @@
 #include "sluice/tests/backends/cuda/rig.h"
 #include "sluice/tests/backends/cuda/shim/shim.h"
 #include "sluice/tests/backends/cuda/simulator/simulator.h"
+#include "sluice/tests/backends/sizes/cases.h"
 #include "sluice/tests/conformance/case.h"
 #include "sluice/tests/conformance/dice.h"
 #include "sluice/tests/conformance/op_table.h"
@@ -140,6 +141,20 @@ class ManySizes : public CudaTest {
   std::shared_ptr<Backend> backend_;
   conformance::Dice dice_{7};
 };
+
+TEST_F(ManySizes, ASessionOfAFamilyCompilesNothingForANewLength) {
+  options_.device = Device::Cuda();
+  Session session = SessionFactory::Create(
+                        sizes::EncoderFamily(16), options_,
+                        OpenCudaBackend(0, options_.cuda, rig_.toolkit).value())
+                        .value();
+  for (const int64_t length : {20, 21, 22})
+    sizes::CheckEncoder(session, 2, length, 16);
+  const int64_t compilations = PassThroughCompilations();
+  for (const int64_t length : {23, 24, 26})
+    sizes::CheckEncoder(session, 2, length, 16);
+  EXPECT_EQ(PassThroughCompilations(), compilations);
+}
 
 TEST_F(ManySizes, AnEncoderSoonCompilesNothing) {
   std::vector<conformance::Case> tests;
