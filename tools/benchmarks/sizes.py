@@ -231,7 +231,8 @@ def staged(name: str, make: Callable[[Path], list[Inputs]]) -> Callable[[Bench],
             [1000 * statistics.mean(c.seconds[start::2]) for c in (own, peer)]
             for start in (2, 1)
         )
-        work = f"{name}, a new request; within {error:.0e}, and the peer of itself {spread:.0e}"
+        errors = f"within {error:.0e}, and the peer of itself {spread:.0e}"
+        work = f"{name}, a new request; {errors}"
         ratio_row(work, "ms", new[0], new[1], 1.1)
         ratio_row("the same request again", "ms", again[0], again[1], 1.1)
 
@@ -254,7 +255,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="tools/benchmarks/sizes", description=__doc__)
     add = parser.add_argument
     add("works", nargs="*", metavar="WORK", choices=list(WORKS), help=", ".join(WORKS))
-    add("--threads", type=int, default=os.process_cpu_count())
+    add("--threads", type=int, default=len(os.sched_getaffinity(0)))
     add("--rounds", type=int, default=3, help="of generating tokens")
     add("--requests", type=int, default=200, help="of MiniLM")
     add("--models", type=Path, default=Path(sys.prefix).parent / "models")
