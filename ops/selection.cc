@@ -259,6 +259,11 @@ PaddedTensor NonMaxSuppression(const Operand& boxes, const Operand& scores,
       return InvalidArgument(
           "the boxes must be [..., N, 4], and the scores [..., N]");
     }
+    for (const Tensor& threshold : {operands[2], operands[3]}) {
+      if (threshold.type().element_count() != 1)
+        return InvalidArgument("a threshold must be one number, not ",
+                               threshold);
+    }
     TensorType type = {kI64, shape};
     type.shape.back() = bound;
     if (operands[1].type().element_count() == 0 || bound == 0) {
@@ -270,6 +275,7 @@ PaddedTensor NonMaxSuppression(const Operand& boxes, const Operand& scores,
     for (Tensor& side : sides) side = Gather(side, order, -1);
     const Tensor open =
         Gather(operands[1], order, -1) > Reshaped(operands[3], {});
+    SLUICE_RETURN_IF_ERROR(open.status());
     const Tensor picks =
         PickBoxes(open, sides, Relu(Reshaped(operands[2], {})), bound);
     count = Sum(Cast(picks >= 0, kI64), -1);

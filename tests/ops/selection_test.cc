@@ -172,6 +172,14 @@ TEST_F(Selection, RefusesBadOperands) {
   EXPECT_TRUE(
       Fails(ErrorOf([&] { NonMaxSuppression(Noise({3, 4}), Noise({2}), 1); }),
             "[..., N, 4]"));
+  const auto with_threshold = [&](const Shape& shape, DType dtype) {
+    return ErrorOf([&] {
+      NonMaxSuppression(Noise({3, 4}), Noise({3}), 1,
+                        {.score_threshold = Noise(shape, dtype)});
+    });
+  };
+  EXPECT_TRUE(Fails(with_threshold({2}, kF32), "must be one number"));
+  EXPECT_TRUE(Fails(with_threshold({}, kF64), "differ"));
 }
 
 }  // namespace

@@ -143,7 +143,7 @@ TEST_F(OnnxUnroll, AWindowThatMovesAtRunTimeIsRefused) {
       Import(start + Op("from", "Sub", "n two") + Op("to", "Reshape", "n one") +
              Op("y", "Slice", "x from to"))
           .status(),
-      FailsWith("shapes cannot depend on data"));
+      FailsWith("if they do change, use ImportOnnxFamily"));
 }
 
 }  // namespace
