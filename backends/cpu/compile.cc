@@ -164,8 +164,10 @@ struct StepCompiler {
                                       std::move(else_block));
   }
   Compiled operator()(const lowering::LoopStep& step) const {
-    SLUICE_ASSIGN_OR_RETURN(KernelPtr body, CompileBlock(step.body, compilation,
-                                                         LoopLevel::kInner));
+    // The user's loops do not become inner ones by being sliced.
+    SLUICE_ASSIGN_OR_RETURN(
+        KernelPtr body, CompileBlock(step.body, compilation,
+                                     step.slice ? level : LoopLevel::kInner));
     if (step.slice)
       return std::make_unique<SliceLoopKernel>(
           *step.slice, step.max_trips.value_or(1), std::move(body));

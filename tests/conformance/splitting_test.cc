@@ -9,6 +9,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "gtest/gtest.h"
 #include "sluice/backends/lowering/attention/composites.h"
 #include "sluice/backends/lowering/attention/recognize.h"
@@ -142,6 +143,24 @@ TEST(SplittingTest, EverySliceOfAWhileCountsTheSamePasses) {
     b.Output("passes", site.output(0));
     b.Output("y", Sum(site.output(1), 1));
   });
+}
+
+TEST(SplittingTest, ASlicedLoopStopsWithoutAGrace) {
+  Builder b;
+  const Tensor wide = Widened(b, b.Input("x", {kF32, {1024, 4}}));
+  const Subgraph pass =
+      b.Subgraph("pass", [](const Tensor& u) { return CumSum(u, 1); }, wide);
+  b.Output("y", Sum(Repeat(INT64_MAX, {pass, {wide}}).output(0), 1));
+  Session session =
+      Session::Create(b.Build().value(), {.memory_budget = 32768}).value();
+  ASSERT_EQ(session.memory().split.size(), 1);
+  const absl::Status status =
+      session
+          .Run({{"x", Array::Zeros({kF32, {1024, 4}}).value()}},
+               {.deadline = absl::Now() + absl::Milliseconds(20),
+                .grace = absl::InfiniteDuration()})
+          .status();
+  EXPECT_TRUE(absl::IsDeadlineExceeded(status)) << status;
 }
 
 TEST(SplittingTest, ABranchUpdatesAVariableSliceBySlice) {

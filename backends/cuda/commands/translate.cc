@@ -191,9 +191,7 @@ class Translator {
           .max_trips = work.max_trips,
           .counter = *work.slice,
           .numbers_slice = result_.functions.Generated(NumberKernel())};
-      const LoopLevel level = std::exchange(level_, LoopLevel::kInner);
       SLUICE_ASSIGN_OR_RETURN(loop.body, RoutineOf(work.body));
-      level_ = level;
       return loop;
     }
     Loop loop = {work.condition, work.max_trips, step.workspace, level_,

@@ -236,6 +236,22 @@ class AxisTracer {
   bool passes_ = true;
 };
 
+// Tracing an axis takes time and memory in proportion to all the operands, so
+// only a few results are traced. No body touches one that is not needed.
+std::vector<int> LargestNeededResults(const FlatGraph& graph,
+                                      const FlatOp& op) {
+  constexpr size_t kMostResults = 16;
+  std::vector<int> results;
+  for (int i = 0; i < op.results.size(); ++i) {
+    if (graph.needed[op.results[i].index()]) results.push_back(i);
+  }
+  std::ranges::stable_sort(results, {}, [&](int i) {
+    return -graph.type(op.results[i]).byte_size();
+  });
+  results.resize(std::min(results.size(), kMostResults));
+  return results;
+}
+
 }  // namespace
 
 std::vector<Dimension> DimensionsThroughBodies(const FlatGraph& graph,
@@ -251,7 +267,8 @@ std::vector<Dimension> DimensionsThroughBodies(const FlatGraph& graph,
 
   std::vector<Dimension> dimensions;
   absl::flat_hash_set<std::pair<int32_t, int>> reached;
-  for (const int32_t port : ports.of_results) {
+  for (const int result : LargestNeededResults(graph, op)) {
+    const int32_t port = ports.of_results[result];
     const Shape& shape = *ports.shapes[port];
     if (std::ranges::count(shape, 0) > 0) continue;
     for (int axis = 0; axis < shape.size(); ++axis) {

@@ -136,6 +136,25 @@ TEST(Splitting, AnAxisPassesThroughALoop) {
   EXPECT_EQ(report.split[0].axis, 0);
 }
 
+TEST(Splitting, UnusedAndManySmallCarriesLeaveTheAxisOfALoop) {
+  Builder b;
+  const Tensor x = b.Input("x", {kF32, {4096, 64}});
+  std::vector<Tensor> carried = {b.Zeros({kF32, {8192, 1024}}),
+                                 MatMul(x, Weights(b, {kF32, {64, 1024}}))};
+  for (int i = 0; i < 40; ++i) carried.push_back(b.Full({kF32, {4, 4}}, i));
+  const Subgraph pass = b.DynamicSubgraph("pass", [&] {
+    std::vector<Tensor> next;
+    next.reserve(carried.size());
+    for (const Tensor& each : carried)
+      next.push_back(AlongRows(b.Input("", ByValue(each))));
+    return next;
+  });
+  const std::vector<Tensor> results = Repeat(3, {pass, carried}).outputs();
+  b.Output("y", Sum(results[1], 1));
+  b.Output("small", Stack(std::vector(results.begin() + 2, results.end())));
+  EXPECT_EQ(Fitted(b, kMiB).split.size(), 1);
+}
+
 TEST(Splitting, AnAxisThatABodyReducesDoesNotPass) {
   Builder b;
   b.Output("y", WideLoop(b, [](const Tensor& x) {
