@@ -18,6 +18,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import numpy
 import size_inputs
 from building import built
 from memory import Contestant
@@ -83,7 +84,16 @@ class Bench:
         return [list(answers) for answers in zip(*rounds, strict=True)]
 
 
+def in_fixed_order(results: Inputs) -> Inputs:
+    """Detections whose scores tie may come in either order."""
+    if "boxes" not in results:
+        return results
+    order = numpy.lexsort((results["boxes"].sum(1), results["labels"]))
+    return {name: value[order] for name, value in results.items()}
+
+
 def distance(results: Inputs, expected: Inputs) -> float:
+    results, expected = in_fixed_order(results), in_fixed_order(expected)
     if any(results[name].shape != value.shape for name, value in expected.items()):
         return float("inf")
     return max(relative_l2(results[name], value) for name, value in expected.items())

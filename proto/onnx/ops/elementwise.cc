@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "sluice/ops/ops.h"
-#include "sluice/ops/primitives/primitives.h"
 #include "sluice/proto/onnx/context.h"
 #include "sluice/proto/onnx/op_table.h"
 #include "sluice/proto/onnx/ops/axes.h"
@@ -46,18 +45,6 @@ Results ImportSum(Context& n) {
 
 Results ImportMean(Context& n) {
   return As(SumOfInputs(n, true) / n.input_count(), n.Input(0).dtype());
-}
-
-// Exporters write atan2 as the Atan of a quotient, and forget 0 / 0. In the
-// phase of a spectrum, only an inexact transform then keeps NaN away.
-Results ImportAtan(Context& n) {
-  const Tensor x = n.Input(0);
-  const Operation maker = x.producer();
-  if (!maker.ok() || n.scope().graph().op(maker.id()).primitive !=
-                         Primitive(prim::Elementwise{ScalarFunction::kDiv}))
-    return Atan(x);
-  return Atan(
-      Select(Equal(maker.input(0), 0) & Equal(maker.input(1), 0), 0, x));
 }
 
 Results ImportPow(Context& n) {
@@ -223,7 +210,7 @@ constexpr OpRow kElementwiseRows[] = {
     {"And", Binary<And>},
     {"Asin", Unary<Asin>},
     {"Asinh", Unary<Asinh>},
-    {"Atan", ImportAtan},
+    {"Atan", Unary<Atan>},
     {"Atanh", Unary<Atanh>},
     {"BitShift", ImportBitShift},
     {"BitwiseAnd", Binary<And>},

@@ -1,6 +1,8 @@
 // Fourier transforms.
 
 #include <cstdint>
+#include <limits>
+#include <vector>
 
 #include "sluice/ir/limits.h"
 #include "sluice/ops/ops.h"
@@ -16,6 +18,15 @@ struct Transform {
   bool inverse = false;
   bool one_sided = false;  // The spectrum is, as the signal is real.
 };
+
+// The atan2 that exporters write gives NaN at the origin, and -pi in place of
+// pi left of it. Other runtimes' rounding errors keep a spectrum away from
+// both, and speech models depend on that. This changes only an imaginary part
+// of 0.
+Tensor OffTheRealAxis(Context& n, const Tensor& spectrum) {
+  const std::vector<float> nudge = {0, std::numeric_limits<float>::min()};
+  return spectrum + As(n.Constant(nudge), spectrum.dtype());
+}
 
 // Along the last axis but one. The last holds a real part, or both parts.
 Tensor Fourier(Context& n, const Tensor& x, const Transform& how) {
@@ -50,6 +61,7 @@ Tensor Fourier(Context& n, const Tensor& x, const Transform& how) {
   y = resized(y, length);
   y = inverse ? InverseFft(y) : Fft(y);
   if (one_sided) y = to_real ? Slice(y, -1, {0, 1}) : resized(y, half);
+  if (parts == 1 && !inverse) y = OffTheRealAxis(n, y);
   return As(y, x.dtype());
 }
 

@@ -363,15 +363,11 @@ TEST_F(OnnxOpEdges, ConvTransposeAddsEachInputWhereItsTapsFall) {
   }
 }
 
-TEST_F(OnnxOpEdges, TheAngleOfTheOriginIsZero) {
-  const absl::StatusOr<Program> program =
-      Import(In("y", "3") + In("x", "3") + Op("ratio", "Div", "y x") +
-             Op("angle", "Atan", "ratio") + Out("angle"));
-  const auto angles =
-      Run(program, {{"y", F32({3}, {0, 2, -1})}, {"x", F32({3}, {0, 2, 0})}});
-  EXPECT_THAT(angles[0].values<float>(),
-              ElementsAre(0, testing::FloatEq(0.78539816f),
-                          testing::FloatEq(-1.5707964f)));
+TEST_F(OnnxOpEdges, TheSpectrumOfARealSignalLiesJustAboveTheRealAxis) {
+  const Array spectrum = RunOp("DFT", 20, {F32({1, 2, 1}, {-1, -1})});
+  EXPECT_THAT(spectrum, IsAbout({-2, 0, 0, 0}, 1e-37f));
+  EXPECT_GT(spectrum.values<float>()[1], 0);
+  EXPECT_GT(spectrum.values<float>()[3], 0);
 }
 
 // The n-th power of this matrix is {1, n, 0, 1}.
