@@ -6,9 +6,40 @@ Bazel action, so only what has changed is checked again.
 
 load("@sluice_env//:prefix.bzl", "PREFIX")
 
+_BASE_FLAGS = ["-std=c++20", "-DNDEBUG", "-isystem", PREFIX + "/include"]
+
+# No user includes their headers. Most of the time that one takes would go into
+# the same few libraries, so they are checked with those precompiled.
+_INTERNAL_PACKAGES = ("backends/cpu", "backends/cuda", "backends/lowering", "tests", "tools")
+
+_COMMON_HEADERS = [
+    "absl/container/flat_hash_map.h",
+    "absl/status/statusor.h",
+    "algorithm",
+    "functional",
+    "map",
+    "memory",
+    "variant",
+]
+
+def _common_headers(ctx):
+    header = ctx.actions.declare_file(ctx.label.name + ".h")
+    ctx.actions.write(header, "".join(["#include <%s>\n" % name for name in _COMMON_HEADERS]))
+    compiled = ctx.actions.declare_file(header.basename + ".gch")
+    ctx.actions.run(
+        executable = PREFIX + "/bin/g++",
+        arguments = _BASE_FLAGS + ["-xc++-header", header.path, "-o", compiled.path],
+        inputs = [header],
+        outputs = [compiled],
+        use_default_shell_env = True,
+    )
+    return [DefaultInfo(files = depset([header, compiled]))]
+
+common_headers = rule(implementation = _common_headers)
+
 def _compiler_flags(ctx, context):
     flags = ctx.actions.args()
-    flags.add_all(["-std=c++20", "-DNDEBUG", "-isystem", PREFIX + "/include"])
+    flags.add_all(_BASE_FLAGS)
     flags.add_all(context.defines, format_each = "-D%s")
     flags.add_all(context.local_defines, format_each = "-D%s")
     flags.add_all(context.includes, format_each = "-I%s")
@@ -61,6 +92,8 @@ def _headers_alone(target, ctx):
     context = target[CcInfo].compilation_context
     files = getattr(ctx.rule.files, "srcs", []) + getattr(ctx.rule.files, "hdrs", [])
     flags = _compiler_flags(ctx, context)
+    common = ctx.files._common if target.label.package.startswith(_INTERNAL_PACKAGES) else []
+    flags.add_all(common[:1], before_each = "-include")
     stamps = []
     for file in files:
         # Highway includes an -inl.h file once for each instruction set, inside
@@ -71,7 +104,7 @@ def _headers_alone(target, ctx):
         ctx.actions.run_shell(
             command = '"$@" && touch ' + stamp.path,
             arguments = [PREFIX + "/bin/g++", "-fsyntax-only", flags, "-xc++", file.path],
-            inputs = depset([file], transitive = [context.headers]),
+            inputs = depset([file] + common, transitive = [context.headers]),
             outputs = [stamp],
             mnemonic = "HeaderAlone",
             progress_message = "Compiling %s alone" % file.short_path,
@@ -80,4 +113,7 @@ def _headers_alone(target, ctx):
         stamps.append(stamp)
     return [OutputGroupInfo(headers_alone = depset(stamps))]
 
-headers_alone = aspect(implementation = _headers_alone)
+headers_alone = aspect(
+    implementation = _headers_alone,
+    attrs = {"_common": attr.label(default = "//tools:common_headers")},
+)

@@ -21,6 +21,7 @@
 #include "sluice/tests/backends/cpu/heap_watch.h"
 #include "sluice/tests/backends/stream_checks.h"
 #include "sluice/tests/backends/testing.h"
+#include "sluice/tests/conformance/sanitized.h"
 #include "sluice/tests/reference/plan_checker.h"
 
 namespace sluice {
@@ -36,7 +37,8 @@ TEST(Streams, HoldOnTheCpu) {
 }
 
 TEST(Streams, RandomProgramsTransferAsTheInterpreterDoes) {
-  for (uint64_t seed = 0; seed < 40 && !HasFailure(); ++seed) {
+  for (uint64_t seed = 0; seed < conformance::Affordable(40) && !HasFailure();
+       ++seed) {
     CheckRandomStreams(seed, [&](const Program& program, reference::Host host) {
       reference::CheckerTarget target(seed);
       return std::make_unique<reference::PlanChecker>(

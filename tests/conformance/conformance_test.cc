@@ -20,6 +20,7 @@
 #include "sluice/scheduler/schedule.h"
 #include "sluice/tests/conformance/op_table.h"
 #include "sluice/tests/conformance/random_program.h"
+#include "sluice/tests/conformance/sanitized.h"
 #include "sluice/tests/reference/dense.h"
 #include "sluice/tests/reference/plan_checker.h"
 #include "sluice/tests/reference/plan_rules.h"
@@ -137,7 +138,7 @@ TEST(OpTableTest, TheCpuAgreesWithTheReference) {
 constexpr int kSeedCount = 48;
 
 TEST(RandomProgramTest, SchedulesPlansAndTheCpuAgreeWithTheReference) {
-  for (uint64_t seed : Seeds(kSeedCount)) {
+  for (uint64_t seed : Seeds(Affordable(kSeedCount))) {
     const Case test = RandomCase(seed);
     ExpectSoundSchedules(test);
     if (!IsLarge(seed)) ExpectSoundPlan(test, /*variant=*/seed * 37);

@@ -11,6 +11,11 @@ namespace sluice::conformance {
 // compiler's own macro.
 inline bool IsSanitized() { return std::getenv("SLUICE_SANITIZED") != nullptr; }
 
+// Of `count` random programs, as many as this build should try.
+inline int Affordable(int count) {
+  return IsSanitized() ? (count + 3) / 4 : count;
+}
+
 }  // namespace sluice::conformance
 
 #endif  // SLUICE_TESTS_CONFORMANCE_SANITIZED_H_

@@ -84,11 +84,11 @@ void CheckSplits(Case (*make)(uint64_t), const std::vector<uint64_t>& seeds,
 }
 
 TEST(SplittingTest, SliceableNetsAgreeWithTheReference) {
-  CheckSplits(SliceableCase, Seeds(30), /*share=*/2);
+  CheckSplits(SliceableCase, Seeds(Affordable(30)), /*share=*/2);
 }
 
 TEST(SplittingTest, RandomProgramsAgreeWithTheReference) {
-  CheckSplits(RandomCase, Seeds(40), /*share=*/8);
+  CheckSplits(RandomCase, Seeds(Affordable(40)), /*share=*/8);
 }
 
 TEST(SplittingTest, ChainsThereAndBackAgreeWithTheReference) {

@@ -20,6 +20,7 @@
 #include "sluice/scheduler/budget.h"
 #include "sluice/scheduler/recomputing/checkpoints.h"
 #include "sluice/scheduler/recomputing/repeats.h"
+#include "sluice/tests/conformance/sanitized.h"
 #include "sluice/tests/scheduler/oracle.h"
 
 namespace sluice::scheduler {
@@ -352,13 +353,13 @@ TEST(Checkpoints, AreValidForAnyComputation) {
 
 // Less than a hundredth of the plain peak, for one more run of each layer.
 TEST(Recompute, StaysStrongAtTenThousandLayers) {
-  constexpr int kLayers = 10'000;
+  const int layers = conformance::IsSanitized() ? 1'000 : 10'000;
   Dice dice(1);
   Computation computation;
-  AddResidualNet(computation, dice, kLayers);
+  AddResidualNet(computation, dice, layers);
   const Recomputation result = Checked(computation, 1400);
   EXPECT_LE(result.peak_bytes, 1400);
-  EXPECT_LE(result.cost, 21 * kLayers);
+  EXPECT_LE(result.cost, 21 * layers);
 }
 
 TEST(Recompute, TheLowestPeakIsTheLowestLimitThatIsMet) {

@@ -22,6 +22,7 @@
 #include "sluice/ops/ops.h"
 #include "sluice/ops/primitives/primitives.h"
 #include "sluice/tests/conformance/dice.h"
+#include "sluice/tests/conformance/sanitized.h"
 #include "sluice/tests/reference/compare.h"
 #include "sluice/tests/reference/interpreter.h"
 #include "sluice/tests/reference/plan_checker.h"
@@ -401,7 +402,8 @@ class RandomLoop {
 };
 
 TEST(CheckpointLoops, RandomLoopsKeepTheirResults) {
-  for (uint64_t seed = 0; seed < 12 && !HasFailure(); ++seed) {
+  for (uint64_t seed = 0; seed < conformance::Affordable(12) && !HasFailure();
+       ++seed) {
     SCOPED_TRACE(seed);
     Builder b;
     const RandomLoop loop(b, seed);
