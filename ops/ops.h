@@ -16,6 +16,7 @@
 #include "sluice/ops/movement.h"
 #include "sluice/ops/nn.h"
 #include "sluice/ops/optimizers.h"
+#include "sluice/ops/quantization.h"
 #include "sluice/ops/random.h"
 #include "sluice/ops/reduction.h"
 #include "sluice/ops/scopes.h"

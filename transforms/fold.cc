@@ -18,8 +18,14 @@ namespace {
 // shape are worked out, and the rest is left to the device.
 constexpr int64_t kMostFoldedElements = int64_t{1} << 22;
 
-// Broadcasts and iotas take no memory as ops.
-bool StaysAnOp(const Op& op) {
+// Broadcasts and iotas take no memory as ops. A product of bytes is much faster
+// than one of the i32 that they are cast to.
+bool StaysAnOp(const Graph& graph, const Op& op) {
+  if (const auto* cast = op.primitive.As<prim::Cast>()) {
+    const TensorType& from = graph.type(op.operands[0]);
+    return cast->dtype == kI32 && (from.dtype == kI8 || from.dtype == kU8) &&
+           from.rank() >= 2;
+  }
   return op.primitive.As<prim::Broadcast>() || op.primitive.As<prim::Iota>();
 }
 
@@ -124,13 +130,13 @@ void FoldConstants(Rewriter& rewriter) {
     for (const ValueId result : op.results) {
       // What reads an ordered op's result must go on waiting for that op.
       if (rewriter.IsPinned(OpId(i)) ||
-          (!is_needed[result.index()] && StaysAnOp(op)))
+          (!is_needed[result.index()] && StaysAnOp(graph, op)))
         known.Hide(result);
     }
   }
   for (const Op& op : graph.ops) {
     if (op.results.size() != 1 || !rewriter.IsReplaceable(op.results[0]) ||
-        StaysAnOp(op)) {
+        StaysAnOp(graph, op)) {
       continue;
     }
     if (std::optional<Array> array = known.Find(graph, op.results[0])) {

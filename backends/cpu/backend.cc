@@ -15,6 +15,7 @@
 #include "sluice/backends/cpu/host_memory.h"
 #include "sluice/backends/cpu/kernel.h"
 #include "sluice/backends/cpu/late_constant.h"
+#include "sluice/backends/cpu/products/block_product.h"
 #include "sluice/backends/cpu/products/pool.h"
 #include "sluice/backends/cpu/setup.h"
 #include "sluice/backends/cpu/tracer.h"
@@ -197,6 +198,10 @@ class CpuBackend final : public Backend, public lowering::Target {
   }
 
   int64_t longest_fused_image_row() const override { return 2048; }
+
+  bool TakesBlocks(const lowering::BlockMatMulStep& step) const override {
+    return SuitsBlockProduct(step);
+  }
 
   bool TakesPool(const lowering::PoolStep& step) const override {
     return SuitsPoolKernel(step);

@@ -14,6 +14,7 @@
 #include "sluice/backends/cpu/fetch.h"
 #include "sluice/backends/cpu/fused/fused_kernel.h"
 #include "sluice/backends/cpu/launch.h"
+#include "sluice/backends/cpu/products/block_product.h"
 #include "sluice/backends/cpu/products/pool.h"
 #include "sluice/backends/cpu/products/products.h"
 #include "sluice/backends/cpu/sequential_steps.h"
@@ -123,6 +124,9 @@ struct StepCompiler {
   Compiled operator()(const lowering::ConvStep& step) const {
     return CompileProduct(step, workspace, compilation.threads);
   }
+  Compiled operator()(const lowering::BlockMatMulStep& step) const {
+    return CompileBlockProduct(step, workspace, compilation.threads);
+  }
   Compiled operator()(const lowering::PoolStep& step) const {
     return CompilePool(step, workspace, compilation.threads);
   }
@@ -197,6 +201,10 @@ std::optional<lowering::Needs> QueryStep(const lowering::Work& work,
           },
           [&](const lowering::ConvStep& step) {
             return QueryProduct(step, threads);
+          },
+          [&](const lowering::BlockMatMulStep& step) -> Answer {
+            return lowering::Needs{
+                CompileBlockProduct(step, {}, threads)->workspace_bytes()};
           },
           [&](const lowering::PoolStep& step) -> Answer {
             return lowering::Needs{PoolWorkspaceBytes(step, threads)};

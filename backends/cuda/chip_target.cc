@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <tuple>
 #include <variant>
 
 #include "sluice/backends/cuda/kernels/generate.h"
@@ -14,6 +15,25 @@
 #include "sluice/ir/dtype.h"
 
 namespace sluice::cuda {
+namespace {
+
+// What cuBLASLt asks of i8 matrices in their ordinary layout: each runs along
+// the depth, and pointers and sizes are multiples of four.
+bool SuitsIntegerLibrary(const lowering::LibraryStep& step) {
+  const auto& [input, weights, output] =
+      std::tie(step.input, step.weights, step.output);
+  if (input.dtype != kI8 || weights.dtype != kI8 || output.dtype != kI32 ||
+      output.rank() != 2 || step.epilogue != lowering::Epilogue() ||
+      input.strides[1] != 1 || weights.strides[0] != 1) {
+    return false;
+  }
+  return (weights.shape[0] | weights.shape[1] | input.strides[0] |
+          weights.strides[1] | input.address.offset | weights.address.offset) %
+             4 ==
+         0;
+}
+
+}  // namespace
 
 bool ChipTarget::FusesRows(int64_t row_count, int64_t row_length) const {
   return cuda::FusesRows(row_count, row_length, chip_);
@@ -46,6 +66,14 @@ std::optional<lowering::Needs> ChipTarget::Query(const lowering::Work& work) {
     }
   } else {
     product = std::get_if<lowering::MatMulStep>(&work);
+  }
+  if (product != nullptr && (product->weights.dtype != product->output.dtype ||
+                             product->epilogue.rescale)) {
+    // The generated product and cuDNN take one dtype.
+    if (!std::holds_alternative<lowering::MatMulStep>(work) ||
+        !SuitsIntegerLibrary(*product))
+      return std::nullopt;
+    return AskLibrary(work);
   }
   if (product == nullptr || IsGenerated(work, allow_tf32_)) {
     return lowering::Needs{WorkspaceBytes(work, chip_)};

@@ -20,6 +20,7 @@ class ChipTarget : public lowering::Target {
 
   int64_t alignment() const final { return kBufferAlignment; }
   bool FusesRows(int64_t row_count, int64_t row_length) const final;
+  bool WantsSignedMatrices() const final { return true; }
   bool FusesVectorProducts() const final { return true; }
   bool TakesAttention(DType dtype, int64_t key_width,
                       int64_t value_width) const final;

@@ -17,6 +17,7 @@
 #include "sluice/backends/lowering/graph/flatten.h"
 #include "sluice/backends/lowering/graph/simplify.h"
 #include "sluice/backends/lowering/late_weights/fit_total.h"
+#include "sluice/backends/lowering/narrow/read_narrow.h"
 #include "sluice/ir/listing.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/ir/verifier.h"
@@ -100,6 +101,7 @@ absl::StatusOr<Plan> Lower(const Program& program, Target& target,
       Flatten(simple, target.speculation_limit(),
               AttentionComposites(simple.program(), target, additions)));
   RecognizeAttention(flat, target, additions);
+  ReadNarrowTensors(flat, target, additions);
   const Planner planner = {program, target, options, options.is_brief};
   if (!options.memory_budget && !options.total_memory && !options.explain) {
     SLUICE_ASSIGN_OR_RETURN(Trial plain, planner.Plain(std::move(flat)));

@@ -166,6 +166,7 @@ class Batcher {
 
   // Iota has no operands, and the others never come here.
   Result operator()(const prim::Iota* /*op*/) { return Unsupported(); }
+  Result operator()(const prim::Dequantize* /*op*/) { return Unsupported(); }
   Result operator()(const prim::Launch* /*op*/) { return Unsupported(); }
   Result operator()(const prim::Receive* /*op*/) { return Unsupported(); }
   Result operator()(const prim::Send* /*op*/) { return Unsupported(); }

@@ -18,13 +18,15 @@
 namespace sluice::prim {
 
 // std::visit over it fails to compile while a primitive has no overload.
-using Any = std::variant<
-    const Elementwise*, const Cast*, const Assign*, const Iota*,
-    const Broadcast*, const Reshape*, const Transpose*, const Slice*,
-    const Pad*, const Concat*, const DynamicSlice*, const DynamicUpdate*,
-    const Gather*, const Scatter*, const Reduce*, const Scan*, const ArgSort*,
-    const MatMul*, const Conv*, const Pool*, const Launch*, const Call*,
-    const If*, const Repeat*, const While*, const Receive*, const Send*>;
+using Any =
+    std::variant<const Elementwise*, const Cast*, const Assign*, const Iota*,
+                 const Broadcast*, const Reshape*, const Transpose*,
+                 const Slice*, const Pad*, const Concat*, const DynamicSlice*,
+                 const DynamicUpdate*, const Gather*, const Scatter*,
+                 const Reduce*, const Scan*, const ArgSort*, const Dequantize*,
+                 const MatMul*, const Conv*, const Pool*, const Launch*,
+                 const Call*, const If*, const Repeat*, const While*,
+                 const Receive*, const Send*>;
 
 // Refuses a primitive that is none of the above.
 absl::Status CheckKnown(const Primitive& primitive);

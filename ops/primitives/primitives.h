@@ -229,6 +229,23 @@ struct ArgSort {
   Inferred Infer(const TensorType& x) const;
 };
 
+// A matrix of floats from blocks of small integers. Operands: the codes, u8
+// [rows, blocks, bytes], the float scales [rows, blocks], and perhaps u8 zeros
+// of that shape. Each byte holds 8 / bits codes, the first in its lowest bits.
+// An element of the result, [rows, all the codes of a row], is (code - zero) *
+// scale, computed in at least f32. The zero is 2^(bits - 1) by default.
+struct Dequantize {
+  static constexpr std::string_view kName = "Dequantize";
+  int64_t bits = 4;  // 2, 4 or 8.
+  DType dtype = kF32;
+
+  static void Fields(auto& self, auto field) {
+    field("bits", self.bits);
+    field("dtype", self.dtype);
+  }
+  Inferred Infer(TypeSpan operands) const;
+};
+
 // [..., M, K] by [..., K, N]. The leading axes broadcast. Here and in Conv, f16
 // and bf16 multiply and accumulate in f32.
 struct MatMul {

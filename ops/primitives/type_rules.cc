@@ -351,6 +351,30 @@ Inferred ArgSort::Infer(const TensorType& x) const {
   return result;
 }
 
+Inferred Dequantize::Infer(TypeSpan operands) const {
+  if (operands.size() != 2 && operands.size() != 3)
+    return InvalidArgument("needs codes, scales and perhaps zeros");
+  if (bits != 2 && bits != 4 && bits != 8)
+    return InvalidArgument("a code has 2, 4 or 8 bits, not ", bits);
+  SLUICE_RETURN_IF_ERROR(CheckDomain(Domain::kFloat, dtype));
+  const TensorType& codes = operands[0];
+  if (codes.dtype != kU8 || codes.rank() != 3) {
+    return InvalidArgument("the codes must be u8[rows,blocks,bytes], not ",
+                           codes);
+  }
+  const Shape blocks = {codes.shape[0], codes.shape[1]};
+  if (!IsFloat(operands[1].dtype) || operands[1].shape != blocks) {
+    return InvalidArgument("the scales must be floats of shape ",
+                           ShapeToString(blocks), ", not ", operands[1]);
+  }
+  if (const TensorType zeros = {kU8, blocks};
+      operands.size() == 3 && operands[2] != zeros) {
+    return InvalidArgument("the zeros must be ", zeros, ", not ", operands[2]);
+  }
+  return TensorType{dtype,
+                    {blocks[0], blocks[1] * codes.shape[2] * (8 / bits)}};
+}
+
 Inferred MatMul::Infer(const TensorType& a, const TensorType& b) const {
   SLUICE_RETURN_IF_ERROR(CheckSameDType(a, b));
   SLUICE_RETURN_IF_ERROR(CheckDomain(Domain::kNumeric, a.dtype));

@@ -418,6 +418,36 @@ void MatMul(Values& v) {
   Contract(v, prim::MatMul{}, x, shape, depth, 0);
 }
 
+// With weights of 16-bit floats, of bytes or in blocks.
+void NarrowMatMul(Values& v) {
+  const int64_t blocks = v.dice().Between(1, 2);
+  const int64_t depth = 8 * blocks;
+  const int64_t columns = v.dice().Among({3, 8, 9});
+  const Shape rows = {v.dice().Between(1, 5), depth};
+  if (v.dice().OneIn(3)) {
+    Value* x = v.Like({v.dice().Among({kU8, kI8}), rows});
+    Value* w = v.Source({kI8, {depth, columns}});
+    x = v.Cast(x, kI32);
+    v.Apply(prim::MatMul{}, {x, v.Cast(w, kI32)}, 1);
+    return;
+  }
+  Value* x = v.Tame(v.Like({kF32, rows}), kInterfaceBound);
+  Value* w = nullptr;
+  if (v.dice().OneIn(2)) {
+    w = v.Cast(v.Source({v.dice().Among({kF16, kBF16}), {columns, depth}}),
+               kF32);
+  } else {
+    const int64_t bits = v.dice().Among({2, 4, 8});
+    std::vector<Value*> operands = {v.Source({kU8, {columns, blocks, bits}})};
+    operands.push_back(
+        v.Source({v.dice().Among({kF32, kF16}), {columns, blocks}}));
+    if (v.dice().OneIn(2)) operands.push_back(v.Like({kU8, {columns, blocks}}));
+    w = v.Apply(prim::Dequantize{bits}, operands, 255 * operands[1]->bound);
+  }
+  w = v.Apply(prim::Transpose{{1, 0}}, {w}, w->bound);
+  v.Apply(prim::MatMul{}, {x, w}, depth * x->bound * w->bound);
+}
+
 void Window(Values& v) {
   Value* x = v.Pick();
   if (x->type().rank() < 3 || x->type().rank() > 5 || x->shape()[1] > 8 ||
@@ -480,6 +510,7 @@ void AddRandomOp(Values& values) {
                        Scan,
                        Sort,
                        MatMul,
+                       NarrowMatMul,
                        Window})(values);
 }
 

@@ -78,6 +78,10 @@ void MatMulRows(Rows& rows);
 void ConvolutionRows(Rows& rows);
 void PoolingRows(Rows& rows);
 void NormalisationRows(Rows& rows);
+// narrow_rows.cc
+void NarrowFloatRows(Rows& rows);
+void IntegerProductRows(Rows& rows);
+void BlockRows(Rows& rows);
 // attention_rows.cc
 void AttentionRows(Rows& rows);
 void SpelledAttentionRows(Rows& rows);

@@ -270,6 +270,16 @@ std::vector<GradientRow> GradientRows() {
        [](Builder&, Pair x, Pair y) {
          return MatMul(x, y) + MatMul(x, Sum(y, 0));
        }},
+      {"Dequantize",
+       {3, 2},
+       {4, 8},
+       [](Builder& b, Pair x, Pair y) {
+         const Tensor codes = Cast(b.Iota({kI32, {12}}) * 77, kU8);
+         const Tensor matrix = Dequantize(
+             Reshape(codes, {3, 2, 2}), x,
+             {.zeros = Cast(b.Iota({kI32, {3, 2}}), kU8), .dtype = kF64});
+         return MatMul(y, SwapAxes(matrix, 0, 1));
+       }},
       {"Conv",
        {2, 4, 7, 5},
        {6, 2, 2, 3},

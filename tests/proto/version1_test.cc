@@ -61,6 +61,16 @@ TEST(Version1, ArgSortGivesTheExpectedPositions) {
             Array::FromValues<int64_t>({3}, {1, 3, 0}).value());
 }
 
+TEST(Version1, DequantizeTakesTheLowBitsFirst) {
+  const Program program =
+      LoadProgram(absl::StrCat(kAdditionsFolder, "/dequantize.txtpb")).value();
+  const std::vector<NamedArray> inputs = {
+      {"codes", Array::FromValues<uint8_t>({1, 2, 1}, {0xf0, 0x79}).value()},
+      {"scales", Array::FromValues<float>({1, 2}, {0.5, 3}).value()}};
+  EXPECT_EQ(Session::Create(program).value().Run(inputs).value()[0],
+            Array::FromValues<float>({1, 4}, {-4, 3.5, 3, -3}).value());
+}
+
 TEST(Version1, ACompositeGivesOneResultByItsNameAndByItsBody) {
   Program program =
       LoadProgram(absl::StrCat(kAdditionsFolder, "/composite.txtpb")).value();

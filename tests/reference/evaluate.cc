@@ -227,6 +227,24 @@ struct Evaluator {
     return result;
   }
 
+  Dense operator()(const prim::Dequantize* op) const {
+    const int64_t in_byte = 8 / op->bits;
+    const int64_t in_block = x().type.shape[2] * in_byte;
+    const DType scales = operands[1].type.dtype == kF64 ? kF64 : kF32;
+    return Each([&](const Index& at) {
+      const Index block = {at[0], at[1] / in_block};
+      const auto byte = static_cast<int64_t>(
+          x()[{block[0], block[1], at[1] % in_block / in_byte}]);
+      const int64_t range = int64_t{1} << op->bits;
+      const int64_t code = (byte >> (at[1] % in_byte * op->bits)) % range;
+      const int64_t middle = range / 2;
+      const Number zero = operands.size() > 2 ? operands[2][block] : middle;
+      return Convert(
+          Apply(ScalarFunction::kMul, scales, code - zero, operands[1][block]),
+          scales, type.dtype);
+    });
+  }
+
   Dense operator()(const prim::MatMul* /*op*/) const {
     const Dense& a = operands[0];
     const Dense& b = operands[1];

@@ -205,39 +205,57 @@ class StepRun {
     Store(store, result);
   }
 
-  void Contract(const lowering::LibraryStep& step, const Primitive& primitive,
-                int bias_axis) {
+  Dense LoadWeights(const lowering::LibraryStep& step) {
+    return Load(step.packed
+                    ? RowMajor(step.weights.address, step.weights.type())
+                    : step.weights);
+  }
+
+  void Contract(const lowering::LibraryStep& step, const Dense& weights,
+                const Primitive& primitive, int bias_axis) {
     const View& output = step.output;
-    const DType dtype =
-        IsFloat(output.dtype) ? RegisterType(output.dtype) : output.dtype;
-    const TensorType type = {dtype, output.shape};
-    const View weights =
-        step.packed ? RowMajor(step.weights.address, step.weights.type())
-                    : step.weights;
-    Dense result = Evaluate(primitive, {Load(step.input), Load(weights)}, type);
-    auto add = [&](Address address, const Strides& strides, ByteSet& touched) {
-      Dense term =
-          Load({address, output.dtype, output.shape, strides}, touched);
+    const auto& [bias, residual, relu, clamp, rescale] = step.epilogue;
+    // That of the epilogue's operands, which changes with a rescaling.
+    DType stored = rescale ? kI32 : output.dtype;
+    TensorType type = {IsFloat(stored) ? RegisterType(stored) : stored,
+                       output.shape};
+    Dense result = Evaluate(primitive, {Load(step.input), weights}, type);
+    auto apply = [&](ScalarFunction function, Address address,
+                     const Strides& strides, ByteSet& touched) {
+      Dense term = Load({address, stored, output.shape, strides}, touched);
       term.type = type;
-      result = Evaluate(prim::Elementwise{ScalarFunction::kAdd}, {result, term},
-                        type);
+      result = Evaluate(prim::Elementwise{function}, {result, term}, type);
     };
-    const auto& [bias, residual, relu, clamp] = step.epilogue;
-    if (bias) {
+    auto by_channel = [&](ScalarFunction function, Address address,
+                          int64_t stride) {
       Strides strides(type.rank());
-      strides[bias_axis] = 1;
-      add(*bias, strides, reads_);
-    }
+      strides[bias_axis] = stride;
+      apply(function, address, strides, reads_);
+    };
+    if (bias) by_channel(ScalarFunction::kAdd, *bias, 1);
     if (residual) {
-      add(*residual, output.strides,
-          *residual == output.address ? other_reads_ : reads_);
+      apply(ScalarFunction::kAdd, *residual, output.strides,
+            *residual == output.address ? other_reads_ : reads_);
+    }
+    if (rescale) {
+      type.dtype = stored = kF32;
+      result = Evaluate(prim::Cast{kF32}, {result}, type);
+      by_channel(ScalarFunction::kMul, rescale->scale, rescale->scale_stride);
+      if (rescale->offset)
+        by_channel(ScalarFunction::kAdd, *rescale->offset, 1);
     }
     if (relu) {
       result =
           Evaluate(prim::Elementwise{ScalarFunction::kRelu}, {result}, type);
     }
+    if (rescale && rescale->zero) {
+      result =
+          Evaluate(prim::Elementwise{ScalarFunction::kRound}, {result}, type);
+      by_channel(ScalarFunction::kAdd, *rescale->zero, 0);
+    }
     auto bound = [&](ScalarFunction function, double value) {
-      const Dense limit = Dense::Of(Array::Scalar(value).Cast(dtype).value());
+      const Dense limit =
+          Dense::Of(Array::Scalar(value).Cast(type.dtype).value());
       result = Evaluate(prim::Elementwise{function}, {result, limit}, type);
     };
     if (clamp) {
@@ -248,11 +266,24 @@ class StepRun {
   }
 
   void Do(const lowering::MatMulStep& step) {
-    Contract(step, prim::MatMul{}, step.output.rank() - 1);
+    Contract(step, LoadWeights(step), prim::MatMul{}, step.output.rank() - 1);
   }
 
   void Do(const lowering::ConvStep& step) {
-    Contract(step, prim::Conv{step.sliding, step.groups}, 1);
+    Contract(step, LoadWeights(step), prim::Conv{step.sliding, step.groups}, 1);
+  }
+
+  void Do(const lowering::BlockMatMulStep& step) {
+    std::vector<Dense> blocks = {Load(step.weights), Load(step.scales)};
+    if (step.zeros) blocks.push_back(Load(*step.zeros));
+    const int64_t depth = step.input.shape[1];
+    const int64_t columns = step.output.shape[1];
+    const Dense matrix =
+        Evaluate(prim::Dequantize{step.bits}, blocks, {kF32, {columns, depth}});
+    Contract(
+        step,
+        Evaluate(prim::Transpose{{1, 0}}, {matrix}, {kF32, {depth, columns}}),
+        prim::MatMul{}, 1);
   }
 
   void Do(const lowering::PoolStep& step) {

@@ -35,6 +35,10 @@ class CheckerTarget final : public lowering::Target {
   bool TakesPool(const lowering::PoolStep& /*step*/) const override {
     return variant_ % 3 == 2;
   }
+  bool TakesBlocks(const lowering::BlockMatMulStep& /*step*/) const override {
+    return variant_ % 3 != 1;
+  }
+  bool WantsSignedMatrices() const override { return variant_ % 3 == 1; }
   bool Fetches(const Array& /*constant*/) const override { return true; }
   bool TakesAttention(DType /*dtype*/, int64_t /*key_width*/,
                       int64_t /*value_width*/) const override {

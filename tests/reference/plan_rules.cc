@@ -143,11 +143,45 @@ bool IsPacked(const View& view, const std::vector<int>& order) {
   return true;
 }
 
+absl::Status CheckProductDTypes(const lowering::LibraryStep& step) {
+  const DType input = step.input.dtype;
+  const DType weights = step.weights.dtype;
+  const DType output = step.output.dtype;
+  const auto is_byte = [](DType dtype) { return dtype == kU8 || dtype == kI8; };
+  const bool of_bytes = is_byte(input) && is_byte(weights);
+  if (const auto& rescale = step.epilogue.rescale) {
+    SLUICE_REQUIRE(of_bytes && !step.epilogue.residual && !step.epilogue.clamp);
+    SLUICE_REQUIRE(rescale->zero ? is_byte(output) : output == kF32);
+  } else if (!of_bytes || output != kI32) {
+    SLUICE_REQUIRE(input == output);
+    SLUICE_REQUIRE(weights == output ||
+                   (output == kF32 && (weights == kF16 || weights == kBF16)));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckBlocks(const lowering::BlockMatMulStep& step) {
+  std::vector<TensorType> operands = {step.weights.type(), step.scales.type()};
+  if (step.zeros) operands.push_back(step.zeros->type());
+  const auto matrix = prim::Dequantize{step.bits}.Infer(operands);
+  SLUICE_REQUIRE(matrix.ok() && !step.packed && !step.epilogue.rescale);
+  const int64_t rows = step.input.shape[0];
+  SLUICE_REQUIRE(
+      (step.input.type() == TensorType{kF32, {rows, matrix->shape[1]}}));
+  SLUICE_REQUIRE(
+      (step.output.type() == TensorType{kF32, {rows, matrix->shape[0]}}));
+  SLUICE_REQUIRE(IsPacked(step.weights, {2, 1, 0}));
+  for (const View& view :
+       {step.input, step.output, step.scales, step.zeros.value_or(step.scales)})
+    SLUICE_REQUIRE(IsPacked(view, {1, 0}));
+  return absl::OkStatus();
+}
+
 absl::Status CheckLibrary(const lowering::LibraryStep& step, bool is_conv) {
+  SLUICE_RETURN_IF_ERROR(CheckProductDTypes(step));
   const int rank = step.output.rank();
   for (const View* view : {&step.input, &step.weights, &step.output}) {
     SLUICE_REQUIRE(view->rank() == rank && view->strides.size() == rank);
-    SLUICE_REQUIRE(view->dtype == step.output.dtype);
     SLUICE_REQUIRE(ElementCount(view->shape) > 0);
     for (int axis = 0; !is_conv && axis < rank - 2; ++axis) {
       SLUICE_REQUIRE(view->shape[axis] == step.output.shape[axis]);
@@ -220,6 +254,8 @@ absl::Status CheckStep(const lowering::Step& step, int position) {
   if (const auto* matmul = std::get_if<lowering::MatMulStep>(&step.work)) {
     return CheckLibrary(*matmul, /*is_conv=*/false);
   }
+  if (const auto* blocks = std::get_if<lowering::BlockMatMulStep>(&step.work))
+    return CheckBlocks(*blocks);
   if (const auto* conv = std::get_if<lowering::ConvStep>(&step.work)) {
     return CheckLibrary(*conv, /*is_conv=*/true);
   }

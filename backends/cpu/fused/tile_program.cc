@@ -342,7 +342,20 @@ class Compiler {
     // A narrow value that is only stored need not be widened and narrowed.
     const bool only_stored = i == result_ && !result_is_read_ &&
                              x.dtype == step_.stores.back().dtype;
-    return only_stored ? x : Cast(x, RegisterType(x.dtype));
+    return only_stored || IsOnlyDequantized(i) ? x
+                                               : Cast(x, RegisterType(x.dtype));
+  }
+
+  // Such bytes become floats in one loop, and are never 32-bit integers.
+  bool IsOnlyDequantized(int i) const {
+    const Instruction& load = step_.code[i];
+    return load.kind == Instruction::Kind::kLoad &&
+           (load.dtype == kU8 || load.dtype == kI8) &&
+           std::ranges::all_of(step_.code, [i](const Instruction& reader) {
+             return std::ranges::count(reader.arguments, i) == 0 ||
+                    (reader.kind == Instruction::Kind::kCast &&
+                     reader.dtype == kF32);
+           });
   }
 
   void StoreResults() {

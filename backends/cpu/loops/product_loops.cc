@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "sluice/backends/cpu/loops/targets.h"  // IWYU pragma: keep
+#include "sluice/ir/half.h"
 
 // clang-format off
 #undef HWY_TARGET_INCLUDE
@@ -20,14 +22,46 @@ namespace sluice::cpu::simd::HWY_NAMESPACE {
 constexpr int kTurn = Upcoming::kDepthPerStep;
 constexpr int kMostRows = 6;
 
-template <typename T, int kRows, int kVectors>
+// In these loops, T is the type of the sums, and R that of the right operand.
+template <typename T, typename R>
+HWY_INLINE Vector<T> LoadWide(const R* from) {
+  const hn::ScalableTag<T> d;
+  if constexpr (std::is_same_v<R, T>) {
+    return hn::LoadU(d, from);
+  } else if constexpr (std::is_same_v<R, Float16> && HWY_TARGET > HWY_AVX2) {
+    // Highway's emulation does not keep infinities.
+    T lanes[kLanes<T>];
+    std::copy_n(from, kLanes<T>, lanes);
+    return hn::LoadU(d, lanes);
+  } else {
+    using Narrow = std::conditional_t<std::is_same_v<R, Float16>,
+                                      hwy::float16_t, hwy::bfloat16_t>;
+    const hn::Rebind<uint16_t, decltype(d)> bits;
+    return hn::PromoteTo(d, hn::BitCast(hn::Rebind<Narrow, decltype(d)>(),
+                                        hn::LoadU(bits, &from->bits)));
+  }
+}
+
+// The first `count` elements, and zeros.
+template <typename T, typename R>
+HWY_INLINE Vector<T> LoadWide(const R* from, int64_t count) {
+  if constexpr (std::is_same_v<R, T>) {
+    return hn::LoadN(hn::ScalableTag<T>(), from, count);
+  } else {
+    R lanes[kLanes<T>] = {};
+    std::copy_n(from, count, lanes);
+    return LoadWide<T>(lanes);
+  }
+}
+
+template <typename T, int kRows, int kVectors, typename R>
 HWY_INLINE void AddOuterProduct(const T* left, int64_t left_stride,
-                                const T* right, int64_t panel_stride,
+                                const R* right, int64_t panel_stride,
                                 Vector<T> (&sums)[kRows][kVectors]) {
   const hn::ScalableTag<T> d;
   Vector<T> row[kVectors];
   SLUICE_UNROLLED for (int j = 0; j < kVectors; ++j) {
-    row[j] = hn::LoadU(d, right + j / 2 * panel_stride + j % 2 * kLanes<T>);
+    row[j] = LoadWide<T>(right + j / 2 * panel_stride + j % 2 * kLanes<T>);
   }
   SLUICE_FOR_TILE(i, j) {
     sums[i][j] =
@@ -46,9 +80,9 @@ HWY_INLINE void FetchTile(const std::byte* data, int64_t offset,
   }
 }
 
-template <typename T, int kRows, int kVectors>
+template <typename T, int kRows, int kVectors, typename R>
 HWY_INLINE void MultiplyTile(const PanelProduct& p, const T* left,
-                             const T* right, Patch patch,
+                             const R* right, Patch patch,
                              const std::byte* fetch, int64_t fetch_stride) {
   Vector<T> sums[kRows][kVectors];
   SLUICE_FOR_TILE(i, j) sums[i][j] = hn::Zero(hn::ScalableTag<T>());
@@ -74,12 +108,12 @@ HWY_INLINE void MultiplyTile(const PanelProduct& p, const T* left,
 }
 
 // kRows rows at a time stay in the first-level cache while the panels pass.
-template <typename T, int kRows>
+template <typename T, int kRows, typename R = T>
 void MultiplyRows(const PanelProduct& p, int64_t row, int64_t end_row) {
   constexpr int64_t kWidth = 2 * kLanes<T>;
   for (; row < end_row; row += kRows) {
     const T* left = reinterpret_cast<const T*>(p.left) + row * p.left_stride;
-    const T* right = reinterpret_cast<const T*>(p.right);
+    const R* right = reinterpret_cast<const R*>(p.right);
     const int64_t tile = (row + kMostRows - 1) / kMostRows;
     const bool fetches = tile < p.upcoming.tiles;
     const int64_t step = fetches ? p.upcoming.step_bytes : 0;
@@ -121,9 +155,32 @@ void Multiply(const PanelProduct& p) {
   if (tall_rows < p.rows) kByRows[tall - 2](p, tall_rows, p.rows);
 }
 
+template <typename R>
+void MultiplyNarrow(const PanelProduct& p) {
+  static constexpr decltype(&MultiplyRows<float, 1>) kByRows[kFewestRows] = {
+      MultiplyRows<float, 1, R>, MultiplyRows<float, 2, R>,
+      MultiplyRows<float, 3, R>};
+  kByRows[p.rows - 1](p, 0, p.rows);
+}
+
+template <typename R>
+void WidenPanels(const PanelProduct& p, float* to) {
+  const hn::ScalableTag<float> d;
+  constexpr int64_t kWidth = 2 * kLanes<float>;
+  const R* panel = reinterpret_cast<const R*>(p.right);
+  for (int64_t column = 0; column < p.to.columns;
+       column += kWidth, panel += p.panel_stride) {
+    const R* row = panel;
+    for (int64_t k = p.depth; k > 0; --k, row += p.right_stride, to += kWidth) {
+      hn::StoreU(LoadWide<float>(row), d, to);
+      hn::StoreU(LoadWide<float>(row + kLanes<float>), d, to + kLanes<float>);
+    }
+  }
+}
+
 // Of one row with each of kColumns columns.
-template <typename T, int kColumns>
-HWY_INLINE void DotProducts(const T* row, const T* const (&columns)[kColumns],
+template <typename T, int kColumns, typename R>
+HWY_INLINE void DotProducts(const T* row, const R* const (&columns)[kColumns],
                             int64_t depth, int64_t ahead, T* results) {
   const hn::ScalableTag<T> d;
   Vector<T> sums[kColumns];
@@ -133,14 +190,14 @@ HWY_INLINE void DotProducts(const T* row, const T* const (&columns)[kColumns],
     const auto factor = hn::LoadU(d, row + k);
     SLUICE_UNROLLED for (int j = 0; j < kColumns; ++j) {
       __builtin_prefetch(columns[j] + k + ahead, /*rw=*/0, /*locality=*/2);
-      sums[j] = hn::MulAdd(factor, hn::LoadU(d, columns[j] + k), sums[j]);
+      sums[j] = hn::MulAdd(factor, LoadWide<T>(columns[j] + k), sums[j]);
     }
   }
   if (k < depth) {
     const auto factor = hn::LoadN(d, row + k, depth - k);
     SLUICE_UNROLLED for (int j = 0; j < kColumns; ++j) {
       sums[j] =
-          hn::MulAdd(factor, hn::LoadN(d, columns[j] + k, depth - k), sums[j]);
+          hn::MulAdd(factor, LoadWide<T>(columns[j] + k, depth - k), sums[j]);
     }
   }
   SLUICE_UNROLLED for (int j = 0; j < kColumns; ++j) {
@@ -148,12 +205,12 @@ HWY_INLINE void DotProducts(const T* row, const T* const (&columns)[kColumns],
   }
 }
 
-template <typename T>
+template <typename T, typename R = T>
 void MultiplyByColumns(const PanelProduct& p) {
   constexpr int kColumns = 4;
-  const T* right = reinterpret_cast<const T*>(p.right);
+  const R* right = reinterpret_cast<const R*>(p.right);
   for (int64_t first = 0; first < p.to.columns; first += kColumns) {
-    const T* columns[kColumns];
+    const R* columns[kColumns];
     for (int j = 0; j < kColumns; ++j) {
       columns[j] =
           right + std::min(first + j, p.to.columns - 1) * p.right_stride;
@@ -171,8 +228,15 @@ template <typename T>
 constexpr ProductLoops kProductLoops = {2 * kLanes<T>, &Multiply<T>,
                                         &MultiplyByColumns<T>};
 
+template <typename R>
+constexpr ProductLoops kNarrowLoops = {2 * kLanes<float>, &MultiplyNarrow<R>,
+                                       &MultiplyByColumns<float, R>,
+                                       &WidenPanels<R>};
+
 ProductLoops FindProductLoops(DType dtype) {
-  return dtype == kF32 ? kProductLoops<float> : kProductLoops<double>;
+  if (dtype == kF16) return kNarrowLoops<Float16>;
+  if (dtype == kBF16) return kNarrowLoops<BFloat16>;
+  return dtype == kF64 ? kProductLoops<double> : kProductLoops<float>;
 }
 
 }  // namespace sluice::cpu::simd::HWY_NAMESPACE

@@ -54,6 +54,9 @@ struct PanelProduct {
   Upcoming upcoming;
 };
 
+// So few that it does not pay to copy the right operand, or to widen it.
+inline constexpr int64_t kFewestRows = 3;
+
 struct ProductLoops {
   int64_t width = 0;  // The columns of a whole panel.
   // The last panel of `right` is readable for the whole width. A sum does not
@@ -62,9 +65,12 @@ struct ProductLoops {
   // Here each column of `right` is adjacent elements, and `right_stride` leads
   // to the next. It suits a few rows.
   void (*multiply_by_columns)(const PanelProduct& product) = nullptr;
+  // Only for 16 bits, where `multiply` takes at most kFewestRows. It writes the
+  // panels of `right` as f32, one after another.
+  void (*widen)(const PanelProduct& product, float* to) = nullptr;
 };
 
-// For f32 or f64.
+// By the dtype of the right operand. All else is f32, unless that is f64.
 ProductLoops ProductLoopsFor(DType dtype);
 
 }  // namespace sluice::cpu::simd

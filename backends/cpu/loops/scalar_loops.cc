@@ -231,6 +231,8 @@ Loop FunctionLoop(ScalarFunction function, DType dtype) {
 }
 
 Loop CastLoop(DType from, DType to) {
+  if (from == kI8 && to == kF32) return kCast<float, int8_t>;
+  if (from == kU8 && to == kF32) return kCast<float, uint8_t>;
   if (from == kI8) return kCast<int32_t, int8_t>;
   if (from == kI16) return kCast<int32_t, int16_t>;
   if (from == kU8) return kCast<uint32_t, uint8_t>;

@@ -15,7 +15,8 @@ namespace sluice::cpu::scalar {
 // `dtype` is the register type of the last operand.
 Loop FunctionLoop(ScalarFunction function, DType dtype);
 
-// From a register type to any dtype, or from a dtype to its register type.
+// From a register type to any dtype, from a dtype to its register type, or from
+// 8-bit integers to f32.
 Loop CastLoop(DType from, DType to);
 
 Loop CopyLoop(int64_t element_bytes);

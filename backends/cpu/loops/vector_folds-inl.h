@@ -10,6 +10,7 @@
 #endif
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <cstring>
 #include <utility>
@@ -272,6 +273,53 @@ inline void Transpose(const Call& call, const Frame& frame) {
   // NOLINTNEXTLINE(bugprone-branch-clone): the two are alike only for SSE2.
   columns < 8 ? in_blocks(hn::Full128<uint32_t>())
               : in_blocks(hn::CappedTag<uint32_t, 8>());
+}
+
+// Of 16-bit elements, in squares of eight. The last overlap the ones before.
+inline void TransposeHalves(const Call& call, const Frame& frame) {
+  constexpr int64_t kSide = 8;
+  Place in = call.in[0];
+  Place out = call.out;
+  int64_t rows = frame[call.rows];
+  int64_t columns = frame[call.columns];
+  if (out.column_stride != 2) {
+    std::swap(in.row_stride, in.column_stride);
+    std::swap(out.row_stride, out.column_stride);
+    std::swap(rows, columns);
+  }
+  if (in.row_stride != 2 || out.column_stride != 2 || rows < kSide ||
+      columns < kSide) {
+    scalar::CopyLoop(2)(call, frame);
+    return;
+  }
+  const hn::Full128<uint16_t> d;
+  const uint16_t* from = frame.Row<uint16_t>(in, 0);
+  auto* to = frame.Row<uint16_t>(out, 0);
+  const int64_t in_stride = in.column_stride / 2;
+  const int64_t out_stride = out.row_stride / 2;
+  for (int64_t i = 0; i < rows; i += kSide) {
+    for (int64_t j = 0; j < columns; j += kSide) {
+      const int64_t row = std::min(i, rows - kSide);
+      const int64_t column = std::min(j, columns - kSide);
+      std::array<hn::Vec<decltype(d)>, kSide> x;
+#pragma GCC unroll 8
+      for (int64_t k = 0; k < kSide; ++k)
+        x[k] = hn::LoadU(d, from + (column + k) * in_stride + row);
+      // Three perfect shuffles swap the bits of row and column.
+#pragma GCC unroll 3
+      for (int round = 0; round < 3; ++round) {
+        const auto before = x;
+#pragma GCC unroll 4
+        for (int64_t k = 0; k < kSide / 2; ++k) {
+          x[2 * k] = hn::InterleaveLower(d, before[k], before[k + 4]);
+          x[2 * k + 1] = hn::InterleaveUpper(d, before[k], before[k + 4]);
+        }
+      }
+#pragma GCC unroll 8
+      for (int64_t k = 0; k < kSide; ++k)
+        hn::StoreU(x[k], d, to + (row + k) * out_stride + column);
+    }
+  }
 }
 
 }  // namespace sluice::cpu::simd::HWY_NAMESPACE

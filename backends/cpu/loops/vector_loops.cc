@@ -216,7 +216,9 @@ Loop FindFunction(ScalarFunction function, DType dtype) {
 Loop FindCast(DType from, DType to) {
   struct Entry { DType from; DType to; Loop loop; };
   static constexpr Entry kCasts[] = {
-      {kBool, kF32,  &Map<FromBoolOp, float, Bool>},
+      {kBool, kF32,  &Map<FromByteOp, float, Bool>},
+      {kU8,   kF32,  &Map<FromByteOp, float, uint8_t>},
+      {kI8,   kF32,  &Map<FromByteOp, float, int8_t>},
       {kBool, kI32,  &Map<PromoteOp, uint32_t, uint8_t>},
       {kU8,   kU32,  &Map<PromoteOp, uint32_t, uint8_t>},
       {kU32,  kU8,   &Map<TruncateOp, uint8_t, uint32_t>},
@@ -305,6 +307,7 @@ Loop FindGather(int64_t element_bytes) {
 }
 
 Loop FindTranspose(int64_t element_bytes) {
+  if (element_bytes == 2) return &TransposeHalves;
   return element_bytes == 4 ? &Transpose : nullptr;
 }
 

@@ -145,7 +145,7 @@ SLUICE_OP(SignOp,
 SLUICE_OP(TruncateOp, hn::TruncateTo(d, x), auto x);
 SLUICE_OP(ConvertOp, hn::ConvertTo(d, x), auto x);
 SLUICE_OP(FromUnsignedOp, FromUnsigned(x), auto x);
-SLUICE_OP(FromBoolOp, hn::ConvertTo(d, hn::PromoteTo(IntTag(), x)), auto x);
+SLUICE_OP(FromByteOp, hn::ConvertTo(d, hn::PromoteTo(IntTag(), x)), auto x);
 SLUICE_OP(FromBFloat16Op,
           hn::BitCast(d, hn::ShiftLeft<16>(hn::PromoteTo(IntTag(), x))),
           auto x);

@@ -1,9 +1,10 @@
-// The matrix product, in f32 or f64 with any strides, and any convolution as
-// the product of its windows with its weights.
+// The matrix product of floats with any strides, and any convolution as the
+// product of its windows with its weights.
 //
 // A few panels of the weights stay in the second-level cache while the input's
 // rows pass through the first, so the result is written along its rows. Weights
-// that are not packed ahead are copied as they are needed.
+// that are not packed ahead are copied as they are needed. Operands of 16 bits
+// are widened in the same way, a block at a time.
 
 #ifndef SLUICE_BACKENDS_CPU_PRODUCTS_PANEL_PRODUCT_H_
 #define SLUICE_BACKENDS_CPU_PRODUCTS_PANEL_PRODUCT_H_

@@ -13,8 +13,8 @@
 #include <string>
 
 #include "sluice/backends/cpu/kernel.h"
-#include "sluice/backends/cpu/loops/loop.h"
 #include "sluice/backends/cpu/loops/product_loops.h"
+#include "sluice/backends/cpu/products/matrix_copy.h"
 #include "sluice/backends/lowering/plan/plan.h"
 
 namespace sluice::cpu {
@@ -22,18 +22,6 @@ namespace sluice::cpu {
 // In elements, to position `index` of the row-major axes [begin, end).
 int64_t OffsetAlong(const Shape& shape, const lowering::Strides& strides,
                     int begin, int end, int64_t index);
-
-// Copies from the last two axes of a view to rows of adjacent elements.
-class MatrixCopy {
- public:
-  explicit MatrixCopy(const lowering::View& from);
-
-  void operator()(const std::byte* from, int64_t rows, int64_t columns,
-                  std::byte* to, int64_t to_row_bytes) const;
-
- private:
-  Call call_;
-};
 
 class Panels {
  public:
@@ -53,6 +41,8 @@ class Panels {
   int64_t WidthOf(int64_t first_panel, int64_t panels = 1) const {
     return std::min(panels * width(), columns() - first_panel * width());
   }
+  int64_t matrices() const { return matrices_; }
+  int64_t element_bytes() const { return size_; }
   int64_t row_bytes() const { return width() * size_; }
   int64_t packed_bytes() const { return PackedOffset(matrices_, 0, 0); }
 

@@ -31,6 +31,21 @@ constexpr int64_t Staggered(int64_t bytes) {
   return Aligned(bytes) | kAlignment;
 }
 
+// The columns of `to` from `skipped_bytes` on, for one slab of the depth. The
+// slabs add up in the destination, and the last one finishes the epilogue.
+inline simd::Destination PartOf(simd::Destination to, int64_t skipped_bytes,
+                                bool is_first, bool is_last) {
+  to.data += skipped_bytes;
+  if (to.bias != nullptr) to.bias += skipped_bytes;
+  if (to.addend != nullptr) to.addend += skipped_bytes;
+  if (!is_first) {
+    to.bias = nullptr;
+    to.addend = to.data;
+  }
+  if (!is_last) to.relu = to.clamps = false;
+  return to;
+}
+
 // The result is a grid of pieces: blocks of rows by panels of columns. Each
 // thread takes a run of them, and has scratch memory of its own.
 class ProductKernel : public Kernel {
@@ -83,7 +98,7 @@ class ProductKernel : public Kernel {
   // The output from element `offset` on, which is of output channel `column`.
   simd::Destination OutputAt(const Context& context, int64_t offset,
                              int64_t column) const {
-    const auto& [bias, residual, relu, clamp] = step_.epilogue;
+    const auto& [bias, residual, relu, clamp, rescale] = step_.epilogue;
     const auto bounds = clamp.value_or(lowering::Epilogue::Clamp());
     return {
         .data = context.At(step_.output.address) + offset * size_,

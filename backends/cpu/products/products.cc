@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <type_traits>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -12,6 +11,7 @@
 #include "sluice/backends/cpu/fused/fused_kernel.h"
 #include "sluice/backends/cpu/host_memory.h"
 #include "sluice/backends/cpu/products/depthwise.h"
+#include "sluice/backends/cpu/products/integer_product.h"
 #include "sluice/backends/cpu/products/panel_product.h"
 #include "sluice/backends/cpu/products/panels.h"
 #include "sluice/backends/cpu/products/windows.h"
@@ -44,22 +44,11 @@ class Sequence final : public Kernel {
   std::vector<KernelPtr> kernels_;
 };
 
-// An operand of a matrix product, with extent 1 where the batch repeats it.
-View WithoutBroadcast(View view) {
-  for (int axis = 0; axis < view.rank() - 2; ++axis) {
-    if (view.strides[axis] == 0) view.shape[axis] = 1;
-  }
-  return view;
-}
-
-int64_t StoredElements(const View& view) {
-  return ElementCount(WithoutBroadcast(view).shape);
-}
-
 // Between dense views with the same strides.
 KernelPtr Convert(const View& from, const View& to, int threads) {
+  const int64_t count = ElementCount(from.shape);
   lowering::FusedStep step;
-  if (StoredElements(from) > 1) step.extents = {StoredElements(from)};
+  if (count > 1) step.extents = {count};
   const lowering::Strides strides(step.rank(), 1);
   step.loads = {{from.address, from.dtype, strides}};
   step.stores = {{{to.address, to.dtype, strides}, /*value=*/1}};
@@ -69,16 +58,34 @@ KernelPtr Convert(const View& from, const View& to, int threads) {
   return CompileFused(step, {}, threads);
 }
 
+bool IsHalf(const View& view) {
+  return view.dtype == kF16 || view.dtype == kBF16;
+}
+
+// The depthwise kernel has no form for an input of 16 bits.
+bool NeedsCopies(const MatMulStep& /*step*/) { return false; }
+bool NeedsCopies(ConvStep step) {
+  if (!IsHalf(step.input)) return false;
+  step.input.dtype = kF32;
+  return IsDepthwise(step);
+}
+
+// The kernels that read all of their weights as f32.
+bool NeedsWideWeights(const MatMulStep& /*step*/) { return false; }
+bool NeedsWideWeights(const ConvStep& step) {
+  return IsDepthwise(step) || SuitsWinograd(step);
+}
+
 bool Packs(const MatMulStep& step) { return PanelProductPacks(step); }
 bool Packs(const ConvStep& step) {
-  return IsDepthwise(step) || SuitsWinograd(step) || PanelProductPacks(step);
+  return NeedsWideWeights(step) || PanelProductPacks(step);
 }
 
 ProductKernelPtr Choose(MatMulStep step, Address workspace, int threads) {
   // One column would leave a panel nearly empty, but is also one row.
   const int last = step.output.rank() - 1;
   if (step.output.shape[last] == 1 && step.output.strides[last - 1] == 1 &&
-      !step.epilogue.bias) {
+      !step.epilogue.bias && step.input.dtype == step.weights.dtype) {
     std::swap(step.input, step.weights);
     for (View* view : {&step.input, &step.weights, &step.output}) {
       std::swap(view->shape[last - 1], view->shape[last]);
@@ -116,29 +123,58 @@ class Recipe {
     return {workspace_.buffer, workspace_.offset + taken};
   }
 
-  // Few CPUs multiply 16-bit floats, so that is done on f32 copies.
   template <typename Step>
-  void Add(const Step& step) {
-    if (ByteSize(step.output.dtype) >= ByteSize(kF32)) {
-      AddWide(step);
+  void Add(Step step) {
+    if (NeedsCopies(step)) return AddOnCopies(step);
+    const bool is_integer = step.weights.dtype == kI8;
+    if (is_integer) {
+      Pack(IntegerPanels(step), step);
+    } else if (Packs(step)) {
+      Pack(Panels(step), step);
+    }
+    if (IsHalf(step.weights) && NeedsWideWeights(step)) WidenWeights(step);
+    ProductKernelPtr kernel =
+        is_integer ? CompileIntegerProduct(step, Take(0), threads_)
+                   : Choose(step, Take(0), threads_);
+    Take(kernel->workspace_bytes());
+    kernels_.push_back(std::move(kernel));
+  }
+
+  void Pack(const auto& panels, lowering::LibraryStep& step) {
+    step.packed = true;
+    if (step.stable_weights) {
+      needs_.packed_bytes = panels.packed_bytes();
+      needs_.packed_layout = panels.layout();
       return;
     }
+    step.weights.address = Take(panels.packed_bytes());
+    kernels_.push_back(panels.CompilePack(step.weights.address, threads_));
+  }
+
+  // Panels of 16 bits are laid out as those of f32.
+  template <typename Step>
+  void WidenWeights(Step& step) {
+    View& weights = step.weights;
+    const int64_t count = Panels(step).packed_bytes() / ByteSize(weights.dtype);
+    const View narrow = {weights.address, weights.dtype, {count}};
+    weights.address = Take(count * ByteSize(kF32));
+    weights.dtype = kF32;
+    kernels_.push_back(Convert(narrow, weights, threads_));
+  }
+
+  template <typename Step>
+  void AddOnCopies(const Step& step) {
     Step wide = step;
     for (View* view : {&wide.input, &wide.weights, &wide.output}) {
       view->dtype = kF32;
-      view->address = Take(ByteSize(kF32) * StoredElements(*view));
+      view->address = Take(ByteSize(kF32) * ElementCount(view->shape));
     }
     wide.stable_weights = false;
     kernels_.push_back(Convert(step.input, wide.input, threads_));
     kernels_.push_back(Convert(step.weights, wide.weights, threads_));
     // The epilogue comes before the rounding, as a sum may fit only after it.
     if (const auto& bias = step.epilogue.bias) {
-      const Shape& shape = step.output.shape;
-      const View narrow = {
-          *bias,
-          step.output.dtype,
-          {std::is_same_v<Step, ConvStep> ? shape[1] : shape.back()},
-          {1}};
+      const View narrow = {*bias, step.output.dtype, {step.output.shape[1]}};
       wide.epilogue.bias = Take(ByteSize(kF32) * narrow.shape[0]);
       kernels_.push_back(
           Convert(narrow, {*wide.epilogue.bias, kF32}, threads_));
@@ -149,25 +185,8 @@ class Recipe {
       wide.epilogue.residual = wide.output.address;
       kernels_.push_back(Convert(narrow, wide.output, threads_));
     }
-    AddWide(wide);
+    Add(wide);
     kernels_.push_back(Convert(wide.output, step.output, threads_));
-  }
-
-  template <typename Step>
-  void AddWide(Step step) {
-    step.packed = Packs(step);
-    if (step.packed && step.stable_weights) {
-      const Panels panels(step);
-      needs_.packed_bytes = panels.packed_bytes();
-      needs_.packed_layout = panels.layout();
-    } else if (step.packed) {
-      const Panels panels(step);
-      step.weights.address = Take(panels.packed_bytes());
-      kernels_.push_back(panels.CompilePack(step.weights.address, threads_));
-    }
-    ProductKernelPtr kernel = Choose(step, Take(0), threads_);
-    Take(kernel->workspace_bytes());
-    kernels_.push_back(std::move(kernel));
   }
 
   Address workspace_;
@@ -176,18 +195,22 @@ class Recipe {
   std::vector<KernelPtr> kernels_;
 };
 
-bool Takes(const lowering::LibraryStep& step) {
-  const DType dtype = step.output.dtype;
-  if (dtype == kF32 || dtype == kF64) return true;
-  return IsFloat(dtype) && lowering::IsDense(WithoutBroadcast(step.input)) &&
-         lowering::IsDense(WithoutBroadcast(step.weights));
+template <typename Step>
+bool Takes(const Step& step) {
+  if (!IsFloat(step.weights.dtype)) {
+    // Packing must not multiply the bytes of the weights.
+    constexpr int64_t kLeastColumns = 8;
+    return SuitsIntegerProduct(step) && Panels(step).columns() >= kLeastColumns;
+  }
+  return !NeedsCopies(step) || lowering::IsDense(step.weights);
 }
 
 }  // namespace
 
 std::optional<lowering::Needs> QueryProduct(const Product& product,
                                             int threads) {
-  if (!std::visit(Takes, product)) return std::nullopt;
+  if (!std::visit([](const auto& step) { return Takes(step); }, product))
+    return std::nullopt;
   return Recipe(product, {}, threads).needs();
 }
 
@@ -197,9 +220,14 @@ KernelPtr CompileProduct(const Product& product, Address workspace,
 }
 
 KernelPtr CompilePack(const lowering::PackStep& step, int threads) {
-  return std::visit([](const auto& consumer) { return Panels(consumer); },
-                    step.consumer)
-      .CompilePack(step.destination, threads);
+  return std::visit(
+      [&](const auto& consumer) {
+        return consumer.weights.dtype == kI8
+                   ? IntegerPanels(consumer).CompilePack(step.destination,
+                                                         threads)
+                   : Panels(consumer).CompilePack(step.destination, threads);
+      },
+      step.consumer);
 }
 
 }  // namespace sluice::cpu

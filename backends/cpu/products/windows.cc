@@ -145,7 +145,7 @@ bool IsDepthwise(const lowering::ConvStep& step) {
   const bool are_close =
       inputs == 1 ||
       (inputs <= outputs && std::has_single_bit<uint64_t>(outputs));
-  return step.output.dtype == kF32 && step.groups > 1 &&
+  return step.input.dtype == kF32 && step.groups > 1 &&
          outputs <= kMostOutputs && are_close;
 }
 

@@ -233,7 +233,7 @@ bool SuitsWinograd(const lowering::ConvStep& step) {
   const auto fits = [](const Slide& slide) {
     return slide.window == kWindow && slide.stride == 1 && slide.dilation == 1;
   };
-  return step.output.dtype == kF32 && step.output.rank() == 4 &&
+  return step.input.dtype == kF32 && step.output.rank() == 4 &&
          step.groups == 1 && fits(windows.height) && fits(windows.width) &&
          windows.channels % kChannelMultiple == 0 &&
          step.output.shape[1] >= kChannelMultiple &&

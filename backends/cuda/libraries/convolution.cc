@@ -58,7 +58,7 @@ class OperationGraph {
                       int{step.epilogue.relu}) {}
 
   std::vector<Descriptor> Build() && {
-    const auto& [bias, residual, relu, clamp] = step_.epilogue;
+    const auto& [bias, residual, relu, clamp, rescale] = step_.epilogue;
     Convolve();
     if (residual) Add(Stored(kResidual, step_.output.shape, *residual));
     if (bias) {

@@ -126,6 +126,8 @@ uint32_t AlignmentOf(const View& view, lowering::Address address) {
 }
 
 cudaDataType BlasTypeOf(DType dtype) {
+  if (dtype == kI8) return CUDA_R_8I;
+  if (dtype == kI32) return CUDA_R_32I;
   if (dtype == kF16) return CUDA_R_16F;
   if (dtype == kBF16) return CUDA_R_16BF;
   return dtype == kF32 ? CUDA_R_32F : CUDA_R_64F;
@@ -181,8 +183,10 @@ struct Product final : Algorithm {
                        CUstream stream) override {
     static constexpr std::array<float, 2> kFloats = {0, 1};
     static constexpr std::array<double, 2> kDoubles = {0, 1};
+    static constexpr std::array<int32_t, 2> kIntegers = {0, 1};
     const auto scale = [&](bool one) -> const void* {
-      if (dtype == kF64) return &kDoubles[one ? 1 : 0];
+      if (dtypes[kD] == kF64) return &kDoubles[one ? 1 : 0];
+      if (dtypes[kD] == kI32) return &kIntegers[one ? 1 : 0];
       return &kFloats[one ? 1 : 0];
     };
     const bool adds = pointers.residual != 0;
@@ -192,7 +196,7 @@ struct Product final : Algorithm {
     }
     for (const ByRole& start : calls) {
       const auto at = [&](CUdeviceptr base, Role role) {
-        return ToPointer(base + start[role] * ByteSize(dtype));
+        return ToPointer(base + start[role] * ByteSize(dtypes[role]));
       };
       SLUICE_RETURN_IF_ERROR(library.api_.Matmul(
           library.handle_, operation.get(), scale(true),
@@ -206,7 +210,7 @@ struct Product final : Algorithm {
   }
 
   const MatMuls& library;
-  DType dtype = kF32;
+  std::array<DType, 3> dtypes = {};
   std::vector<ByRole> calls;
   std::array<Owned<cublasLtMatrixLayout_t>, 3> layouts;
   cublasLtMatmulHeuristicResult_t choice = {};
@@ -239,10 +243,11 @@ absl::StatusOr<Owned<cublasLtMatmulDesc_t>> MatMuls::Operation(
   const DType dtype = step.output.dtype;
   cublasComputeType_t compute = CUBLAS_COMPUTE_32F;
   if (dtype == kF64) compute = CUBLAS_COMPUTE_64F;
+  if (dtype == kI32) compute = CUBLAS_COMPUTE_32I;
   if (dtype == kF32 && allow_tf32_) compute = CUBLAS_COMPUTE_32F_FAST_TF32;
   cublasLtMatmulDesc_t operation = nullptr;
   SLUICE_RETURN_IF_ERROR(api_.MatmulDescCreate(
-      &operation, compute, dtype == kF64 ? CUDA_R_64F : CUDA_R_32F));
+      &operation, compute, BlasTypeOf(lowering::RegisterType(dtype))));
   auto owned = gpu_.Own(operation, [this](cublasLtMatmulDesc_t handle) {
     return api_.MatmulDescDestroy(handle);
   });
@@ -308,12 +313,13 @@ absl::StatusOr<std::unique_ptr<Algorithm>> MatMuls::Choose(
   }
 
   auto product = std::make_unique<Product>(*this);
-  const DType dtype = product->dtype = step.output.dtype;
+  const auto& dtypes = product->dtypes = {step.weights.dtype, step.input.dtype,
+                                          step.output.dtype};
   product->calls = batching->calls;
   auto& layouts = product->layouts;
-  SLUICE_ASSIGN_OR_RETURN(layouts[kA], Layout(dtype, *a, *batching, kA));
-  SLUICE_ASSIGN_OR_RETURN(layouts[kB], Layout(dtype, *b, *batching, kB));
-  SLUICE_ASSIGN_OR_RETURN(layouts[kD], Layout(dtype, *d, *batching, kD));
+  SLUICE_ASSIGN_OR_RETURN(layouts[kA], Layout(dtypes[kA], *a, *batching, kA));
+  SLUICE_ASSIGN_OR_RETURN(layouts[kB], Layout(dtypes[kB], *b, *batching, kB));
+  SLUICE_ASSIGN_OR_RETURN(layouts[kD], Layout(dtypes[kD], *d, *batching, kD));
   SLUICE_ASSIGN_OR_RETURN(product->operation, Operation(step, *a, *b));
   SLUICE_ASSIGN_OR_RETURN(const auto preference, Preference(step));
 

@@ -36,11 +36,11 @@ double RoughCost(const FlatGraph& graph) {
     const ValueId made =
         op.traits.parts == Parts::kSecond ? op.operands[1] : op.results[0];
     int64_t terms = 0;
-    if (op.As<prim::MatMul>() != nullptr) {
-      terms = graph.type(op.operands[0]).shape.back();
-    } else if (op.As<prim::Conv>() != nullptr) {
+    if (op.As<prim::Conv>() != nullptr) {
       const Shape& weights = graph.type(op.operands[1]).shape;
       terms = ElementCount({weights.begin() + 1, weights.end()});
+    } else if (op.traits.is_product) {
+      terms = graph.type(op.operands[0]).shape.back();
     }
     cost += kCostOfOp + static_cast<double>(graph.type(made).element_count()) *
                             (kCostOfElement + 2 * static_cast<double>(terms));

@@ -49,6 +49,8 @@ struct FlatOp {
   bool Reads(int slot) const {
     return slot > 0 || traits.first != FirstOperand::kShapeOnly;
   }
+  // Whether it only hands this operand to a body, which cannot change it.
+  bool OnlyPassesOn(int slot) const;
 };
 
 // Every op but a barrier has an effect, or a result that is needed. Empty

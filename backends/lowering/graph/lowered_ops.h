@@ -37,6 +37,15 @@ struct AttendBackward : LoweredOp {
   ScoreRule rule;
 };
 
+// An f32 input [..., K] by the transpose of what prim::Dequantize would make of
+// the other operands.
+struct BlockMatMul : LoweredOp {
+  static constexpr std::string_view kName = "BlockMatMul";
+  int64_t bits = 4;
+
+  static void Fields(auto& self, auto field) { field("bits", self.bits); }
+};
+
 // A copy of a late constant, which no other op reads but to pass it to a body.
 // A second operand, of i64 and rank 0, is where the result starts along `axis`.
 struct Fetch : LoweredOp {
@@ -73,6 +82,7 @@ struct SplitLoop : LoweredOp {
 decltype(auto) VisitPrimitive(const auto& visit, const Primitive& primitive) {
   if (const auto* op = primitive.As<Attend>()) return visit(op);
   if (const auto* op = primitive.As<AttendBackward>()) return visit(op);
+  if (const auto* op = primitive.As<BlockMatMul>()) return visit(op);
   if (const auto* op = primitive.As<Fetch>()) return visit(op);
   if (const auto* op = primitive.As<FetchRows>()) return visit(op);
   if (const auto* op = primitive.As<SplitLoop>()) return visit(op);

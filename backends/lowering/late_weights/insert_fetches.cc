@@ -24,16 +24,6 @@ struct Insertion {
   absl::flat_hash_map<ConstantKey, int> positions;  // Among those.
 };
 
-// Whether the op only hands this operand to a body, which cannot change it.
-bool OnlyPassesOn(const FlatOp& op, int slot) {
-  if (op.bodies.empty() || slot < op.bodies[0].first_slot) return false;
-  const std::vector<int32_t>& updates = op.source->updates;
-  const int64_t carried =
-      op.traits.is_loop ? std::ssize(op.results) - std::ssize(updates) : 0;
-  return slot >= op.bodies[0].first_slot + carried &&
-         !std::ranges::binary_search(updates, slot);
-}
-
 double GuessedPasses(const FlatOp& op) {
   constexpr int64_t kPassesOfWhile = 16;
   if (const auto* loop = op.As<prim::Repeat>())
@@ -112,7 +102,7 @@ class FetchInserter {
       ValueId& operand = operands[slot];
       if (Late(operand) == nullptr || !op.Reads(slot)) {
         operand = writer_.Current(operand);
-      } else if (OnlyPassesOn(op, slot)) {
+      } else if (op.OnlyPassesOn(slot)) {
         operand = writer_.AddConstant(Array());
       } else {
         operand = CopyOf(operand, op, i);
@@ -138,7 +128,7 @@ class FetchInserter {
     for (auto input = static_cast<int>(body.feeds.size());
          input < body.graph.inputs.size(); ++input, ++slot) {
       const LateValue* value = Late(op.operands[slot]);
-      if (value != nullptr && OnlyPassesOn(op, slot))
+      if (value != nullptr && op.OnlyPassesOn(slot))
         inner.MakeLate(input, *value);
     }
     return {std::move(inner).Run(), body.name, body.feeds, body.first_slot,

@@ -231,6 +231,10 @@ bool CanOverwrite(const Work& work, BufferId from, BufferId to, int64_t bytes) {
   }
   const LibraryStep* step = std::get_if<MatMulStep>(&work);
   if (step == nullptr) step = std::get_if<ConvStep>(&work);
+  if (const auto* blocks = std::get_if<BlockMatMulStep>(&work);
+      blocks != nullptr && blocks->scales.address.buffer != from) {
+    step = blocks;
+  }
   return step != nullptr && step->output.address == Address{to} &&
          step->epilogue.residual == Address{from} &&
          step->input.address.buffer != from &&

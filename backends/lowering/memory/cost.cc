@@ -25,7 +25,9 @@ double ArithmeticCost(const Work& work) {
     return kCostOfInstruction * CountOf(fused->extents) *
            static_cast<double>(fused->code.size());
   }
-  if (const auto* product = std::get_if<MatMulStep>(&work)) {
+  const LibraryStep* product = std::get_if<MatMulStep>(&work);
+  if (product == nullptr) product = std::get_if<BlockMatMulStep>(&work);
+  if (product != nullptr) {
     return 2 * CountOf(product->output.shape) *
            static_cast<double>(product->input.shape.back());
   }

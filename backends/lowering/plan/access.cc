@@ -54,7 +54,18 @@ struct Describer {
     if (auto& residual = step.epilogue.residual) {
       visit(*residual, RangeOf(step.output), kReads);
     }
+    if (auto& rescale = step.epilogue.rescale) {
+      visit(rescale->scale, ByteRange(), kReads);
+      if (rescale->offset) visit(*rescale->offset, ByteRange(), kReads);
+      if (rescale->zero) visit(*rescale->zero, ByteRange(), kReads);
+    }
     Visit(step.output, kWrites);
+  }
+
+  void operator()(BlockMatMulStep& step) const {
+    Visit(step.scales, kReads);
+    if (step.zeros) Visit(*step.zeros, kReads);
+    (*this)(static_cast<LibraryStep&>(step));
   }
 
   void operator()(PoolStep& step) const {

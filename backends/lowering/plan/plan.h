@@ -54,7 +54,7 @@ struct Port {
 };
 
 // Applied to a product before it is rounded and stored: clamp(relu(product +
-// bias + residual)). All have the dtype of the output.
+// bias + residual)). All have the dtype of the output, unless it is rescaled.
 struct Epilogue {
   // Neither is NaN. The floor is applied first, and a NaN passes both.
   struct Clamp {
@@ -64,16 +64,31 @@ struct Epilogue {
     bool operator==(const Clamp&) const = default;
   };
 
+  // For an i32 product with neither a residual nor a clamp. It becomes f32:
+  // relu((product + bias) * scale + offset). For an output of 8 bits, that is
+  // rounded to a whole number, added to `zero` and cast.
+  struct Rescale {
+    Address scale;
+    int64_t scale_stride = 1;       // By column or channel; 0 or 1.
+    std::optional<Address> offset;  // As the bias.
+    std::optional<Address> zero;    // One element.
+
+    bool operator==(const Rescale&) const = default;
+  };
+
   std::optional<Address> bias;  // Adjacent; one for each column or channel.
   // Has the output's shape and strides, and may be at the very same address.
   std::optional<Address> residual;
   bool relu = false;
   std::optional<Clamp> clamp;
+  std::optional<Rescale> rescale;
 
   bool operator==(const Epilogue&) const = default;
 };
 
-// What matrix products and convolutions have in common.
+// What matrix products and convolutions have in common. The views have one
+// dtype, but for f16 or bf16 weights among f32, and for two operands of 8 bits,
+// whose product is i32.
 struct LibraryStep {
   View input;
   View weights;
@@ -98,6 +113,15 @@ struct MatMulStep : LibraryStep {};
 struct ConvStep : LibraryStep {
   prim::Sliding sliding;
   int64_t groups = 1;
+};
+
+// Only for a target that TakesBlocks. An f32 input [M, K] by the transpose of
+// what prim::Dequantize makes of the weights, which are never packed. All the
+// views are row-major.
+struct BlockMatMulStep : LibraryStep {
+  View scales;
+  std::optional<View> zeros;
+  int64_t bits = 4;
 };
 
 // Only for a target that TakesPool. Others get fused steps.
@@ -210,10 +234,11 @@ struct LoopStep {
 // Does nothing but join its edges, which keeps their number linear.
 struct BarrierStep {};
 
-using Work = std::variant<FusedStep, MatMulStep, ConvStep, PoolStep, PackStep,
-                          ScanStep, SortStep, ScatterStep, AttentionStep,
-                          AttentionGradientStep, FetchStep, LaunchStep,
-                          TransferStep, IfStep, LoopStep, BarrierStep>;
+using Work =
+    std::variant<FusedStep, MatMulStep, ConvStep, BlockMatMulStep, PoolStep,
+                 PackStep, ScanStep, SortStep, ScatterStep, AttentionStep,
+                 AttentionGradientStep, FetchStep, LaunchStep, TransferStep,
+                 IfStep, LoopStep, BarrierStep>;
 
 struct Step {
   Work work;

@@ -29,6 +29,9 @@ inline StepTraits TraitsOf(const Work& work) {
             return T{.name = "matmul", .is_pure = true};
           },
           [](const ConvStep&) { return T{.name = "conv", .is_pure = true}; },
+          [](const BlockMatMulStep&) {
+            return T{.name = "block matmul", .is_pure = true};
+          },
           [](const PoolStep&) { return T{.name = "pool", .is_pure = true}; },
           [](const PackStep&) { return T{.name = "pack"}; },
           [](const ScanStep&) { return T{.name = "scan", .is_pure = true}; },

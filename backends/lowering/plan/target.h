@@ -42,6 +42,14 @@ class Target {
   // which fuses with what follows it, than as a MatMulStep.
   virtual bool FusesVectorProducts() const { return false; }
 
+  // Whether its integer matrix products need an input of i8, and take no u8.
+  virtual bool WantsSignedMatrices() const { return false; }
+
+  // Whether it has code of its own for these weights, with any epilogue.
+  virtual bool TakesBlocks(const BlockMatMulStep& /*step*/) const {
+    return false;
+  }
+
   // Whether it has code of its own for this pool.
   virtual bool TakesPool(const PoolStep& /*step*/) const { return false; }
 
@@ -72,9 +80,9 @@ class Target {
   // are.
   //
   // Only a MatMulStep or ConvStep may be refused, with nothing. Lowering then
-  // asks again without the epilogue, then with dense operands, and at last
-  // expands the op into fused steps, which is slow but takes any dtype and
-  // size.
+  // asks again without the epilogue, then with dense operands, then with
+  // narrow floats widened for the step, and at last expands the op into fused
+  // steps, which is slow but takes any dtype and size.
   virtual std::optional<Needs> Query(const Work& work) = 0;
 };
 

@@ -101,20 +101,32 @@ struct WorkPrinter {
   }
 
   void operator()(const LibraryStep& step) const {
-    const auto& [bias, residual, relu, clamp] = step.epilogue;
+    const auto& [bias, residual, relu, clamp, rescale] = step.epilogue;
     text.Line("input ", ToText(step.input));
     text.Line("weights ", ToText(step.weights),
               step.stable_weights ? ", stable" : "",
               step.packed ? ", packed" : "");
     if (bias) text.Line("bias at ", ToText(*bias));
     if (residual) text.Line("residual at ", ToText(*residual));
+    if (rescale) {
+      text.Line(rescale->scale_stride == 0 ? "scale" : "scales", " at ",
+                ToText(rescale->scale));
+      if (rescale->offset) text.Line("offset at ", ToText(*rescale->offset));
+    }
     if (relu) text.Line("relu");
+    if (rescale && rescale->zero) text.Line("zero at ", ToText(*rescale->zero));
     if (clamp) text.Line("clamp from ", clamp->floor, " to ", clamp->ceiling);
     text.Line("output ", ToText(step.output));
   }
 
   void operator()(const ConvStep& step) const {
     text.Line(ToText(step.sliding), " groups ", step.groups);
+    (*this)(static_cast<const LibraryStep&>(step));
+  }
+
+  void operator()(const BlockMatMulStep& step) const {
+    text.Line(step.bits, " bits, scales ", ToText(step.scales));
+    if (step.zeros) text.Line("zeros ", ToText(*step.zeros));
     (*this)(static_cast<const LibraryStep&>(step));
   }
 

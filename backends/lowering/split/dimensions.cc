@@ -128,6 +128,20 @@ class DimensionTable {
     }
   }
 
+  void Fill(const prim::Dequantize*) {
+    for (const int axis : {0, 1}) {
+      for (Reach& reach : Along(axis, shape(0)[axis]).operands)
+        reach.axis = axis;
+    }
+  }
+
+  void Fill(const BlockMatMul*) {
+    for (int axis = 0; axis < rank() - 1; ++axis)
+      Along(axis).operands[0].axis = axis;
+    Dimension& columns = Along(rank() - 1);
+    for (int slot = 1; slot < slots(); ++slot) columns.operands[slot].axis = 0;
+  }
+
   void Fill(const prim::MatMul*) {
     AddAligned(2);
     dimensions_[rank() - 2].operands[1] = {};

@@ -101,10 +101,10 @@ struct PullbackRules {
 
   Result operator()(const prim::DynamicUpdate* op) const {
     if (slot == 0)
-      return Emit(*op, WithStarts({g, Filled(forward.types[1], 0)}, 2));
+      return Emit(*op, WithOperandsFrom({g, Filled(forward.types[1], 0)}, 2));
     Ints sizes;
     for (int64_t axis : op->axes) sizes.push_back(type.shape[axis]);
-    return Emit(prim::DynamicSlice{op->axes, sizes}, WithStarts({g}, 2));
+    return Emit(prim::DynamicSlice{op->axes, sizes}, WithOperandsFrom({g}, 2));
   }
 
   Result operator()(const prim::Scatter* op) const {
@@ -192,6 +192,19 @@ struct PullbackRules {
     return Select(before, sums / factors.nonzero, rest);
   }
 
+  // Only the scales are floats.
+  Result operator()(const prim::Dequantize* op) const {
+    const DType dtype = WideDType(type.dtype);
+    const Tensor steps =
+        Emit(prim::Dequantize{op->bits, dtype},
+             WithOperandsFrom({forward.operand(0), Filled(type, 1)}, 2));
+    Shape blocks = forward.types[0].shape;
+    blocks.back() *= 8 / op->bits;
+    const Tensor terms = Reshaped(Cast(g, dtype) * steps, blocks);
+    return Narrowed(Emit(prim::Reduce{Combiner::kSum, {2}}, {terms}),
+                    type.dtype);
+  }
+
   Result operator()(const prim::MatMul*) const {
     const Tensor other = forward.operand(1 - slot);
     auto flipped = [](const Tensor& x) { return SwapAxes(x, -1, -2); };
@@ -226,7 +239,7 @@ struct PullbackRules {
     return InvalidArgument("it has no derivative");
   }
 
-  Tensors WithStarts(Tensors operands, int first) const {
+  Tensors WithOperandsFrom(Tensors operands, int first) const {
     for (int i = first; i < forward.types.size(); ++i)
       operands.push_back(forward.operand(i));
     return operands;

@@ -17,7 +17,7 @@ inline int64_t DispatchedVectorBits() {
 }
 
 inline int64_t VectorBitsOf(int64_t target) {
-  return target == HWY_AVX3 ? 512 : target == HWY_AVX2 ? 256 : 128;
+  return target <= HWY_AVX3 ? 512 : target == HWY_AVX2 ? 256 : 128;
 }
 
 class InstructionSetTest : public ::testing::TestWithParam<int64_t> {
@@ -26,7 +26,9 @@ class InstructionSetTest : public ::testing::TestWithParam<int64_t> {
     if ((hwy::SupportedTargets() & GetParam()) == 0) {
       GTEST_SKIP() << "this CPU lacks " << hwy::TargetName(GetParam());
     }
-    hwy::SetSupportedTargetsForTest(GetParam());
+    // Only the integer loops have code for VNNI.
+    hwy::SetSupportedTargetsForTest(
+        GetParam() == HWY_AVX3_DL ? HWY_AVX3_DL | HWY_AVX3 : GetParam());
     // Highway falls back silently from a target that was not compiled.
     ASSERT_EQ(DispatchedVectorBits(), VectorBitsOf(GetParam()));
   }

@@ -143,13 +143,37 @@ TEST(Products, ConvolutionsKeepTheirLayoutBetweenThem) {
 
 TEST(Products, WeightsAreComputedAndPackedOnceAheadOfTheRun) {
   Builder b;
-  const Tensor w = Cast(Weights(b, {kF16, {128, 128}}), kF32);
+  const Tensor w = Exp(Cast(Weights(b, {kF16, {128, 128}}), kF32));
   b.Output("y", MatMul(MatMul(b.Input("x", w.type()), w), w));
   const Plan plan = PlanOf(b);
   EXPECT_EQ(Outline(plan.setup), "fused pack");
   EXPECT_EQ(Outline(plan.run), "matmul matmul");
   EXPECT_EQ(plan.memory.weight_bytes, w.type().byte_size());
   EXPECT_EQ(plan.memory.setup_bytes, w.type().byte_size() * 3 / 2);
+}
+
+TEST(Products, HalvesWaitForLaterReadersAsHalves) {
+  Builder b;
+  const Tensor x = b.Input("x", {kBF16, {64, 64}});
+  const Tensor wide = Cast(MatMul(x, x), kF32);
+  const Tensor y = MatMul(Cast(Tanh(wide), kBF16), x);
+  b.Output("y", Cast(y, kF32) * wide);
+  // The two products' results, and the tanh.
+  EXPECT_LE(PlanOf(b).memory.peak_bytes, 3 * x.type().byte_size());
+}
+
+TEST(Products, QuantisedResidualsAreNotStoredAsFloats) {
+  Builder b;
+  const Tensor w = Cast(Weights(b, {kI8, {64, 64}}), kI32);
+  Tensor x = b.Input("x", {kU8, {64, 64}});
+  for (int layer = 0; layer < 4; ++layer) {
+    const Tensor sums = MatMul(Cast(x, kI32), w);
+    const Tensor y = Cast(Round(Cast(sums, kF32) * 0.01), kU8);
+    x = Cast(Cast(y, kF32) * 0.5 + Cast(x, kF32) * 0.25, kU8);
+  }
+  b.Output("y", x);
+  EXPECT_EQ(Outline(PlanOf(b).run),
+            "matmul fused matmul fused matmul fused matmul fused");
 }
 
 TEST(Products, WeightsThatAreJoinedForALoopAreJoinedAndPackedOnce) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <ranges>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
@@ -111,7 +112,29 @@ void FindCuts(const FlatGraph& graph, const std::vector<int32_t>& producers,
       }
       all = gather(op);
     }
-    held[op.results[0].index()] = all;
+    // Quantised values are stored, so what they come from does not wait.
+    const DType dtype = graph.type(op.results[0]).dtype;
+    held[op.results[0].index()] =
+        dtype == kU8 || dtype == kI8 ? Held{op.results[0]} : all;
+  }
+}
+
+void FindSumsOfWeights(const FlatGraph& graph, std::vector<OpFacts>& facts) {
+  // By value: the elements of the largest constant that it is made from, or 0
+  // if it needs more than constants.
+  std::vector<int64_t> largest(graph.types.size());
+  for (const auto& [value, array] : graph.constants)
+    largest[value.index()] = array->element_count();
+  for (int32_t i = 0; i < graph.ops.size(); ++i) {
+    const FlatOp& op = graph.ops[i];
+    if (op.traits.kind == OpClass::kOther || op.operands.empty()) continue;
+    const auto [least, most] = std::ranges::minmax(
+        op.operands |
+        std::views::transform([&](ValueId id) { return largest[id.index()]; }));
+    if (least == 0) continue;
+    largest[op.results[0].index()] = most;
+    facts[i].sums_weights = op.traits.kind == OpClass::kReduce &&
+                            most >= graph.type(op.operands[0]).element_count();
   }
 }
 
@@ -156,6 +179,7 @@ std::vector<OpFacts> AnalyseDataflow(const FlatGraph& graph,
     }
   }
   FindDeadlines(graph, facts);
+  FindSumsOfWeights(graph, facts);
   FindCuts(graph, producers, facts);
   return facts;
 }

@@ -36,6 +36,8 @@ struct OpFacts {
   bool follows_image = false;
   // It combines temporaries that should not wait for yet more of them.
   bool frees_memory = false;
+  // It reduces a constant, which no run should have to read for that.
+  bool sums_weights = false;
 };
 
 std::vector<OpFacts> AnalyseDataflow(const FlatGraph& graph,

@@ -13,7 +13,8 @@
 namespace sluice::lowering {
 
 // min(max(relu(product + bias + residual), floor), ceiling), where each part is
-// optional. The two bounds have one element each.
+// optional. The two bounds have one element each. A product of 8-bit integers
+// has the parts of Epilogue::Rescale instead of a residual and bounds.
 struct Product {
   // The MatMul or Conv, then the ops that it absorbs. It runs in place of the
   // last.
@@ -23,6 +24,9 @@ struct Product {
   bool relu = false;
   ValueId floor;
   ValueId ceiling;
+  ValueId scale;
+  ValueId offset;
+  ValueId zero;
 };
 
 // One for each MatMul and Conv. No op is in two.

@@ -178,13 +178,15 @@ class Fuser {
 
     const ValueId result = op.results[0];
     const Demand demand = demands_[result.index()];
+    fusion_.hints[result.index()].weights |= facts.sums_weights;
     for (ValueId operand : op.operands) {
       fusion_.hints[operand.index()].weights |=
           fusion_.hints[result.index()].weights;
     }
     if (facts.kind != OpClass::kView && demand.group >= 0 &&
         Merge(waiting_[i], demand.group) == demand.group &&
-        !facts.frees_memory && (!demand.is_output || CanStore(i, demand)) &&
+        !facts.frees_memory && !facts.sums_weights &&
+        (!demand.is_output || CanStore(i, demand)) &&
         TryJoin(demand.group, {i, demand.axes}, demand.last_read)) {
       choice.role = Role::kInside;
       if (demand.is_output)
@@ -293,11 +295,15 @@ class Fuser {
     const Time time = TimeOf(product.ops.back());
     const Layout layout = op.traits.layout;
     NeedInMemory(op.operands[0], time, layout);
-    NeedInMemory(op.operands[1], time, layout);
-    fusion_.hints[op.operands[1].index()].weights = true;
-    if (product.bias.valid()) {
-      NeedInMemory(product.bias, time);
-      fusion_.hints[product.bias.index()].weights = true;
+    for (int slot = 1; slot < op.operands.size(); ++slot) {
+      NeedInMemory(op.operands[slot], time, layout);
+      fusion_.hints[op.operands[slot].index()].weights = true;
+    }
+    for (const ValueId part :
+         {product.bias, product.scale, product.offset, product.zero}) {
+      if (!part.valid()) continue;
+      NeedInMemory(part, time);
+      fusion_.hints[part.index()].weights = true;
     }
     if (product.residual.valid()) NeedInMemory(product.residual, time, layout);
     for (const ValueId bound : {product.floor, product.ceiling}) {
@@ -314,7 +320,8 @@ class Fuser {
       const ValueId operand = op.operands[slot];
       fusion_.hints[operand.index()].weights |=
           only_joins ? fusion_.hints[op.results[0].index()].weights
-                     : IsLoopInvariant(op, slot);
+                     : IsLoopInvariant(op, slot) ||
+                           op.As<prim::Dequantize>() != nullptr;
       const Time time = TimeOf(i) + (Overwrites(op, slot) ? 0 : 1);
       if (op.traits.IsPart(slot)) {
         NeedInGroup(operand, time, NewGroup(operand, time),

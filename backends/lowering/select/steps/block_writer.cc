@@ -16,6 +16,7 @@
 #include "sluice/backends/lowering/graph/lowered_ops.h"
 #include "sluice/backends/lowering/select/fusion/fusion.h"
 #include "sluice/backends/lowering/select/steps/attention.h"
+#include "sluice/backends/lowering/select/steps/block_weights.h"
 #include "sluice/backends/lowering/select/steps/build_expression.h"
 #include "sluice/backends/lowering/select/steps/concat_pad.h"
 #include "sluice/backends/lowering/select/steps/control_flow.h"
@@ -254,22 +255,34 @@ class BlockWriter {
   void WriteProduct(const Product& product) {
     writer_.Begin(TaskFor(product.ops));
     const FlatOp& op = graph_.ops[product.ops[0]];
+    const ValueId result = graph_.ops[product.ops.back()].results[0];
+    const auto part = [&](ValueId value) {
+      return value.valid() ? std::optional(view(value)) : std::nullopt;
+    };
     ProductOperands operands = {.input = view(op.operands[0]),
                                 .weights = view(op.operands[1]),
-                                .relu = product.relu};
-    if (product.bias.valid()) operands.bias = view(product.bias);
-    if (product.residual.valid()) operands.residual = view(product.residual);
-    if (product.floor.valid()) operands.floor = view(product.floor);
-    if (product.ceiling.valid()) operands.ceiling = view(product.ceiling);
+                                .bias = part(product.bias),
+                                .residual = part(product.residual),
+                                .relu = product.relu,
+                                .floor = part(product.floor),
+                                .ceiling = part(product.ceiling),
+                                .scale = part(product.scale),
+                                .offset = part(product.offset),
+                                .zero = part(product.zero),
+                                .dtype = graph_.type(result).dtype};
     const TensorType& type = graph_.type(op.results[0]);
-    const auto* conv = op.As<prim::Conv>();
-    // As for a product with a vector, so that one copy serves every size.
-    if (conv == nullptr && state_.target.FusesVectorProducts()) {
-      operands.weights = AsColumns(writer_, operands.weights);
+    if (const auto* conv = op.As<prim::Conv>()) {
+      view(result) = WriteConv(writer_, *conv, operands, type);
+    } else if (const auto* blocks = op.As<BlockMatMul>()) {
+      view(result) = WriteBlockMatMul(
+          writer_, *blocks, operands,
+          ViewsOf(absl::MakeSpan(op.operands).subspan(1)), type);
+    } else {
+      // As for a product with a vector, so that one copy serves every size.
+      if (state_.target.FusesVectorProducts())
+        operands.weights = AsColumns(writer_, operands.weights);
+      view(result) = WriteMatMul(writer_, operands, type);
     }
-    view(graph_.ops[product.ops.back()].results[0]) =
-        conv != nullptr ? WriteConv(writer_, *conv, operands, type)
-                        : WriteMatMul(writer_, operands, type);
   }
 
   Piece PieceOf(int32_t i, int number) {
@@ -353,9 +366,9 @@ class BlockWriter {
   }
 
   // The ops that work on views alone.
-  template <OneOf<prim::Scan, prim::ArgSort, prim::Scatter, prim::Pool,
-                  prim::Launch, prim::If, prim::Repeat, prim::While, SplitLoop,
-                  prim::Receive, prim::Send, Fetch, FetchRows>
+  template <OneOf<prim::Scan, prim::ArgSort, prim::Dequantize, prim::Scatter,
+                  prim::Pool, prim::Launch, prim::If, prim::Repeat, prim::While,
+                  SplitLoop, prim::Receive, prim::Send, Fetch, FetchRows>
                 T>
   void WriteAlone(const T& primitive, int32_t i) {
     const FlatOp& op = graph_.ops[i];
@@ -372,10 +385,11 @@ class BlockWriter {
     }
   }
 
-  template <OneOf<prim::Elementwise, prim::Cast, prim::Assign, prim::Iota,
-                  prim::Transpose, prim::DynamicSlice, prim::Gather,
-                  prim::Reduce, prim::MatMul, prim::Conv, prim::Call>
-                T>
+  template <
+      OneOf<prim::Elementwise, prim::Cast, prim::Assign, prim::Iota,
+            prim::Transpose, prim::DynamicSlice, prim::Gather, prim::Reduce,
+            prim::MatMul, prim::Conv, BlockMatMul, prim::Call>
+          T>
   void WriteAlone(const T& /*primitive*/, int32_t /*i*/) {
     LOG(FATAL) << T::kName
                << " is neither inlined nor part of a group or product";

@@ -81,8 +81,9 @@ class ExpressionBuilder {
       return combines ? e.Reduce(reduce->combiner, operand(0)) : operand(0);
     }
     if (op.As<prim::MatMul>()) {
-      const Term left = operand(0);
-      return e.Dot(left, operand(1));
+      const DType dtype = graph_.type(op.results[0]).dtype;
+      const Term left = e.Cast(operand(0), dtype);
+      return e.Dot(left, e.Cast(operand(1), dtype));
     }
     if (const auto* gather = op.As<prim::Gather>()) {
       const View& x = view_of_(op.operands[0]);

@@ -1,113 +1,20 @@
 #include "sluice/backends/lowering/select/steps/matmul_conv.h"
 
 #include <algorithm>
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <numeric>
 #include <optional>
-#include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "sluice/backends/lowering/select/steps/expression.h"
+#include "sluice/backends/lowering/select/steps/prepared_weights.h"
 #include "sluice/backends/lowering/select/steps/windows.h"
 
 namespace sluice::lowering {
 namespace {
-
-// The value of a bound, or `otherwise` if there is none. NaN if it is unknown.
-double ValueOf(const BufferTable& buffers, const std::optional<View>& bound,
-               double otherwise) {
-  if (!bound) return otherwise;
-  const BufferTable::Entry& buffer = buffers[bound->address.buffer];
-  const bool is_known = buffer.kind == Buffer::Kind::kConstant &&
-                        buffer.data->element_count() == 1 &&
-                        buffer.data->dtype() == bound->dtype &&
-                        IsFloat(bound->dtype);
-  return is_known ? buffer.data->Cast(kF64).value().values<double>()[0] : NAN;
-}
-
-// The parts of the epilogue, if they are as a library needs them.
-std::optional<Epilogue> AsEpilogue(const BufferTable& buffers,
-                                   const ProductOperands& operands,
-                                   const View& output) {
-  Epilogue epilogue = {.relu = operands.relu};
-  if (operands.floor || operands.ceiling) {
-    auto& [floor, ceiling] = epilogue.clamp.emplace();
-    floor = ValueOf(buffers, operands.floor, floor);
-    ceiling = ValueOf(buffers, operands.ceiling, ceiling);
-    if (std::isnan(floor) || std::isnan(ceiling)) return std::nullopt;
-  }
-  if (const auto& bias = operands.bias) {
-    if (!IsRowMajor(*bias)) return std::nullopt;
-    epilogue.bias = bias->address;
-  }
-  if (const auto& residual = operands.residual) {
-    if (!HasOrder(*residual, AxisOrder(output))) return std::nullopt;
-    epilogue.residual = residual->address;
-  }
-  return epilogue;
-}
-
-// Applies the epilogue to `product` as a step of its own.
-View WriteEpilogue(StepWriter& writer, const ProductOperands& operands,
-                   const View& product) {
-  if (!operands.bias && !operands.residual && !operands.relu &&
-      !operands.floor && !operands.ceiling) {
-    return product;
-  }
-  Expression e(writer.state().buffers, product.shape);
-  Term sum = e.Load(product);
-  const auto apply = [&](ScalarFunction function,
-                         const std::optional<View>& operand) {
-    if (operand) sum = e.Apply(function, {sum, e.Load(*operand)});
-  };
-  apply(ScalarFunction::kAdd, operands.bias);
-  apply(ScalarFunction::kAdd, operands.residual);
-  if (operands.relu) sum = e.Apply(ScalarFunction::kRelu, {sum});
-  apply(ScalarFunction::kMax, operands.floor);
-  apply(ScalarFunction::kMin, operands.ceiling);
-  View result = writer.Allocate(product.type(), AxisOrder(product));
-  writer.Write(std::move(e).Finish(sum, result));
-  return result;
-}
-
-// Makes stable weights into `form` ahead of the run, once for all their users.
-Address Prepare(StepWriter& writer, const View& weights, std::string_view form,
-                auto make) {
-  const std::string key =
-      absl::StrCat(weights.address.buffer, "+", weights.address.offset, " ",
-                   weights.type(), ShapeToString(weights.strides), form);
-  Address& prepared = writer.state().prepared[key];
-  if (!prepared.buffer.valid()) {
-    StepWriter ahead = writer.At(writer.PhaseOf(weights));
-    prepared = make(ahead);
-  }
-  return prepared;
-}
-
-// An operand of a step, and what to copy if the library wants it dense.
-struct Form {
-  View source;
-  std::vector<int64_t> order;
-
-  // As the library would see a copy at `address`.
-  View Dense(Address address) const {
-    return DenseView(address, source.type(), order);
-  }
-
-  Address WriteCopy(StepWriter& writer) const {
-    if (writer.PhaseOf(source) == Phase::kRun) {
-      return writer.Clone(source, order).address;
-    }
-    return Prepare(
-        writer, source, ShapeToString(order),
-        [&](StepWriter& ahead) { return ahead.Clone(source, order).address; });
-  }
-};
 
 template <typename Step>
 void Pack(StepWriter& writer, Step& step, const Needs& needs) {
@@ -122,29 +29,50 @@ void Pack(StepWriter& writer, Step& step, const Needs& needs) {
   step.packed = true;
 }
 
-// `make_step(input, weights)` gives the step over the operands as they lie, or
-// over dense copies. Returns the result.
-View WriteProduct(StepWriter& writer, const ProductOperands& operands,
-                  const View& output, const Form& input, const Form& weights,
-                  auto make_step) {
-  const std::optional<Epilogue> epilogue =
-      AsEpilogue(writer.state().buffers, operands, output);
-  const bool is_empty = ElementCount(input.source.shape) == 0;
+// A temporary, so that the session holds only the narrow weights.
+Form Widened(StepWriter& writer, const Form& weights, DType dtype) {
+  View stored = weights.source;
+  for (int axis = 0; axis < stored.rank(); ++axis) {
+    if (stored.strides[axis] == 0) stored.shape[axis] = 1;
+  }
+  const View wide = writer.Allocate(
+      {dtype, stored.shape},
+      weights.order.empty() ? AxisOrder(stored) : weights.order);
+  Expression e(writer.state().buffers, stored.shape);
+  const Term element = e.Cast(e.Load(stored), dtype);
+  writer.Write(std::move(e).Finish(element, wide));
+  return {BroadcastTo(wide, weights.source.shape), weights.order};
+}
+
+// `make_step(input, weights, output)` gives the step over the operands as they
+// lie, or over dense copies. Returns the result, unless the target refuses all.
+std::optional<View> WriteLibraryStep(StepWriter& writer,
+                                     const ProductOperands& operands,
+                                     const TensorType& type, const Form& input,
+                                     const Form& weights, auto make_step) {
+  if (ElementCount(input.source.shape) == 0) return std::nullopt;
+  const Address unplaced = {writer.state().selection.arena};
+  const std::optional<Epilogue> epilogue = AsEpilogue(
+      writer.state().buffers, operands, DenseView(unplaced, type, input.order));
   // Fewer copies come first, and for each choice the epilogue is tried first.
-  for (int attempt = 0; attempt < 8 && !is_empty; ++attempt) {
+  for (int attempt = 0; attempt < 8; ++attempt) {
     const bool with_epilogue = (attempt & 1) == 0;
     const bool copy_weights = (attempt & 2) != 0;
     const bool copy_input = (attempt & 4) != 0;
     if (with_epilogue && !epilogue) continue;
-    const Address unplaced = {writer.state().selection.arena};
+    const TensorType stored = {with_epilogue ? operands.dtype : type.dtype,
+                               type.shape};
     auto step =
         make_step(copy_input ? input.Dense(unplaced) : input.source,
-                  copy_weights ? weights.Dense(unplaced) : weights.source);
+                  copy_weights ? weights.Dense(unplaced) : weights.source,
+                  DenseView(unplaced, stored, input.order));
     if (with_epilogue) step.epilogue = epilogue.value_or(Epilogue());
     step.stable_weights = writer.MayPack(weights.source);
     const std::optional<Needs> needs = writer.state().target.Query(step);
     if (!needs) continue;
 
+    const View output = writer.Allocate(stored, input.order);
+    step.output.address = output.address;
     if (copy_input) {
       step.input.address = writer.Clone(input.source, input.order).address;
     }
@@ -154,7 +82,24 @@ View WriteProduct(StepWriter& writer, const ProductOperands& operands,
     writer.Write(std::move(step), needs->workspace_bytes);
     return with_epilogue ? output : WriteEpilogue(writer, operands, output);
   }
-  Expand(writer, make_step(input.source, weights.source));
+  return std::nullopt;
+}
+
+// The result has the order of the input.
+View WriteProduct(StepWriter& writer, const ProductOperands& operands,
+                  const TensorType& type, const Form& input, Form weights,
+                  auto make_step) {
+  const auto in_library = [&] {
+    return WriteLibraryStep(writer, operands, type, input, weights, make_step);
+  };
+  std::optional<View> result = in_library();
+  if (!result && IsFloat(type.dtype) && weights.source.dtype != type.dtype) {
+    weights = Widened(writer, weights, type.dtype);
+    result = in_library();
+  }
+  if (result) return *result;
+  const View output = writer.Allocate(type, input.order);
+  Expand(writer, make_step(input.source, weights.source, output));
   return WriteEpilogue(writer, operands, output);
 }
 
@@ -209,11 +154,9 @@ MatMulStep MakeMatMul(const View& a, const View& b, const View& output) {
 
 View WriteMatMul(StepWriter& writer, const ProductOperands& operands,
                  const TensorType& type) {
-  const View output = writer.Allocate(type);
-  return WriteProduct(
-      writer, operands, output, {Batched(operands.input, type.shape)},
-      {Batched(operands.weights, type.shape)},
-      [&](const View& a, const View& b) { return MakeMatMul(a, b, output); });
+  return WriteProduct(writer, operands, type,
+                      {Batched(operands.input, type.shape)},
+                      {Batched(operands.weights, type.shape)}, MakeMatMul);
 }
 
 View AsColumns(StepWriter& writer, const View& weights) {
@@ -242,10 +185,9 @@ View WriteConv(StepWriter& writer, const prim::Conv& conv,
                const ProductOperands& operands, const TensorType& type) {
   const std::vector<int64_t> order = ChannelsLast(type.rank());
   const View input = writer.Arranged(operands.input, order);
-  const View output = writer.Allocate(type, order);
   return WriteProduct(
-      writer, operands, output, {input, order}, {operands.weights, order},
-      [&](const View& x, const View& weights) {
+      writer, operands, type, {input, order}, {operands.weights, order},
+      [&](const View& x, const View& weights, const View& output) {
         return ConvStep{{x, weights, output}, conv.sliding, conv.groups};
       });
 }

@@ -6,23 +6,13 @@
 
 #include <optional>
 
+#include "sluice/backends/lowering/select/steps/product_operands.h"
 #include "sluice/backends/lowering/select/steps/step_writer.h"
 #include "sluice/ops/primitives/primitives.h"
 
 namespace sluice::lowering {
 
-// As the program has them: see Product.
-struct ProductOperands {
-  View input;
-  View weights;
-  std::optional<View> bias;
-  std::optional<View> residual;
-  bool relu = false;
-  std::optional<View> floor;
-  std::optional<View> ceiling;
-};
-
-// Both return the result, which has `type`.
+// Both return the result of the epilogue. `type` is that of the product.
 View WriteMatMul(StepWriter& writer, const ProductOperands& operands,
                  const TensorType& type);
 View WriteConv(StepWriter& writer, const prim::Conv& conv,

@@ -102,8 +102,8 @@ void Contract(StepWriter& writer, const View& a, const View& b,
   const Shape extents = BroadcastShapes(a.shape, b.shape).value();
   Expression e(writer.state().buffers, extents,
                AxesFrom(output.rank(), a.rank()));
-  const Term left = e.Load(a);
-  const Term sum = e.Dot(left, e.Load(b));
+  const Term left = e.Cast(e.Load(a), output.dtype);
+  const Term sum = e.Dot(left, e.Cast(e.Load(b), output.dtype));
   writer.Write(std::move(e).Finish(sum, output));
 }
 

@@ -123,10 +123,9 @@ cublasStatus_t Create(cublasLtHandle_t* handle) {
 cublasStatus_t MatrixLayoutCreate(cublasLtMatrixLayout_t* handle,
                                   cudaDataType type, int64_t rows,
                                   int64_t columns, int64_t leading) {
-  const std::map<cudaDataType, DType> dtypes = {{CUDA_R_16F, kF16},
-                                                {CUDA_R_16BF, kBF16},
-                                                {CUDA_R_32F, kF32},
-                                                {CUDA_R_64F, kF64}};
+  const std::map<cudaDataType, DType> dtypes = {
+      {CUDA_R_8I, kI8},     {CUDA_R_32I, kI32}, {CUDA_R_16F, kF16},
+      {CUDA_R_16BF, kBF16}, {CUDA_R_32F, kF32}, {CUDA_R_64F, kF64}};
   SLUICE_RULE(dtypes.contains(type));
   SLUICE_RULE(rows >= 1 && columns >= 1 && leading >= rows);
   SLUICE_RULE(rows <= INT32_MAX && columns <= INT32_MAX);
@@ -145,9 +144,11 @@ cublasStatus_t MatmulDescCreate(cublasLtMatmulDesc_t* handle,
                                 cublasComputeType_t compute,
                                 cudaDataType scale) {
   SLUICE_RULE(compute == CUBLAS_COMPUTE_64F || compute == CUBLAS_COMPUTE_32F ||
-              compute == CUBLAS_COMPUTE_32F_FAST_TF32);
-  SLUICE_RULE(scale ==
-              (compute == CUBLAS_COMPUTE_64F ? CUDA_R_64F : CUDA_R_32F));
+              compute == CUBLAS_COMPUTE_32F_FAST_TF32 ||
+              compute == CUBLAS_COMPUTE_32I);
+  SLUICE_RULE(scale == (compute == CUBLAS_COMPUTE_64F   ? CUDA_R_64F
+                        : compute == CUBLAS_COMPUTE_32I ? CUDA_R_32I
+                                                        : CUDA_R_32F));
   auto operation = std::make_shared<Operation>();
   operation->compute = compute;
   operation->settings = {
@@ -198,12 +199,21 @@ cublasStatus_t Describe(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation,
   for (int i = 0; i < layouts.size(); ++i) {
     SLUICE_RULE(world.Find<Layout>(layouts[i]) != nullptr);
     const Layout& layout = *copies[i] = *world.Find<Layout>(layouts[i]);
-    SLUICE_RULE(layout.dtype == a.dtype && layout.batches() == a.batches());
+    const bool holds_sums = a.dtype == kI8 && i >= 2;
+    SLUICE_RULE(layout.dtype == (holds_sums ? kI32 : a.dtype));
+    SLUICE_RULE(layout.batches() == a.batches());
     SLUICE_RULE(layout.Index(1, 0, 0) >= 0);
   }
   SLUICE_RULE((a.dtype == kF64) == (settings.compute == CUBLAS_COMPUTE_64F));
   SLUICE_RULE(a.dtype == kF32 ||
               settings.compute != CUBLAS_COMPUTE_32F_FAST_TF32);
+  SLUICE_RULE(a.dtype != kI32);
+  SLUICE_RULE((a.dtype == kI8) == (settings.compute == CUBLAS_COMPUTE_32I));
+  if (a.dtype == kI8) {
+    SLUICE_RULE(problem.transposes_a() && !problem.transposes_b());
+    SLUICE_RULE((a.rows | a.columns | a.leading | b.leading) % 4 == 0);
+    SLUICE_RULE(!problem.has(CUBLASLT_EPILOGUE_RELU_BIAS));
+  }
   SLUICE_RULE(a.batches() >= 1 && a.batches() <= 65535);
   SLUICE_RULE(d.rows == (problem.transposes_a() ? a.columns : a.rows));
   SLUICE_RULE(d.columns == (problem.transposes_b() ? b.rows : b.columns));
@@ -333,6 +343,7 @@ cublasStatus_t Matmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation,
 
   const auto scale = [&](const void* value) -> double {
     if (problem.a.dtype == kF64) return *static_cast<const double*>(value);
+    if (problem.a.dtype == kI8) return *static_cast<const int32_t*>(value);
     return *static_cast<const float*>(value);
   };
   const Operands operands = {scale(alpha), scale(beta), a, b, c, d};

@@ -3,6 +3,7 @@
 #include <cuda.h>
 
 #include <bit>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -112,6 +113,7 @@ bool Read(const void* base, DType dtype, int64_t index, double& value) {
     value = static_cast<float>(*static_cast<const Float16*>(at));
   if (dtype == kBF16)
     value = static_cast<float>(*static_cast<const BFloat16*>(at));
+  if (dtype == kI8) value = *static_cast<const int8_t*>(at);
   if (dtype == kF32) value = *static_cast<const float*>(at);
   if (dtype == kF64) value = *static_cast<const double*>(at);
   return true;
@@ -124,6 +126,8 @@ bool Write(void* base, DType dtype, int64_t index, double value) {
   const auto single = static_cast<float>(value);
   if (dtype == kF16) *static_cast<Float16*>(at) = Float16(single);
   if (dtype == kBF16) *static_cast<BFloat16*>(at) = BFloat16(single);
+  if (dtype == kI32)
+    *static_cast<int32_t*>(at) = static_cast<int32_t>(std::llround(value));
   if (dtype == kF32) *static_cast<float*>(at) = single;
   if (dtype == kF64) *static_cast<double*>(at) = value;
   return true;

@@ -1,0 +1,18 @@
+#include "sluice/backends/lowering/graph/flat_program.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+namespace sluice::lowering {
+
+bool FlatOp::OnlyPassesOn(int slot) const {
+  if (bodies.empty() || slot < bodies[0].first_slot) return false;
+  const std::vector<int32_t>& updates = source->updates;
+  const int64_t carried =
+      traits.is_loop ? std::ssize(results) - std::ssize(updates) : 0;
+  return slot >= bodies[0].first_slot + carried &&
+         !std::ranges::binary_search(updates, slot);
+}
+
+}  // namespace sluice::lowering
