@@ -29,9 +29,11 @@ absl::Status WithoutLocation(const absl::Status& status) {
 Context::Context(Frame& frame, const Node& node, Tensors inputs,
                  NodeAttributes attributes)
     : frame_(frame),
+      scope_(&frame.scope()),
       node_(node),
       inputs_(std::move(inputs)),
       seen_inputs_(inputs_.size()),
+      unaccepted_(node.nibbles),
       unread_(std::move(attributes)) {}
 
 absl::StatusOr<Tensors> Context::Run(Results (*import)(Context&)) && {
@@ -43,6 +45,8 @@ absl::StatusOr<Tensors> Context::Run(Results (*import)(Context&)) && {
   } else if (ok() && !outputs.tensors.empty()) {
     scope().half_chains().Note(node_.op, inputs_, outputs.tensors.front());
   }
+  // An op that took bytes for elements may have failed in any way.
+  if (!unaccepted_.empty()) return Refusal(unaccepted_.begin()->second);
   SLUICE_RETURN_IF_ERROR(status_);
   SLUICE_RETURN_IF_ERROR(WithoutLocation(builder().status()));
   if (!unread_.empty()) {
@@ -90,7 +94,7 @@ bool Context::Has(int input) {
 }
 
 Tensor Context::Plain(const Tensor& value) {
-  Check(scope().ExpectTensor(value));
+  Check(frame_.scope().ExpectTensor(value));
   return value;
 }
 
@@ -116,6 +120,13 @@ Tensors Context::Inputs(int first) {
 
 bool Context::Wants(int output) const {
   return output < output_count() && !node_.outputs[output].empty();
+}
+
+std::optional<Nibbles> Context::AcceptNibbles(int input) {
+  unaccepted_.erase(input);
+  const auto found = node_.nibbles.find(input);
+  if (found == node_.nibbles.end()) return std::nullopt;
+  return found->second;
 }
 
 Array Context::Known(int input) {
@@ -245,6 +256,21 @@ Ints Context::Axes(const Ints& axes, int rank) {
 
 Tensor Context::Apply(const Primitive& primitive, const Operands& operands) {
   return builder().Apply(primitive, operands).output(0);
+}
+
+Tensor Context::Delegate(std::string_view op, Tensors inputs,
+                         NodeAttributes attributes, int64_t opset) {
+  if (!ok()) return {};
+  const Node node = {.name = node_.name,
+                     .op = std::string(op),
+                     .inputs = std::vector<std::string>(inputs.size()),
+                     .outputs = {"result"},
+                     .attributes = attributes,
+                     .opset = opset};
+  const Tensors results =
+      Unwrap(Context(frame_, node, std::move(inputs), std::move(attributes))
+                 .Run(FindOp(op, opset)->import));
+  return results.empty() ? Tensor() : results.front();
 }
 
 Tensor Context::Scalar(double value, DType dtype) {

@@ -10,6 +10,7 @@
 
 #include <cstdint>
 #include <initializer_list>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -27,6 +28,7 @@
 #include "sluice/ops/tensor.h"
 #include "sluice/proto/onnx/frame.h"
 #include "sluice/proto/onnx/model.h"
+#include "sluice/proto/onnx/op_table.h"
 
 namespace sluice::onnx {
 
@@ -57,9 +59,23 @@ class Context {
   // For a node without inputs: the first mode or dtype that `import` refuses.
   absl::Status CheckAttributes(Results (*import)(Context&)) &&;
 
+  // While it lives, scope() is one that the node has nested in its own.
+  class Within {
+   public:
+    Within(Context& n, Scope& inner)
+        : n_(n), outer_(std::exchange(n.scope_, &inner)) {}
+    Within(const Within&) = delete;
+    Within& operator=(const Within&) = delete;
+    ~Within() { n_.scope_ = outer_; }
+
+   private:
+    Context& n_;
+    Scope* outer_;
+  };
+
   const Node& node() const { return node_; }
   Frame& frame() const { return frame_; }
-  Scope& scope() const { return frame_.scope(); }
+  Scope& scope() const { return *scope_; }
   Builder& builder() const { return scope().builder(); }
   int64_t opset() const { return node_.opset.value_or(frame_.opset()); }
 
@@ -96,6 +112,10 @@ class Context {
   // Refuses a sequence.
   Tensor Plain(const Tensor& value);
   Tensor Input(int input) { return Plain(Any(input)); }
+  // Inert if it was left out.
+  Tensor OptionalInput(int input) {
+    return Has(input) ? Input(input) : Tensor();
+  }
   // Also checks the rank.
   Tensor Input(int input, int lowest_rank, int highest_rank);
   // All from `first` on.
@@ -103,6 +123,10 @@ class Context {
   int input_count() const { return static_cast<int>(inputs_.size()); }
   int output_count() const { return static_cast<int>(node_.outputs.size()); }
   bool Wants(int output) const;
+
+  // What an input is, if its tensor holds the bytes of 4-bit elements. A node
+  // is refused unless it asks this of each such input, before it can fail.
+  std::optional<Nibbles> AcceptNibbles(int input);
 
   // The values of an input that must be known at import.
   Array Known(int input);
@@ -142,6 +166,8 @@ class Context {
   DType DTypeOf(std::string_view name, std::optional<DType> fallback = {});
   // For attributes that cannot change the result here.
   void Ignore(std::initializer_list<std::string_view> names);
+  // Those that have not been read, to hand on to Delegate.
+  NodeAttributes TakeAttributes() { return std::exchange(unread_, {}); }
 
   // Counts from 0. It is 0 after an error.
   int64_t Axis(int64_t axis, int rank);
@@ -151,6 +177,9 @@ class Context {
   // Building.
 
   Tensor Apply(const Primitive& primitive, const Operands& operands);
+  // The first result of a standard op, for an op that is defined by others.
+  Tensor Delegate(std::string_view op, Tensors inputs,
+                  NodeAttributes attributes = {}, int64_t opset = kNewestOpset);
   template <Element T>
   Tensor Constant(const std::vector<T>& values) {
     return builder().Constant(
@@ -166,9 +195,11 @@ class Context {
   int64_t Bounded(std::string_view name, int64_t value, int64_t lowest);
 
   Frame& frame_;
+  Scope* scope_;
   const Node& node_;
   Tensors inputs_;
   std::vector<bool> seen_inputs_;
+  std::map<int, Nibbles> unaccepted_;
   NodeAttributes unread_;
   absl::Status status_;
   absl::Status attribute_refusal_;

@@ -116,6 +116,8 @@ absl::Status Frame::ImportNode(const Node& node) {
   const NameScope label(node.modules +
                         std::string(absl::StripPrefix(node.label(), "/")));
   const auto function = model_.functions.find(node.op);
+  if (function != model_.functions.end() && !node.nibbles.empty())
+    return Refusal(node.nibbles.begin()->second);
   SLUICE_ASSIGN_OR_RETURN(
       const Tensors outputs,
       function != model_.functions.end()

@@ -21,7 +21,7 @@ constexpr std::string_view kProducts[] = {
 constexpr std::string_view kTakeF16[] = {
     "Cast", "CastLike", "DequantizeLinear", "EyeLike", "If", "IsInf", "Loop",
     "QuantizeLinear", "Scan", "SequenceConstruct", "Shape", "Size",
-    "SplitToSequence"};
+    "SplitToSequence", "com.microsoft.QuantizeLinear"};
 // A small update is no reason to widen a whole cache.
 constexpr std::string_view kUpdates[] = {
     "Scatter", "ScatterElements", "ScatterND", "TensorScatter"};

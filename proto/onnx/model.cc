@@ -17,6 +17,7 @@
 #include <variant>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
@@ -104,6 +105,13 @@ InputInfo ReadInput(const wire::ValueInfoProto& proto) {
   return input;
 }
 
+std::optional<Nibbles> NibblesOf(const TensorProto& proto) {
+  const bool is_signed = proto.data_type() == TensorProto::INT4;
+  if (!is_signed && proto.data_type() != TensorProto::UINT4)
+    return std::nullopt;
+  return Nibbles{ToVector(proto.dims()), is_signed};
+}
+
 class Reader {
  public:
   Reader(fs::path path, MappedFile file)
@@ -162,16 +170,27 @@ class Reader {
            Unsupported("sparse initializers are not supported"));
     }
     for (TensorProto& tensor : *proto.mutable_initializer()) {
-      if (absl::StatusOr<Array> array = Read(tensor); array.ok()) {
-        graph.initializers.push_back({tensor.name(), *std::move(array)});
-      } else {
+      const std::optional<Nibbles> nibbles = NibblesOf(tensor);
+      absl::StatusOr<Array> array =
+          nibbles ? tensors_.ReadNibbles(tensor) : Read(tensor);
+      if (!array.ok()) {
         skip(tensor.name(), array.status());
+        continue;
       }
+      graph.initializers.push_back({tensor.name(), *std::move(array)});
+      if (nibbles) nibbles_[tensor.name()] = *nibbles;
     }
     graph.nodes = Read(*proto.mutable_node());
     for (const wire::ValueInfoProto& output : proto.output()) {
       graph.outputs.push_back(output.name());
+      if (const auto found = nibbles_.find(output.name());
+          found != nibbles_.end()) {
+        faults_.push_back(
+            {"output " + Quoted(output.name()), Refusal(found->second)});
+      }
     }
+    for (const Initializer& data : graph.initializers)
+      nibbles_.erase(data.name);
     return graph;
   }
 
@@ -184,6 +203,11 @@ class Reader {
                    ToVector(proto.output()),
                    {},
                    ModulesOf(proto)};
+      for (int i = 0; i < node.inputs.size(); ++i) {
+        if (const auto found = nibbles_.find(node.inputs[i]);
+            found != nibbles_.end())
+          node.nibbles[i] = found->second;
+      }
       absl::StatusOr<NodeAttributes> attributes =
           Read(*proto.mutable_attribute());
       if (attributes.ok()) {
@@ -258,6 +282,8 @@ class Reader {
 
   TensorReader tensors_;
   std::vector<Fault> faults_;
+  // Of the graph that is being read, and those around it.
+  absl::flat_hash_map<std::string, Nibbles> nibbles_;
 };
 
 template <typename Result, typename Message>
@@ -279,6 +305,11 @@ absl::StatusOr<Result> ReadFile(const fs::path& path, std::string_view what,
 }
 
 }  // namespace
+
+absl::Status Refusal(const Nibbles& nibbles) {
+  return Unsupported("dtype ", nibbles.is_signed ? "int4" : "uint4",
+                     " is supported only for weights that are dequantised");
+}
 
 std::string Node::Title() const {
   return absl::StrCat(absl::CHexEscape(op), " ", Quoted(label()));

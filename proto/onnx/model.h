@@ -47,6 +47,16 @@ using NodeAttribute =
                  AttributeReference>;
 using NodeAttributes = std::map<std::string, NodeAttribute, std::less<>>;
 
+// An initializer of 4-bit integers. Its array is a vector of bytes, each with
+// two elements, the low half first.
+struct Nibbles {
+  Shape shape;
+  bool is_signed = false;
+};
+
+// For a reader that takes no such tensor.
+absl::Status Refusal(const Nibbles& nibbles);
+
 struct Node {
   std::string name;
   // "Add" in the standard domain, otherwise "domain.Name" or
@@ -61,6 +71,7 @@ struct Node {
   bool unreadable = false;  // Its attributes are among the model's faults.
   // Of a node that the importer has made up, in place of the model's.
   std::optional<int64_t> opset = std::nullopt;
+  std::map<int, Nibbles> nibbles = {};  // By the place of such an input.
 
   // Many exporters name only the values.
   std::string_view label() const {

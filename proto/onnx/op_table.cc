@@ -27,7 +27,11 @@ std::vector<std::pair<std::string_view, OpRows>> OpsByKind() {
           {"Fourier transforms", FourierOps()},
           {"Quantisation", QuantizationOps()},
           {"Sequences", SequenceOps()},
-          {"Control flow", ControlOps()}};
+          {"Control flow", ControlOps()},
+          {"ONNX Runtime's fused ops", ContribFusedOps()},
+          {"Its attention", ContribAttentionOps()},
+          {"Its 8-bit ops", ContribQuantizedOps()},
+          {"Its ops on blocks of weights", ContribBlockOps()}};
 }
 
 const OpRow* FindOp(std::string_view name, int64_t opset) {

@@ -27,6 +27,10 @@ struct OpRow {
 using OpRows = absl::Span<const OpRow>;
 
 OpRows AttentionOps();
+OpRows ContribAttentionOps();
+OpRows ContribBlockOps();
+OpRows ContribFusedOps();
+OpRows ContribQuantizedOps();
 OpRows ControlOps();
 OpRows ElementwiseOps();
 OpRows FourierOps();

@@ -123,6 +123,13 @@ Tensor Scope::Placeholder(const std::string& name, const TensorType& type) {
 
 void Scope::ForgetError() { builder_state_->status = absl::OkStatus(); }
 
+std::optional<Quantized> Scope::FindQuantized(const Tensor& value) const {
+  const auto found =
+      value.ok() ? quantized_.find(value.value()) : quantized_.end();
+  if (found == quantized_.end()) return std::nullopt;
+  return found->second;
+}
+
 absl::StatusOr<Tensor> Scope::Sequence(Tensors elements) {
   // Copying a handle is far less work than importing a node.
   SLUICE_RETURN_IF_ERROR(control_forms_.Spend(std::ssize(elements) / 16));

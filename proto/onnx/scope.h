@@ -26,6 +26,7 @@
 #include "sluice/proto/onnx/control_forms.h"
 #include "sluice/proto/onnx/half_chains.h"
 #include "sluice/proto/onnx/import.h"
+#include "sluice/proto/onnx/quantized.h"
 #include "sluice/transforms/fold.h"
 
 namespace sluice::onnx {
@@ -91,6 +92,12 @@ class Scope {
   // learn from, as it keeps all that came before the error.
   void ForgetError();
 
+  // Lets the readers of `value` work on the integers behind it.
+  void NoteQuantized(const Tensor& value, Quantized form) {
+    if (value.ok()) quantized_[value.value()] = std::move(form);
+  }
+  std::optional<Quantized> FindQuantized(const Tensor& value) const;
+
   // A tensor of no use but to stand for a sequence.
   absl::StatusOr<Tensor> Sequence(Tensors elements);
   // Null, unless `value` stands for one.
@@ -152,6 +159,7 @@ class Scope {
   std::vector<Argument> arguments_;  // By input of the subgraph.
   transforms::KnownValues known_;
   absl::flat_hash_map<ValueId, Tensors> sequences_;
+  absl::flat_hash_map<ValueId, Quantized> quantized_;
   int64_t table_entries_ = 0;
   HalfChains half_chains_{options_.allow_f16_products};
   std::set<std::string> missing_examples_;

@@ -69,6 +69,16 @@ absl::StatusOr<Array> TensorReader::Read(TensorProto& proto) {
   }
 }
 
+absl::StatusOr<Array> TensorReader::ReadNibbles(TensorProto& proto) {
+  const TensorType type = {kU8, {proto.dims().begin(), proto.dims().end()}};
+  SLUICE_RETURN_IF_ERROR(type.Validate());
+  // In each of its forms, the data is that of half as many bytes.
+  proto.set_data_type(TensorProto::UINT8);
+  proto.clear_dims();
+  proto.add_dims((type.element_count() + 1) / 2);
+  return Read(proto);
+}
+
 absl::StatusOr<Array> TensorReader::ReadExternal(TensorType type,
                                                  const TensorProto& proto) {
   std::string location;

@@ -23,6 +23,8 @@ class TensorReader {
 
   // Takes the data out of `proto`.
   absl::StatusOr<Array> Read(wire::TensorProto& proto);
+  // The same for 4-bit integers, as a vector of bytes.
+  absl::StatusOr<Array> ReadNibbles(wire::TensorProto& proto);
 
  private:
   absl::StatusOr<Array> ReadExternal(TensorType type,

@@ -10,6 +10,7 @@
 #include "sluice/proto/onnx/context.h"
 #include "sluice/proto/onnx/op_table.h"
 #include "sluice/proto/onnx/ops/axes.h"
+#include "sluice/proto/onnx/ops/quantized/fusion.h"
 
 namespace sluice::onnx {
 namespace {
@@ -28,6 +29,8 @@ Results ImportGather(Context& n) {
     const int64_t start = index < 0 ? index + extent : index;
     return Squeeze(Slice(x, axis, {start, start + 1}), axis);
   }
+  if (std::optional<Tensor> rows = TakeOfQuantized(n, x, indices, axis))
+    return *rows;
   return Take(x, indices, axis);
 }
 

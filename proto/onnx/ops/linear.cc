@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,11 +17,21 @@
 #include "sluice/proto/onnx/op_table.h"
 #include "sluice/proto/onnx/ops/axes.h"
 #include "sluice/proto/onnx/ops/contraction_order.h"
+#include "sluice/proto/onnx/ops/quantized/fusion.h"
 
 namespace sluice::onnx {
 namespace {
 
-Results ImportMatMul(Context& n) { return MatMul(n.Input(0), n.Input(1)); }
+// With `transposes`, b is given as [N, K].
+Tensor Multiply(Context& n, const Tensor& a, const Tensor& b, bool transposes) {
+  if (std::optional<Tensor> y = MatMulOfQuantized(n, a, b, transposes))
+    return *y;
+  return MatMul(a, transposes ? SwapAxes(b, 0, 1) : b);
+}
+
+Results ImportMatMul(Context& n) {
+  return Multiply(n, n.Input(0), n.Input(1), /*transposes=*/false);
+}
 
 Results ImportGemm(Context& n) {
   const DType dtype = n.Input(0).dtype();
@@ -31,20 +42,19 @@ Results ImportGemm(Context& n) {
   const bool scales = alpha != 1 || (adds && beta != 1);
   const bool has_fraction =
       alpha != std::floor(alpha) || (adds && beta != std::floor(beta));
-  auto matrix = [&](const Tensor& given, const char* flag) {
-    const Tensor x = scales ? Widen(given) : given;
-    return n.Flag(flag) && x.rank() > 1 ? SwapAxes(x, -2, -1) : x;
-  };
+  auto operand = [&](const Tensor& x) { return scales ? Widen(x) : x; };
   auto scaled = [&](Tensor x, float factor) {
     if (IsInteger(dtype) && has_fraction) x = Cast(x, kF64);
     return factor == 1 ? x : x * factor;
   };
-  const Tensor a = matrix(
-      n.opset() < 29 ? n.Input(0, 2, 2) : n.Input(0, 1, kMaxRank), "transA");
-  const Tensor y = scaled(MatMul(a, matrix(n.Input(1, 2, 2), "transB")), alpha);
+  Tensor a =
+      operand(n.opset() < 29 ? n.Input(0, 2, 2) : n.Input(0, 1, kMaxRank));
+  if (n.Flag("transA") && a.rank() > 1) a = SwapAxes(a, -2, -1);
+  const Tensor y = scaled(
+      Multiply(n, a, operand(n.Input(1, 2, 2)), n.Flag("transB")), alpha);
   if (!adds) return As(y, dtype);
   const Tensor c = n.Input(2, 0, y.rank());
-  return As(y + scaled(scales ? Widen(c) : c, beta), dtype);
+  return As(y + scaled(operand(c), beta), dtype);
 }
 
 // One label for each axis of a term of `rank` axes. Those that "..." stands for

@@ -173,6 +173,8 @@ constexpr OpRow kNormalizationRows[] = {
     {"LpNormalization", ImportLpNorm},
     {"MeanVarianceNormalization", ImportMeanVarianceNorm},
     {"RMSNormalization", ImportRmsNorm},
+    // ONNX Runtime has added it to the standard domain.
+    {"SimplifiedLayerNormalization", ImportRmsNorm},
     {"Softmax", ImportSoftmax<Softmax>},
 };
 

@@ -1,6 +1,8 @@
 // RNN, GRU and LSTM. The inputs of all time steps are projected in one product,
 // and a loop does the rest. The states of f16 and bf16 are kept in f32.
 
+#include "sluice/proto/onnx/ops/recurrent.h"
+
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -13,11 +15,23 @@
 #include "sluice/proto/onnx/op_table.h"
 #include "sluice/proto/onnx/ops/axes.h"
 #include "sluice/proto/onnx/ops/counted_loop.h"
+#include "sluice/proto/onnx/ops/quantized/conversions.h"
+#include "sluice/proto/onnx/ops/quantized/integer_products.h"
 
 namespace sluice::onnx {
 namespace {
 
 enum Slot { kX, kW, kR, kBias, kLengths, kInitialState, kPeepholes = 7 };
+
+// In a quantised node, W and R are integers, each with its rows and columns
+// swapped. What they multiply is quantised as it comes. `part` gives the share
+// of an input that belongs to this direction.
+Tensor QuantizedProduct(Context& n, const Tensor& x, Slot slot,
+                        const auto& part) {
+  const int scale = slot == kW ? 8 : 10;
+  const Quantized weights = {part(slot), part(scale), part(scale + 1)};
+  return ToFloats(n, ScaledMatMul(n, QuantizeDynamically(x), weights));
+}
 
 // One direction of one node, as a pass of its loop sees it.
 struct Cell {
@@ -28,8 +42,9 @@ struct Cell {
   absl::Span<const std::string> activations;
   std::optional<float> clip;
   bool linear_before_reset;
+  bool is_quantized;
 
-  Tensor Weights(Slot slot) const {
+  Tensor Weights(int slot) const {
     return Squeeze(Slice(Widen(scope.Capture(n.Input(slot))), 0,
                          {direction, direction + 1}),
                    0);
@@ -40,6 +55,11 @@ struct Cell {
   }
   Tensor Gate(const Tensor& x, int i) const { return Gates(x, i, i + 1); }
   Tensor Recur(const Tensor& state, int first, int end) const {
+    if (is_quantized) {
+      const Context::Within body(n, scope);
+      return QuantizedProduct(n, state, kR,
+                              [&](int slot) { return Weights(slot); });
+    }
     return MatMul(state, SwapAxes(Gates(Weights(kR), first, end, 0), 0, 1));
   }
   Tensor Apply(int i, const Tensor& x) const {
@@ -101,15 +121,17 @@ struct Kind {
   std::vector<std::string> activations;
   Tensors (*step)(const Cell&, const Tensor&, const Tensors&);
   bool linear_before_reset = false;
+  bool is_quantized = false;
 };
 
 // [time, batch, gates * hidden], with the biases added.
 Tensor Project(Context& n, const Kind& kind, const Tensor& x, int direction) {
-  auto mine = [&](Slot slot) {
+  auto mine = [&](int slot) {
     return Squeeze(Slice(Widen(n.Input(slot)), 0, {direction, direction + 1}),
                    0);
   };
-  Tensor projected = MatMul(x, SwapAxes(mine(kW), 0, 1));
+  Tensor projected = kind.is_quantized ? QuantizedProduct(n, x, kW, mine)
+                                       : MatMul(x, SwapAxes(mine(kW), 0, 1));
   if (!n.Has(kBias)) return projected;
   const int64_t all = Extent(projected, -1);
   const int64_t plain = all / kind.gates * kind.plain_gates;
@@ -125,13 +147,18 @@ Results ImportRecurrent(Context& n, const Kind& kind) {
     return batch_first ? SwapAxes(x, 0, 1) : x;
   };
   const Tensor x = time_first(Widen(n.Input(kX, 3, 3)));
-  const int64_t hidden = n.Count("hidden_size", Extent(n.Input(kR), -1));
+  const int64_t hidden =
+      n.Count("hidden_size", Extent(n.Input(kR), kind.is_quantized ? 1 : -1));
   const std::string_view order =
       n.Choice("direction", {"forward", "reverse", "bidirectional"});
   const int directions = order == "bidirectional" ? 2 : 1;
   const int64_t width = kind.gates * hidden;
-  if (n.Input(kW).shape() != Shape{directions, width, Extent(x, 2)} ||
-      n.Input(kR).shape() != Shape{directions, width, hidden}) {
+  const auto suits = [&](Slot slot, int64_t depth) {
+    return n.Input(slot).shape() == (kind.is_quantized
+                                         ? Shape{directions, depth, width}
+                                         : Shape{directions, width, depth});
+  };
+  if (!suits(kW, Extent(x, 2)) || !suits(kR, hidden)) {
     return n.Invalid("the weights do not suit the input and the hidden size");
   }
   std::vector<std::string> defaults = kind.activations;
@@ -166,7 +193,8 @@ Results ImportRecurrent(Context& n, const Kind& kind) {
                          absl::MakeSpan(activations)
                              .subspan(direction * kind.activations.size()),
                          clip,
-                         kind.linear_before_reset};
+                         kind.linear_before_reset,
+                         kind.is_quantized};
       const Tensor time = backwards ? (steps - 1) - index : index;
       Tensors next =
           kind.step(cell, Row(inner.Capture(projected), time), states);
@@ -206,11 +234,14 @@ Results ImportGru(Context& n) {
       {3, 2, 1, {"Sigmoid", "Tanh"}, GruStep, n.Flag("linear_before_reset")});
 }
 
-Results ImportLstm(Context& n) {
+Results ImportAnyLstm(Context& n, bool is_quantized) {
   if (n.Flag("input_forget"))
     n.RefuseAttribute(Unsupported("input_forget is not supported"));
-  return ImportRecurrent(n, {4, 4, 2, {"Sigmoid", "Tanh", "Tanh"}, LstmStep});
+  return ImportRecurrent(
+      n, {4, 4, 2, {"Sigmoid", "Tanh", "Tanh"}, LstmStep, false, is_quantized});
 }
+
+Results ImportLstm(Context& n) { return ImportAnyLstm(n, false); }
 
 constexpr OpRow kRecurrentRows[] = {
     {"GRU", ImportGru, 7},
@@ -219,6 +250,8 @@ constexpr OpRow kRecurrentRows[] = {
 };
 
 }  // namespace
+
+Results ImportQuantizedLstm(Context& n) { return ImportAnyLstm(n, true); }
 
 OpRows RecurrentOps() { return kRecurrentRows; }
 

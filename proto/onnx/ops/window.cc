@@ -15,6 +15,7 @@
 #include "sluice/proto/onnx/context.h"
 #include "sluice/proto/onnx/op_table.h"
 #include "sluice/proto/onnx/ops/axes.h"
+#include "sluice/proto/onnx/ops/quantized/fusion.h"
 #include "sluice/proto/onnx/ops/transposed_conv.h"
 
 namespace sluice::onnx {
@@ -86,8 +87,10 @@ Ints KernelShape(Context& n, const Tensor& weights) {
 }
 
 Results ImportConv(Context& n) {
-  return Convolve(n, n.Input(0), n.Input(1),
-                  n.Has(2) ? std::optional(n.Input(2)) : std::nullopt);
+  if (std::optional<Tensor> y = ConvOfQuantized(n)) return *y;
+  ConvOptions options = ConvOptionsOf(n, n.Input(0), n.Input(1));
+  if (n.Has(2)) options.bias = n.Input(2);
+  return Conv(n.Input(0), n.Input(1), options);
 }
 
 Results ImportConvTranspose(Context& n) {
@@ -371,12 +374,10 @@ constexpr OpRow kWindowRows[] = {
 
 }  // namespace
 
-Tensor Convolve(Context& n, const Tensor& x, const Tensor& weights,
-                const std::optional<Tensor>& bias) {
+ConvOptions ConvOptionsOf(Context& n, const Tensor& x, const Tensor& weights) {
   const auto [strides, low, high, dilations] =
       SlideOver(n, x, KernelShape(n, weights)).sliding;
-  return Conv(x, weights,
-              {bias, strides, low, high, dilations, n.Count("group", 1)});
+  return {std::nullopt, strides, low, high, dilations, n.Count("group", 1)};
 }
 
 OpRows WindowOps() { return kWindowRows; }

@@ -3,15 +3,14 @@
 #ifndef SLUICE_PROTO_ONNX_OPS_WINDOW_H_
 #define SLUICE_PROTO_ONNX_OPS_WINDOW_H_
 
-#include <optional>
-
+#include "sluice/ops/nn.h"
 #include "sluice/ops/tensor.h"
 #include "sluice/proto/onnx/context.h"
 
 namespace sluice::onnx {
 
-Tensor Convolve(Context& n, const Tensor& x, const Tensor& weights,
-                const std::optional<Tensor>& bias);
+// Without a bias. Each list has an entry for every spatial axis.
+ConvOptions ConvOptionsOf(Context& n, const Tensor& x, const Tensor& weights);
 
 }  // namespace sluice::onnx
 

@@ -12,6 +12,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "sluice/proto/onnx/op_table.h"
@@ -394,7 +395,8 @@ TEST(OnnxDocs, ListEveryOp) {
   for (const auto& [kind, rows] : OpsByKind()) {
     std::string names;
     for (const OpRow& row : rows) {
-      absl::StrAppend(&names, names.empty() ? "" : ", ", row.name);
+      absl::StrAppend(&names, names.empty() ? "" : ", ",
+                      absl::StripPrefix(row.name, "com.microsoft."));
       if (row.since > 9) absl::StrAppend(&names, " (opset ", row.since, " on)");
     }
     absl::StrAppend(&expected, "| ", kind, " | ", names, " |\n");

@@ -79,6 +79,18 @@ inline std::string IntAttr(std::string_view name, int64_t value) {
   return Attr(name, absl::StrCat("type: INT i: ", value));
 }
 
+inline std::string FloatAttr(std::string_view name, double value) {
+  return Attr(name, absl::StrCat("type: FLOAT f: ", value));
+}
+
+inline std::string TextAttr(std::string_view name, std::string_view value) {
+  return Attr(name, absl::StrCat("type: STRING s: '", value, "'"));
+}
+
+inline std::string IntsAttr(std::string_view name, std::string_view values) {
+  return Attr(name, absl::StrCat("type: INTS ints: [", values, "]"));
+}
+
 inline std::string GraphAttr(std::string_view name, std::string_view graph) {
   return Attr(name, absl::StrCat("type: GRAPH g { ", graph, "}"));
 }

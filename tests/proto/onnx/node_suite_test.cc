@@ -113,9 +113,11 @@ bool IsRandom(const std::string& name) {
 }
 
 // These expect their own rounding noise, 1.9e-7, where the result is exactly 0.
-// OnnxOpEdges checks the inverse transform instead.
+// OnnxOpEdges checks the inverse transform instead. And these expect a product
+// to wrap, where the standard's text and ONNX Runtime saturate it.
 bool HasWrongValues(const std::string& name) {
-  return name == "test_dft_inverse" || name == "test_dft_inverse_opset19";
+  return fnmatch("test_qlinearmatmul_?D_int8_*", name.c_str(), 0) == 0 ||
+         name == "test_dft_inverse" || name == "test_dft_inverse_opset19";
 }
 
 std::set<std::string> ExpectedRefusals() {

@@ -29,16 +29,6 @@ Array Typed(DType dtype, Shape shape, const std::vector<float>& values) {
   return F32(std::move(shape), values).Cast(dtype).value();
 }
 
-std::string FloatAttr(std::string_view name, double value) {
-  return Attr(name, absl::StrCat("type: FLOAT f: ", value));
-}
-std::string TextAttr(std::string_view name, std::string_view value) {
-  return Attr(name, absl::StrCat("type: STRING s: '", value, "'"));
-}
-std::string IntsAttr(std::string_view name, std::string_view values) {
-  return Attr(name, absl::StrCat("type: INTS ints: [", values, "]"));
-}
-
 auto IsAbout(const std::vector<float>& expected, float tolerance = 1e-6f) {
   return testing::ResultOf(
       [](const Array& array) {
