@@ -22,6 +22,7 @@
 #include "sluice/proto/program_file.h"
 #include "sluice/proto/tensor_files.h"
 #include "sluice/scheduler/schedule.h"
+#include "sluice/transforms/narrow/narrow_weights.h"
 // IWYU pragma: end_exports
 
 #endif  // SLUICE_SLUICE_H_

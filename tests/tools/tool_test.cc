@@ -53,6 +53,23 @@ TEST_F(Tool, EachCommandHasHelpWithAnExample) {
   EXPECT_THAT(Sluice({"--version"}), testing::StartsWith("sluice "));
 }
 
+TEST_F(Tool, ConvertNarrowsTheWeights) {
+  Builder b;
+  b.Output("y", MatMul(b.Input("x", {kF32, {2, 64}}),
+                       b.Constant(Ramp(4096).Reshape({64, 64}))));
+  const std::string wide = Saved(b.Build().value());
+  EXPECT_THAT(Sluice({"convert", wide, Path("q4.sluice"), "--weights", "q4"}),
+              AllOf(HasSubstr("(16384 bytes)"), HasSubstr("(2304 bytes)")));
+  EXPECT_EQ(
+      LoadProgram(Path("q4.sluice")).value().main().constants[0].array.type(),
+      (TensorType{kU8, {64, 2, 16}}));
+  EXPECT_THAT(Sluice({"convert", wide, Path("half.sluice"), "--weights", "bf16",
+                      "--json"}),
+              HasSubstr("\"constant_bytes_after\":8192"));
+  EXPECT_THAT(Sluice({"convert", wide, Path("b.sluice"), "--weights", "q3"}, 2),
+              HasSubstr("is not f16, bf16, q8 or q4"));
+}
+
 TEST_F(Tool, AUsageMistakeExitsWith2) {
   const std::pair<Arguments, std::string> cases[] = {
       {{}, "inspect"},

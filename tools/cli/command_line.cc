@@ -303,6 +303,18 @@ void AddCommands(CLI::App& app, Flags& flags, Command*& chosen) {
       .add_option("OUT", flags.output, "A .sluice, .txtpb, .json or .dot file")
       ->type_name("")
       ->required();
+  AddParsed(convert, "--weights", "f16|bf16|q8|q4",
+            "Store the weights of products and lookups in 16, 8 or 4 bits",
+            [&](const std::string& text) {
+              using enum WeightFormat;
+              const std::map<std::string, WeightFormat> formats = {
+                  {"f16", kF16}, {"bf16", kBF16}, {"q8", kQ8}, {"q4", kQ4}};
+              if (!formats.contains(text))
+                return InvalidArgument(Quoted(text),
+                                       " is not f16, bf16, q8 or q4");
+              flags.weights = formats.at(text);
+              return absl::OkStatus();
+            });
 
   CLI::App& schedule = add("schedule", ScheduleCommand,
                            "Show the order of the ops and the memory it needs",

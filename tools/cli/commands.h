@@ -17,6 +17,7 @@
 #include "absl/time/time.h"
 #include "sluice/backends/runtime.h"
 #include "sluice/backends/session_options.h"
+#include "sluice/transforms/narrow/narrow_weights.h"
 
 namespace sluice::cli {
 
@@ -38,6 +39,7 @@ struct Flags {
   bool explain = false;
   bool curve = false;
   bool check = false;
+  std::optional<WeightFormat> weights;
   std::string output;
   std::string output_dir;
   std::string dump_dir;

@@ -1,5 +1,6 @@
 // The commands that look at a program: inspect, verify, convert and view.
 
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <map>
@@ -13,6 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "sluice/ir/analysis.h"
+#include "sluice/ir/deferred.h"
 #include "sluice/ir/entry_points.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/listing.h"
@@ -186,6 +188,42 @@ std::string NotImported(const onnx::Model& source, std::string_view reason,
                {"refusal", reason}});
 }
 
+// Of all its graphs and entry points. Those that share bytes count once.
+void AddConstants(const Program& program,
+                  std::map<const void*, int64_t>& bytes) {
+  for (const Graph& graph : program.graphs) {
+    for (const Graph::Data& data : graph.constants) {
+      bytes[internal::Deferred::Identity(data.array)] =
+          data.array.type().byte_size();
+    }
+  }
+  for (const auto& [name, entry] : program.entry_points)
+    AddConstants(entry, bytes);
+}
+
+int64_t ConstantBytes(const Program& program) {
+  std::map<const void*, int64_t> bytes;
+  AddConstants(program, bytes);
+  int64_t total = 0;
+  for (const auto& [identity, size] : bytes) total += size;
+  return total;
+}
+
+absl::StatusOr<Program> WithNarrowWeights(const Program& program,
+                                          WeightFormat format,
+                                          const Flags& flags) {
+  // A line for each tenth, unless there is too little to wait for.
+  constexpr int64_t kLeastStep = int64_t{16} << 20;
+  int64_t told = 0;
+  const auto progress = [&](int64_t done, int64_t total) {
+    if (done - told < std::max(total / 10, kLeastStep)) return;
+    told = done;
+    flags.note(
+        absl::StrCat("narrowed ", 100 * done / total, "% of the weights"));
+  };
+  return NarrowWeights(program, format, {progress});
+}
+
 std::string Wrote(const Flags& flags) {
   if (flags.json) return Dump({{"path", flags.output}});
   return absl::StrCat("wrote ", Quoted(flags.output), "\n");
@@ -271,10 +309,29 @@ absl::StatusOr<std::string> ConvertCommand(const Flags& flags) {
         "itself serves every size");
   }
   SLUICE_ASSIGN_OR_RETURN(const Model model, LoadModel(flags));
-  SLUICE_RETURN_IF_ERROR(extension == ".dot"
-                             ? WriteFile(flags.output, {ToDot(model.program)})
-                             : SaveProgram(model.program, flags.output));
-  return Wrote(flags);
+  const auto write = [&](const Program& program) {
+    return extension == ".dot" ? WriteFile(flags.output, {ToDot(program)})
+                               : SaveProgram(program, flags.output);
+  };
+  if (!flags.weights) {
+    SLUICE_RETURN_IF_ERROR(write(model.program));
+    return Wrote(flags);
+  }
+  SLUICE_ASSIGN_OR_RETURN(
+      const Program narrow,
+      WithNarrowWeights(model.program, *flags.weights, flags));
+  SLUICE_RETURN_IF_ERROR(write(narrow));
+  const int64_t before = ConstantBytes(model.program);
+  const int64_t after = ConstantBytes(narrow);
+  if (after == before)
+    flags.note("no constant of a product or a lookup could be made narrower");
+  if (flags.json) {
+    return Dump({{"path", flags.output},
+                 {"constant_bytes_before", before},
+                 {"constant_bytes_after", after}});
+  }
+  return absl::StrCat(Row("constants before", FormatBytes(before)),
+                      Row("constants after", FormatBytes(after)), Wrote(flags));
 }
 
 absl::StatusOr<std::string> ViewCommand(const Flags& flags) {
