@@ -201,13 +201,13 @@ WRITERS = {
 }
 
 
-def main(name: str, folder: str) -> None:
+def write_whole(write: Callable[[Path], None], folder: Path) -> None:
     # Renamed last, so that an interrupted export is started afresh.
-    partial = Path(folder).with_suffix(".partial")
+    partial = folder.with_suffix(".partial")
     partial.mkdir(parents=True, exist_ok=True)
-    WRITERS[name](partial)
+    write(partial)
     partial.rename(folder)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    write_whole(WRITERS[sys.argv[1]], Path(sys.argv[2]))

@@ -39,7 +39,7 @@ class Bench:
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         self.agrees = True
 
-    def model(self, name: str) -> Path:
+    def model(self, name: str, script: Path = HERE / "size_models.py") -> Path:
         folder: Path = self.options.models / name
         if not folder.exists():
             python = sys.executable
@@ -47,7 +47,6 @@ class Bench:
                 command = [HERE.parent / "environment", HERE / "detector.yml"]
                 prefix = subprocess.check_output(command, text=True).strip()
                 python = f"{prefix}/bin/python"
-            script = HERE / "size_models.py"
             subprocess.run([python, "-B", script, name, folder], check=True)
         return folder / "model.onnx"
 
@@ -261,6 +260,23 @@ WORKS = {
 }
 
 
+def run_works(
+    works: dict[str, Callable[[Bench], None]], options: Any, peer: str
+) -> int:
+    options.timer = (options.timer or built("tools/benchmarks/time_sizes")).resolve()
+    print(f"| Work | Unit | Sluice | {peer} | Ratio | Target |")
+    print("| --- | --- | --: | --: | --: | --- |")
+    differing = []
+    for name in options.works or works:
+        with ExitStack() as stack:
+            bench = Bench(options, stack)
+            works[name](bench)
+            differing += [] if bench.agrees else [name]
+    if differing:
+        print("The results differ:", *differing)
+    return 1 if differing else 0
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="tools/benchmarks/sizes", description=__doc__)
     add = parser.add_argument
@@ -270,19 +286,7 @@ def main() -> int:
     add("--requests", type=int, default=200, help="of MiniLM")
     add("--models", type=Path, default=Path(sys.prefix).parent / "models")
     add("--timer", type=Path, help="a built time_sizes")
-    options = parser.parse_args()
-    options.timer = (options.timer or built("tools/benchmarks/time_sizes")).resolve()
-    print("| Work | Unit | Sluice | ONNX Runtime | Ratio | Target |")
-    print("| --- | --- | --: | --: | --: | --- |")
-    differing = []
-    for name in options.works or WORKS:
-        with ExitStack() as stack:
-            bench = Bench(options, stack)
-            WORKS[name](bench)
-            differing += [] if bench.agrees else [name]
-    if differing:
-        print("The results differ:", *differing)
-    return 1 if differing else 0
+    return run_works(WORKS, parser.parse_args(), "ONNX Runtime")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 // Sluice's side of sizes.py. It opens a session of an ONNX model, and answers
-// each line of its input with a line of JSON. sizes_peer.py has the commands.
+// each line of its input with a line of JSON. sizes_peer.py has the commands,
+// except for `weights`, which gives the bytes of weights held at some sizes.
 
 #include <algorithm>
 #include <chrono>
@@ -16,6 +17,7 @@
 #include <vector>
 
 #include "CLI/CLI.hpp"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "sluice/examples/command.h"
@@ -59,6 +61,12 @@ Array Row(const std::vector<int64_t>& values) {
   return OrExit(Array::FromValues<int64_t>({1, std::ssize(values)}, values));
 }
 
+Sizes ReadSizes(std::istream& words) {
+  Sizes sizes;
+  for (std::string name; words >> name;) words >> sizes[name];
+  return sizes;
+}
+
 class Server {
  public:
   Server(Session session, std::optional<Session> encoder, bool keeps_caches)
@@ -70,6 +78,7 @@ class Server {
     std::string command;
     words >> command;
     if (command == "run") return Run(words);
+    if (command == "weights") return Weights(words);
     if (command == "generate") return Generate(words);
     return command == "prepare" ? Prepare(words) : Repeat(words);
   }
@@ -90,11 +99,15 @@ class Server {
   }
 
   std::string Prepare(std::istream& words) {
-    Sizes sizes;
-    for (std::string name; words >> name;) words >> sizes[name];
+    const Sizes sizes = ReadSizes(words);
     Stopwatch watch;
     OrExit(session_.Prepare(sizes));
     return absl::StrFormat("%f", watch.Lap());
+  }
+
+  std::string Weights(std::istream& words) {
+    return absl::StrCat(
+        OrExit(session_.Prepare(ReadSizes(words))).memory.weight_bytes);
   }
 
   // The model's one input is f32, and has sizes of up to `longest`.
@@ -175,6 +188,12 @@ int main(int argc, char** argv) {
   app.add_option("--encoder", encoder_path);
   app.add_flag("--keep-caches", import.keep_caches);
   app.add_option("--bound", bounds, "A size's name, and its upper bound");
+  std::string weights;
+  const std::map<std::string, WeightFormat> formats = {
+      {"f16", WeightFormat::kF16},
+      {"q8", WeightFormat::kQ8},
+      {"q4", WeightFormat::kQ4}};
+  app.add_option("--weights", weights)->check(CLI::IsMember(formats));
   SessionOptions options = ParseFlags(app, argc, argv);
 
   std::optional<Session> encoder;
@@ -182,9 +201,10 @@ int main(int argc, char** argv) {
     encoder =
         OrExit(Session::Create(OrExit(ImportOnnx(encoder_path)), options));
   for (const auto& [name, most] : bounds) options.bounds[name].max = most;
-  benchmarks::Server server(
-      OrExit(Session::Create(OrExit(ImportOnnxFamily(path, import)), options)),
-      std::move(encoder), import.keep_caches);
+  ProgramFamily family = OrExit(ImportOnnxFamily(path, import));
+  if (!weights.empty()) family = NarrowWeights(family, formats.at(weights));
+  benchmarks::Server server(OrExit(Session::Create(family, options)),
+                            std::move(encoder), import.keep_caches);
   std::puts("{}");
   for (std::string line;
        std::fflush(stdout) == 0 && std::getline(std::cin, line);) {

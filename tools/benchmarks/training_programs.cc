@@ -15,27 +15,29 @@ namespace sluice::benchmarks {
 namespace {
 
 absl::StatusOr<Array> Scattered(const Shape& shape, float mean, float deviation,
-                                std::minstd_rand& random) {
+                                DType dtype, std::minstd_rand& random) {
   absl::StatusOr<Array> array = Array::Zeros({kF32, shape});
   if (!array.ok()) return array;
   std::uniform_real_distribution<float> spread(-std::sqrt(3.F), std::sqrt(3.F));
   for (float& value : array->mutable_values<float>()) {
     value = mean + deviation * spread(random);
   }
-  return array;
+  return array->Cast(dtype);
 }
 
 // Layers that make their weights as they go.
 class Layers {
  public:
-  explicit Layers(const Builder& builder) : b_(builder) {}
+  explicit Layers(const Builder& builder, DType dtype = kF32)
+      : b_(builder), dtype_(dtype) {}
 
+  DType dtype() const { return dtype_; }
   const std::vector<Tensor>& weights() const { return weights_; }
 
   Tensor Weight(const std::string& name, const Shape& shape, float mean,
                 float deviation) {
     return weights_.emplace_back(
-        b_.Variable(name, Scattered(shape, mean, deviation, random_)));
+        b_.Variable(name, Scattered(shape, mean, deviation, dtype_, random_)));
   }
 
   Tensor Linear(const std::string& name, const Tensor& x, int64_t outputs) {
@@ -69,6 +71,7 @@ class Layers {
 
  private:
   Builder b_;
+  DType dtype_;
   std::minstd_rand random_;
   std::vector<Tensor> weights_;
 };
@@ -96,19 +99,14 @@ Tensor SelfAttention(const Tensor& queries, const Tensor& keys,
   return Reshape(SwapAxes(MatMul(Softmax(scores + mask), v), 1, 2), shape);
 }
 
-}  // namespace
-
-absl::StatusOr<Program> TransformerTrainingStep(const TransformerSize& size) {
+Tensor TransformerLogits(Builder& b, Layers& net, const TransformerSize& size) {
   const auto [layers, width, heads, sequence, batch, vocabulary] = size;
-  Builder b;
-  Layers net(b);
   const Tensor tokens = b.Input("tokens", {kI64, {batch, sequence}});
-  const Tensor labels = b.Input("labels", {kI64, {batch, sequence}});
   Tensor x =
       Take(net.Weight("words.weight", {vocabulary, width}, 0, 0.02F), tokens);
   x = x + net.Weight("positions.weight", {sequence, width}, 0, 0.02F);
 
-  const Tensor mask = CausalMask(b, sequence);
+  const Tensor mask = Cast(CausalMask(b, sequence), net.dtype());
   for (int64_t i = 0; i < layers; ++i) {
     const std::string layer = absl::StrCat("layers.", i, ".");
     const NameScope scope(absl::StrCat("layer", i));
@@ -123,8 +121,25 @@ absl::StatusOr<Program> TransformerTrainingStep(const TransformerSize& size) {
     y = Gelu(net.Linear(layer + "up", y, 4 * width));
     x = net.Linear(layer + "down", y, width) + x;
   }
-  const Tensor logits =
-      net.Linear("head", net.Norm("norm", x, {width}), vocabulary);
+  return net.Linear("head", net.Norm("norm", x, {width}), vocabulary);
+}
+
+}  // namespace
+
+absl::StatusOr<Program> TransformerInference(const TransformerSize& size,
+                                             DType dtype) {
+  Builder b;
+  Layers net(b, dtype);
+  b.Output("logits", TransformerLogits(b, net, size));
+  return std::move(b).Build();
+}
+
+absl::StatusOr<Program> TransformerTrainingStep(const TransformerSize& size,
+                                                DType dtype) {
+  Builder b;
+  Layers net(b, dtype);
+  const Tensor logits = TransformerLogits(b, net, size);
+  const Tensor labels = b.Input("labels", {kI64, {size.batch, size.sequence}});
   const Tensor loss = Mean(CrossEntropy(logits, labels));
   b.Output("loss", loss);
   const std::vector<Tensor> state = AdamWState(net.weights());
@@ -209,9 +224,10 @@ std::vector<NamedArray> RandomBatch(const Program& program, int64_t classes,
   std::vector<NamedArray> batch;
   for (const Graph::Input& input : program.main().inputs) {
     const TensorType& type = program.main().type(input.value);
-    Array array = (type.dtype == kF32 ? Scattered(type.shape, 0, 1, random)
-                                      : Array::Zeros(type))
-                      .value();
+    Array array =
+        (type.dtype == kF32 ? Scattered(type.shape, 0, 1, kF32, random)
+                            : Array::Zeros(type))
+            .value();
     if (type.dtype == kI64) {
       for (int64_t& value : array.mutable_values<int64_t>()) {
         value = static_cast<int64_t>(random()) % classes;

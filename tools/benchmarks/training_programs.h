@@ -14,6 +14,7 @@
 
 #include "absl/status/statusor.h"
 #include "sluice/backends/session.h"
+#include "sluice/ir/dtype.h"
 #include "sluice/ir/program.h"
 
 namespace sluice::benchmarks {
@@ -29,7 +30,12 @@ struct TransformerSize {
 
 // A causal language model with its layer norms first, under AdamW. The inputs
 // are "tokens" and "labels", both i64[batch, sequence].
-absl::StatusOr<Program> TransformerTrainingStep(const TransformerSize& size);
+absl::StatusOr<Program> TransformerTrainingStep(const TransformerSize& size,
+                                                DType dtype = kF32);
+
+// The same model, which takes only "tokens" and gives its "logits".
+absl::StatusOr<Program> TransformerInference(const TransformerSize& size,
+                                             DType dtype);
 
 // A pretrained GPT-2 without dropout, under AdamW, with the same inputs. Its
 // head is tied to its embedding. `size` must agree with the weights.
