@@ -410,7 +410,7 @@ absl::StatusOr<Program> DecodeGraphs(const format::Program& message,
                                      const Weights& weights) {
   SLUICE_ASSIGN_OR_RETURN(Program program, DecodeOwnGraphs(message, weights));
   for (const format::EntryPoint& entry : message.entry_points()) {
-    const std::string name(entry.name());
+    const std::string& name = entry.name();
     absl::StatusOr<Program> decoded = program.entry_points.contains(name)
                                           ? InvalidArgument("the name is taken")
                                           : DecodeOwnGraphs(entry, weights);

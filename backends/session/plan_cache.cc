@@ -43,7 +43,7 @@ absl::StatusOr<ReadyPlanPtr> PlanCache::Get(const std::string& key,
   const std::scoped_lock making(making_);
   if (ReadyPlanPtr plan = Find(key)) return plan;
   SLUICE_ASSIGN_OR_RETURN(internal::FamilyStage stage, make());
-  SLUICE_ASSIGN_OR_RETURN(const std::shared_ptr<ReadyPlan> plan,
+  SLUICE_ASSIGN_OR_RETURN(std::shared_ptr<ReadyPlan> plan,
                           Make(stage.program, caller));
   plan->sequel = std::move(stage.sequel);
   plan->lengths = stage.lengths;

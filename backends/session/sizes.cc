@@ -23,7 +23,7 @@ std::string SizesText(const Sizes& sizes) {
 }
 
 absl::StatusOr<SizeSpace> SizeSpace::Create(
-    ProgramFamily family, std::map<std::string, SizeRange> bounds) {
+    const ProgramFamily& family, std::map<std::string, SizeRange> bounds) {
   SizeSpace space(family, std::move(bounds));
   for (const auto& [name, range] : space.bounds_) {
     SLUICE_RETURN_IF_ERROR(space.CheckKnown(name));

@@ -23,7 +23,7 @@ class SizeSpace {
  public:
   // Refuses a bound on no size, and one that nothing is within.
   static absl::StatusOr<SizeSpace> Create(
-      ProgramFamily family, std::map<std::string, SizeRange> bounds);
+      const ProgramFamily& family, std::map<std::string, SizeRange> bounds);
 
   const internal::FamilyDefinition& family() const {
     return family_.definition();

@@ -23,6 +23,7 @@ float Extreme(absl::Span<const float> values) {
 // Codes run from -half to half - 1.
 float CodeOf(float steps, float half) {
   const float above_lowest = std::clamp(steps + half, 0.0F, 2 * half - 1);
+  // NOLINTNEXTLINE(bugprone-incorrect-roundings): never negative, and quick.
   return static_cast<float>(static_cast<int>(above_lowest + 0.5F)) - half;
 }
 

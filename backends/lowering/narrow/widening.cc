@@ -53,7 +53,7 @@ std::optional<Widening> Widenings::Behind(ValueId value) const {
   std::vector<const FlatOp*> passed;
   const FlatOp* op = MovableMaker(SkipViews(value, passed));
   if (op == nullptr) return std::nullopt;
-  const Widening found = {op, {passed.rbegin(), passed.rend()}};
+  Widening found = {op, {passed.rbegin(), passed.rend()}};
   if (op->As<prim::Dequantize>() != nullptr) return found;
   const auto* cast = op->As<prim::Cast>();
   if (cast == nullptr) return std::nullopt;

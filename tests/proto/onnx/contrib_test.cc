@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "sluice/tests/proto/onnx/drawn_model.h"
@@ -115,10 +116,12 @@ TEST_F(OnnxContrib, AttentionTakesEachFormOfMaskAndAPast) {
   const std::string causal =
       IntAttr("num_heads", 2) + IntAttr("unidirectional", 1);
   for (const std::string mask : {"ends", "ones"}) {
-    ExpectSame(Contrib("y", "Attention", "x w b " + mask + " past", causal),
+    ExpectSame(Contrib("y", "Attention", absl::StrCat("x w b ", mask, " past"),
+                       causal),
                plain + standard);
     ExpectSame(plain + Contrib("y", "MultiHeadAttention",
-                               "q k v _ " + mask + " _ old_k old_v", causal),
+                               absl::StrCat("q k v _ ", mask, " _ old_k old_v"),
+                               causal),
                plain + standard);
   }
   EXPECT_THAT(ImportNodes(Contrib("y", "Attention", "x w b",
@@ -141,11 +144,11 @@ TEST_F(OnnxContrib, GroupedAttentionRotatesFromThePastLength) {
   const std::string heads = IntAttr("kv_num_heads", 2);
   const std::string grouped =
       heads + IntAttr("num_heads", 4) + IntAttr("do_rotary", 1);
+  const std::string causal =
+      heads + IntAttr("q_num_heads", 4) + IntAttr("is_causal", 1);
   for (const char* outputs : {"y", "o y", "o p y"}) {
     const std::string plain =
-        rotated +
-        Op(outputs, "Attention", "rq rk v _ old_k old_v",
-           heads + IntAttr("q_num_heads", 4) + IntAttr("is_causal", 1));
+        rotated + Op(outputs, "Attention", "rq rk v _ old_k old_v", causal);
     ExpectSame(Contrib(outputs, "GroupQueryAttention",
                        "q k v old_k old_v last total cos sin", grouped),
                plain);

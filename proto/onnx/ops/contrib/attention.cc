@@ -45,7 +45,7 @@ Tensor UnpaddedKeys(Context& n, const Tensor& mask, const Tensor& keys) {
   if (Extent(mask, 0) != batch && Extent(mask, 0) != 2 * batch)
     return n.Refuse("a mask of ", mask, " is not supported");
   const Tensor key = n.builder().Iota({mask.dtype(), {Extent(keys, 2)}});
-  const Tensor before_end = key < Along(Slice(mask, 0, {0, batch}), 0, 4);
+  Tensor before_end = key < Along(Slice(mask, 0, {0, batch}), 0, 4);
   if (Extent(mask, 0) == batch) return before_end;
   return before_end & (key >= Along(Slice(mask, 0, {batch}), 0, 4));
 }

@@ -36,7 +36,7 @@ Factor InputFactor(Context& n, const Quantized& x, int64_t axis) {
 
 // Weights of u8 are moved down to i8, and their zero with them.
 Factor WeightFactor(Context& n, const Quantized& x, int64_t axis) {
-  const Factor given = InputFactor(n, x, axis);
+  Factor given = InputFactor(n, x, axis);
   if (x.codes.dtype() != kU8) return given;
   const Tensor zero = given.zero.ok() ? given.zero : n.Scalar(0, kI32);
   return {Cast(Cast(given.values - 128, kI8), kI32), UnlessZero(n, zero - 128)};
@@ -54,8 +54,8 @@ Tensor WindowSums(Context& n, const Tensor& x, const Tensor& weights,
   Shape ones = weights.shape();
   ones[0] = groups;
   ones[1] = 1;
-  const Tensor sums = Conv(Sum(SplitAxis(x, 1, groups), 2),
-                           n.builder().Full({kI32, ones}, 1), options);
+  Tensor sums = Conv(Sum(SplitAxis(x, 1, groups), 2),
+                     n.builder().Full({kI32, ones}, 1), options);
   if (groups == 1) return sums;
   const Tensor channels = n.builder().Iota({kI64, {Extent(weights, 0)}});
   return Take(sums, channels / (Extent(weights, 0) / groups), 1);
@@ -73,7 +73,7 @@ Tensor IntegerMatMul(Context& n, const Quantized& a, const Quantized& b,
   const Tensor offset =
       Plus(bias, left.zero.ok() ? Sum(right.values, -2, kKeep) * -left.zero
                                 : Tensor());
-  const Tensor sums = Plus(MatMul(left.values, right.values), offset);
+  Tensor sums = Plus(MatMul(left.values, right.values), offset);
   if (!right.zero.ok()) return sums;
   return sums - Sum(InputFactor(n, a, -2).Centered(), -1, kKeep) * right.zero;
 }
@@ -115,7 +115,7 @@ Tensor IntegerConv(Context& n, const Quantized& x, const Quantized& weights,
     const Tensor totals = Sum(taps.values, Consecutive(1, rank));
     offset = Plus(given, Along(totals, 1, rank) * -input.zero);
   }
-  const Tensor sums = Plus(Conv(input.values, taps.values, options), offset);
+  Tensor sums = Plus(Conv(input.values, taps.values, options), offset);
   if (!taps.zero.ok() || !n.ok()) return sums;
   return sums - WindowSums(n, input.Centered(), taps.values, options) *
                     Along(taps.zero, 1, rank);
