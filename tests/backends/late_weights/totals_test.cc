@@ -124,7 +124,7 @@ class TotalsTest : public testing::Test {
 
 TEST_F(TotalsTest, RandomProgramsAgreeWithTheReference) {
   int64_t late = 0;
-  const auto seeds = IsSanitized() ? std::vector<uint64_t>{4} : Seeds(24);
+  const auto seeds = IsSanitized() ? std::vector<uint64_t>{8, 10} : Seeds(24);
   for (const uint64_t seed : seeds) {
     if (IsLarge(seed)) continue;
     const Case test = RandomCase(seed);
