@@ -47,7 +47,8 @@ class Caches : public onnx::text::ModelTest {
 TEST_F(Caches, KeptOrPassedNothingIsPlannedForEachToken) {
   using enum DecoderStyle;
   for (const DecoderStyle style :
-       {kMaskAndPositions, kFlatMask, kSlicedPositions, kAttentionOp}) {
+       {kMaskAndPositions, kFlatMask, kSlicedPositions, kAttentionOp,
+        kGroupQuery}) {
     for (const bool keeps : {true, false}) {
       SCOPED_TRACE(absl::StrCat("style ", static_cast<int>(style),
                                 keeps ? ", kept" : ", passed"));

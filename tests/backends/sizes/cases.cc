@@ -157,6 +157,18 @@ std::string DecoderText(DecoderStyle style, const std::string& more) {
   if (style == DecoderStyle::kAttentionOp) {
     text += Op("mixed present.0.key present.0.value", "Attention",
                "q kk vvv seen past_key_values.0.key past_key_values.0.value");
+  } else if (style == DecoderStyle::kGroupQuery) {
+    const std::string to_i32 = IntAttr("to", 6);
+    text += Op("lengths", "ReduceSum", "attention_mask second",
+               IntAttr("keepdims", 0)) +
+            Op("ends", "Sub", "lengths one") +
+            Op("ends32", "Cast", "ends", to_i32) +
+            Op("total32", "Cast", "total", to_i32) +
+            Op("mixed present.0.key present.0.value", "GroupQueryAttention",
+               "q1 kk1 vvv1 past_key_values.0.key past_key_values.0.value "
+               "ends32 total32",
+               "domain: 'com.microsoft' " + IntAttr("num_heads", 2) +
+                   IntAttr("kv_num_heads", 2));
   } else {
     text += Op("present.0.key", "Concat", "past_key_values.0.key kk",
                IntAttr("axis", 2)) +

@@ -42,6 +42,7 @@ enum class DecoderStyle : uint8_t {
   kFlatMask,          // The same, and looks the mask up by flat indices.
   kSlicedPositions,   // It takes neither, and has positions for 40 tokens.
   kAttentionOp,       // As the first, for opset 23.
+  kGroupQuery,        // As the first, with ONNX Runtime's op.
 };
 
 // The text of an ONNX graph. `more` may read "present.0.key", which is
