@@ -130,6 +130,13 @@ std::optional<Quantized> Scope::FindQuantized(const Tensor& value) const {
   return found->second;
 }
 
+const std::array<Quantized, 2>* Scope::QuantizedTermsOf(
+    const Tensor& value) const {
+  if (!value.ok()) return nullptr;
+  const auto found = quantized_terms_.find(value.value());
+  return found == quantized_terms_.end() ? nullptr : &found->second;
+}
+
 absl::StatusOr<Tensor> Scope::Sequence(Tensors elements) {
   // Copying a handle is far less work than importing a node.
   SLUICE_RETURN_IF_ERROR(control_forms_.Spend(std::ssize(elements) / 16));

@@ -6,6 +6,7 @@
 #ifndef SLUICE_PROTO_ONNX_SCOPE_H_
 #define SLUICE_PROTO_ONNX_SCOPE_H_
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -98,6 +99,13 @@ class Scope {
   }
   std::optional<Quantized> FindQuantized(const Tensor& value) const;
 
+  // Likewise for a sum of two such values.
+  void NoteQuantizedTerms(const Tensor& sum, std::array<Quantized, 2> terms) {
+    if (sum.ok()) quantized_terms_[sum.value()] = std::move(terms);
+  }
+  // Null for any other value.
+  const std::array<Quantized, 2>* QuantizedTermsOf(const Tensor& value) const;
+
   // A tensor of no use but to stand for a sequence.
   absl::StatusOr<Tensor> Sequence(Tensors elements);
   // Null, unless `value` stands for one.
@@ -160,6 +168,7 @@ class Scope {
   transforms::KnownValues known_;
   absl::flat_hash_map<ValueId, Tensors> sequences_;
   absl::flat_hash_map<ValueId, Quantized> quantized_;
+  absl::flat_hash_map<ValueId, std::array<Quantized, 2>> quantized_terms_;
   int64_t table_entries_ = 0;
   HalfChains half_chains_{options_.allow_f16_products};
   std::set<std::string> missing_examples_;

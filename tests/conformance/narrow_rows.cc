@@ -24,8 +24,8 @@ Tensor BlockMatrix(Rows& rows, int64_t columns, int64_t depth, int64_t block,
   return Dequantize(codes, rows.Weights({scales, blocks}, 2), options);
 }
 
-Tensor Requantized(const Tensor& x, DType dtype) {
-  return Cast(Round(x) + 7, dtype);
+Tensor Requantized(const Tensor& x, DType dtype, double zero = 7) {
+  return Cast(Round(x) + zero, dtype);
 }
 
 }  // namespace
@@ -75,6 +75,13 @@ void IntegerProductRows(Rows& rows) {
               kAnyOrder);
   rows.Expect(Requantized(sums() * (1.0 / 128), kU8));
   rows.Expect(Requantized(sums() * fractions({20}), kI8));
+  rows.Expect(Requantized(sums() * fractions({20}), kI8, -2.5));
+  for (const double zero : {-100, 200}) {
+    rows.Expect(Requantized(Relu(sums() * (1.0 / 128)), kI8, zero));
+    rows.Expect(Requantized(
+        Relu(sums() * (1.0 / 128) + rows.Weights({kF32, {20}}, 9)), kU8, zero));
+  }
+  rows.Expect(Requantized(sums() * NAN, kI8));
 
   const Tensor image = noise(kU8, {2, 6, 5, 4});
   const Tensor y = Conv(image, weights(kI8, {18, 3, 3, 2}),

@@ -248,19 +248,19 @@ class StepRun {
       result =
           Evaluate(prim::Elementwise{ScalarFunction::kRelu}, {result}, type);
     }
+    auto with_scalar = [&](ScalarFunction function, double value) {
+      const Dense scalar =
+          Dense::Of(Array::Scalar(value).Cast(type.dtype).value());
+      result = Evaluate(prim::Elementwise{function}, {result, scalar}, type);
+    };
     if (rescale && rescale->zero) {
       result =
           Evaluate(prim::Elementwise{ScalarFunction::kRound}, {result}, type);
-      by_channel(ScalarFunction::kAdd, *rescale->zero, 0);
+      with_scalar(ScalarFunction::kAdd, *rescale->zero);
     }
-    auto bound = [&](ScalarFunction function, double value) {
-      const Dense limit =
-          Dense::Of(Array::Scalar(value).Cast(type.dtype).value());
-      result = Evaluate(prim::Elementwise{function}, {result, limit}, type);
-    };
     if (clamp) {
-      bound(ScalarFunction::kMax, clamp->floor);
-      bound(ScalarFunction::kMin, clamp->ceiling);
+      with_scalar(ScalarFunction::kMax, clamp->floor);
+      with_scalar(ScalarFunction::kMin, clamp->ceiling);
     }
     Store(output, Evaluate(prim::Cast{output.dtype}, {result}, output.type()));
   }

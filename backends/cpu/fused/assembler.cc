@@ -16,6 +16,7 @@ constexpr double kScalarElementNs = 0.5;
 
 struct Register {
   int64_t bytes = 0;
+  Form form;
   int64_t offset = -1;
   const std::vector<TileOp>* part = nullptr;
   // Null once free, and for one that several parts use, which is never freed:
@@ -37,6 +38,7 @@ std::vector<Register> FindLastUses(const TileCode& code) {
       ForEachRegister(op, [&](const TileValue& value) {
         Register& used = registers[value.place.offset];
         used.bytes = code.register_bytes[value.place.offset];
+        used.form = value.form;
         if (used.part == nullptr) used.part = &part;
         used.last_use = used.part == &part ? &op : nullptr;
       });
@@ -62,7 +64,11 @@ std::vector<Register> Allocate(const TileCode& code, int64_t& total_bytes) {
       dying.last_use = nullptr;
       return dying.offset;
     }
-    const auto found = std::ranges::find(free, bytes, &Register::bytes);
+    // A chain goes through all its operations a few columns at a time, so it
+    // may overwrite only what lies as its result does.
+    const auto found = std::ranges::find_if(free, [&](const Register& r) {
+      return r.bytes == bytes && r.form == op.out.form;
+    });
     if (found == free.end()) {
       const int64_t lines = CeilDiv(bytes, kRegisterAlignment);
       return std::exchange(total_bytes,

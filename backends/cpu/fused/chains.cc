@@ -22,7 +22,9 @@ class Chainer {
 
   void Add(AssembledOp& next) {
     if (!members_.empty() && !Suits(next)) Finish();
-    if (IsWideEnough(next) && (TryLink(next) || TryNarrowing(next))) return;
+    if (IsWideEnough(next) &&
+        (TryLink(next) || TryWidening(next) || TryNarrowing(next)))
+      return;
     Finish();
     calls_.push_back(std::move(next.call));
   }
@@ -73,12 +75,28 @@ class Chainer {
     return true;
   }
 
+  static bool IsCast(const TileOp& op) {
+    return !op.function.has_value() && op.in.size() == 1 &&
+           op.in[0].form == op.form && op.out.form == op.form;
+  }
+
+  bool TryWidening(AssembledOp& next) {
+    const TileOp& op = *next.op;
+    if (!IsCast(op) || op.out.dtype != kF32) return false;
+    const std::optional<Link> link =
+        simd::WideningLink(op.in[0].dtype, next.call.in[0]);
+    if (!link.has_value()) return false;
+    if (!members_.empty())
+      links_.push_back(WithOperand(loop_.store, members_.back()->call.out));
+    links_.push_back(*link);
+    members_.push_back(&next);
+    return true;
+  }
+
   // Ends the chain with a cast of what it holds.
   bool TryNarrowing(AssembledOp& next) {
     const TileOp& op = *next.op;
-    if (members_.empty() || op.function.has_value() || op.in.size() != 1 ||
-        op.in[0].dtype != kF32)
-      return false;
+    if (members_.empty() || !IsCast(op) || op.in[0].dtype != kF32) return false;
     const AssembledOp& last = *members_.back();
     const std::optional<Link> link =
         simd::NarrowingLink(op.out.dtype, next.call.out);
@@ -152,7 +170,8 @@ void AddPrefetches(Call& call) {
   for (int64_t i = 0; i + 2 < call.links.size(); ++i) {
     Place ahead = call.links[i].operand;
     ahead.offset += kBytesAhead;
-    if (ahead.slot >= kFirstOperandSlot && ahead.column_stride != 0 &&
+    if (ahead.slot >= kFirstOperandSlot &&
+        ahead.column_stride == sizeof(float) &&
         links.size() + call.links.size() < simd::kMostLinks &&
         std::ranges::count(links, ahead, &Link::operand) == 0) {
       links.push_back(WithOperand(loop.prefetch, ahead));

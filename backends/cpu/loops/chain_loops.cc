@@ -153,14 +153,28 @@ struct Store {
   }
 };
 
-template <typename Byte>
-struct StoreBytes {
-  static constexpr int64_t kColumnBytes = 1;
+template <typename Op, typename Narrow>
+struct LoadNarrow {
+  static constexpr int64_t kColumnBytes = sizeof(Narrow);
   static HWY_INLINE void Do(auto& cursor, auto&... v) {
-    const hn::Rebind<Byte, FloatTag> d;
-    auto* to = reinterpret_cast<Byte*>(cursor.at);
-    ((cursor.whole() ? hn::StoreU(ToInteger(d, v), d, to)
-                     : hn::StoreN(ToInteger(d, v), d, to, cursor.count),
+    const hn::Rebind<Narrow, FloatTag> d;
+    const auto* from = reinterpret_cast<const Narrow*>(cursor.at);
+    ((v = Op::Apply(FloatTag(), cursor.whole()
+                                    ? hn::LoadU(d, from)
+                                    : hn::LoadN(d, from, cursor.count)),
+      from += kLanes),
+     ...);
+  }
+};
+
+template <typename Op, typename Narrow>
+struct StoreNarrow {
+  static constexpr int64_t kColumnBytes = sizeof(Narrow);
+  static HWY_INLINE void Do(auto& cursor, auto&... v) {
+    const hn::Rebind<Narrow, FloatTag> d;
+    auto* to = reinterpret_cast<Narrow*>(cursor.at);
+    ((cursor.whole() ? hn::StoreU(Op::Apply(d, v), d, to)
+                     : hn::StoreN(Op::Apply(d, v), d, to, cursor.count),
       to += kLanes),
      ...);
   }
@@ -275,10 +289,31 @@ Link FindLink(ScalarFunction function, DType dtype, int held, bool scalar) {
   return WordLink(function, dtype == kI32, held, scalar);
 }
 
-Link FindNarrowing(DType dtype) {
-  if (dtype == kU8) return LinkOf<StoreBytes<uint8_t>>();
-  return dtype == kI8 ? LinkOf<StoreBytes<int8_t>>() : Link();
+// clang-format off
+Link FindWidening(DType dtype) {
+  switch (dtype) {
+    case kU8:   return LinkOf<LoadNarrow<FromByteOp, uint8_t>>();
+    case kI8:   return LinkOf<LoadNarrow<FromByteOp, int8_t>>();
+#if SLUICE_CONVERTS_F16
+    case kF16:  return LinkOf<LoadNarrow<FromFloat16Op, uint16_t>>();
+#endif
+    case kBF16: return LinkOf<LoadNarrow<FromBFloat16Op, uint16_t>>();
+    default:    return {};
+  }
 }
+
+Link FindNarrowing(DType dtype) {
+  switch (dtype) {
+    case kU8:   return LinkOf<StoreNarrow<ToIntegerOp, uint8_t>>();
+    case kI8:   return LinkOf<StoreNarrow<ToIntegerOp, int8_t>>();
+#if SLUICE_CONVERTS_F16
+    case kF16:  return LinkOf<StoreNarrow<ToFloat16Op, uint16_t>>();
+#endif
+    case kBF16: return LinkOf<StoreNarrow<ToBFloat16Op, uint16_t>>();
+    default:    return {};
+  }
+}
+// clang-format on
 
 ChainLoop FindChain() {
   return {.run = &RunChain,
@@ -298,24 +333,34 @@ namespace sluice::cpu::simd {
 
 HWY_EXPORT(FindChain);
 HWY_EXPORT(FindLink);
+HWY_EXPORT(FindWidening);
 HWY_EXPORT(FindNarrowing);
+
+namespace {
+
+std::optional<Link> IfFound(Link link, const Place& operand) {
+  if (link.block == nullptr) return std::nullopt;
+  link.operand = operand;
+  return link;
+}
+
+}  // namespace
 
 ChainLoop Chain() { return HWY_DYNAMIC_DISPATCH(FindChain)(); }
 
 std::optional<Link> FunctionLink(ScalarFunction function, DType dtype, int held,
                                  const Place& other) {
-  Link link = HWY_DYNAMIC_DISPATCH(FindLink)(function, dtype, held,
-                                             other.column_stride == 0);
-  if (link.block == nullptr) return std::nullopt;
-  link.operand = other;
-  return link;
+  return IfFound(HWY_DYNAMIC_DISPATCH(FindLink)(function, dtype, held,
+                                                other.column_stride == 0),
+                 other);
+}
+
+std::optional<Link> WideningLink(DType dtype, const Place& from) {
+  return IfFound(HWY_DYNAMIC_DISPATCH(FindWidening)(dtype), from);
 }
 
 std::optional<Link> NarrowingLink(DType dtype, const Place& to) {
-  Link link = HWY_DYNAMIC_DISPATCH(FindNarrowing)(dtype);
-  if (link.block == nullptr) return std::nullopt;
-  link.operand = to;
-  return link;
+  return IfFound(HWY_DYNAMIC_DISPATCH(FindNarrowing)(dtype), to);
 }
 
 void FinishStreams() { hwy::FlushStream(); }

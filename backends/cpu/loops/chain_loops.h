@@ -40,6 +40,9 @@ ChainLoop Chain();
 std::optional<Link> FunctionLink(ScalarFunction function, DType dtype, int held,
                                  const Place& other);
 
+// The link that loads `dtype` as the chain's f32, if there is one.
+std::optional<Link> WideningLink(DType dtype, const Place& from);
+
 // The link that converts the chain's f32 to `dtype` and stores it, if there is
 // one.
 std::optional<Link> NarrowingLink(DType dtype, const Place& to);

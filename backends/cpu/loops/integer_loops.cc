@@ -30,71 +30,128 @@ constexpr int64_t kPanelWidth = 2 * kSums;
 // Without VNNI, the bytes are taken apart in further registers.
 constexpr int kTileRows = HWY_TARGET <= HWY_AVX3 ? 8 : 4;
 
-// Of one vector of columns, in each of a tile's rows.
-template <typename Out>
-HWY_INLINE void Rescale(const int32_t* sums, int64_t rows, int64_t column,
-                        const IntegerDestination& to, Out* out) {
-  const hn::ScalableTag<float> d;
-  const size_t count = std::min(to.columns - column, kSums);
-  const auto scale = to.scale_stride == 0
-                         ? hn::Set(d, *to.scale)
-                         : hn::LoadN(d, to.scale + column, count);
-  // Adding -0 changes nothing.
-  const auto offset = to.offset != nullptr
-                          ? hn::LoadN(d, to.offset + column, count)
-                          : hn::Set(d, -0.0F);
-  const auto zero = hn::Set(d, to.zero);
-  const bool relu = to.relu;
-  const int64_t stride = to.stride;
-  const hn::Rebind<Out, SumTag> stored;
-  for (; rows > 0; --rows, sums += kPanelWidth, out += stride) {
-    auto x = hn::ConvertTo(d, hn::Load(SumTag(), sums));
-    x = hn::Add(hn::Mul(x, scale), offset);
-    if (relu) x = hn::Max(hn::Zero(d), x);
-    hn::Vec<decltype(stored)> result;
-    if constexpr (sizeof(Out) == 1) {
-      x = hn::Add(hn::Round(x), zero);
-      x = hn::Min(hn::IfThenZeroElse(hn::IsNaN(x), x), hn::Set(d, 255));
-      result = hn::DemoteTo(
-          stored, hn::ConvertInRangeTo(SumTag(), hn::Max(x, hn::Set(d, -128))));
-    } else {
-      result = x;
-    }
-    if (count == kSums) {
-      hn::StoreU(result, stored, out);
-    } else {
-      hn::StoreN(result, stored, out, count);
+// Takes the sums of one panel's tiles to their destination.
+class SumStore {
+ public:
+  explicit SumStore(const IntegerDestination& to) : to_(to) {
+    if (to.dtype == kI32) return;
+    const FloatTag d;
+    for (int64_t column = 0; column < kPanelWidth; column += kSums) {
+      const int64_t start = std::min(column, to.columns);
+      const auto load = [&](const float* values) HWY_ATTR {
+        return hn::LoadN(d, values + start, to.columns - start);
+      };
+      const auto scale =
+          to.scale_stride == 0 ? hn::Set(d, *to.scale) : load(to.scale);
+      // Adding -0 changes nothing.
+      const auto offset =
+          to.offset != nullptr ? load(to.offset) : hn::Set(d, -0.0F);
+      hn::Store(scale, d, scales_ + column);
+      hn::Store(offset, d, offsets_ + column);
+      is_plain_ &= to.offset == nullptr && hn::AllTrue(d, hn::IsFinite(scale));
     }
   }
-}
 
-HWY_NOINLINE void StoreSums(const int32_t* tile, int64_t row, int64_t rows,
-                            const IntegerDestination& to) {
-  for (int64_t column = 0; column < to.columns; column += kSums) {
-    const int32_t* sums = tile + column;
-    std::byte* out = to.data + (row * to.stride + column) * ByteSize(to.dtype);
-    if (to.dtype == kF32) {
-      Rescale(sums, rows, column, to, reinterpret_cast<float*>(out));
-    } else if (to.dtype == kU8) {
-      Rescale(sums, rows, column, to, reinterpret_cast<uint8_t*>(out));
-    } else if (to.dtype == kI8) {
-      Rescale(sums, rows, column, to, reinterpret_cast<int8_t*>(out));
+  HWY_NOINLINE void operator()(const int32_t* tile, int64_t row,
+                               int64_t rows) const {
+    row *= to_.stride;
+    if (to_.dtype == kI32) {
+      StoreWhole(tile, rows, reinterpret_cast<int32_t*>(to_.data) + row);
+    } else if (to_.dtype == kF32) {
+      StoreScaled(tile, rows, reinterpret_cast<float*>(to_.data) + row);
+    } else if (auto* out = reinterpret_cast<uint8_t*>(to_.data) + row;
+               is_plain_) {
+      StoreQuantized<true>(tile, rows, out);
     } else {
-      for (int64_t i = 0; i < rows; ++i) {
-        auto x = hn::Load(SumTag(), sums + i * kPanelWidth);
-        if (to.relu) x = hn::Max(hn::Zero(SumTag()), x);
-        hn::StoreN(x, SumTag(), reinterpret_cast<int32_t*>(out) + i * to.stride,
-                   to.columns - column);
+      StoreQuantized<false>(tile, rows, out);
+    }
+  }
+
+ private:
+  using FloatTag = hn::ScalableTag<float>;
+
+  // Stores what `finish` makes of each vector of sums, given its column.
+  template <typename Out>
+  HWY_INLINE void Store(const int32_t* tile, int64_t rows, Out* out,
+                        auto finish) const {
+    const hn::Rebind<Out, SumTag> d;
+    const int64_t stride = to_.stride;
+    const int64_t columns = to_.columns;
+    for (; rows > 0; --rows, tile += kPanelWidth, out += stride) {
+      const auto low = finish(hn::Load(SumTag(), tile), 0);
+      const auto high = finish(hn::Load(SumTag(), tile + kSums), kSums);
+      if (columns == kPanelWidth) {
+        hn::StoreU(low, d, out);
+        hn::StoreU(high, d, out + kSums);
+      } else {
+        hn::StoreN(low, d, out, columns);
+        if (columns > kSums) hn::StoreN(high, d, out + kSums, columns - kSums);
       }
     }
   }
-}
+
+  template <bool kHasOffset>
+  HWY_INLINE auto Scaled(hn::Vec<SumTag> sums, int64_t column) const {
+    const FloatTag d;
+    const auto x =
+        hn::Mul(hn::ConvertTo(d, sums), hn::Load(d, scales_ + column));
+    return kHasOffset ? hn::Add(x, hn::Load(d, offsets_ + column)) : x;
+  }
+
+  void StoreWhole(const int32_t* tile, int64_t rows, int32_t* out) const {
+    const auto floor = hn::Set(SumTag(), to_.relu ? 0 : INT32_MIN);
+    Store(tile, rows, out, [&](auto sums, int64_t /*column*/) HWY_ATTR {
+      return hn::Max(sums, floor);
+    });
+  }
+
+  void StoreScaled(const int32_t* tile, int64_t rows, float* out) const {
+    const bool relu = to_.relu;
+    Store(tile, rows, out, [&](auto sums, int64_t column) HWY_ATTR {
+      const auto x = Scaled<true>(sums, column);
+      return relu ? hn::Max(hn::Zero(FloatTag()), x) : x;
+    });
+  }
+
+  // Stores i8 too, as its bits.
+  template <bool kIsPlain>
+  void StoreQuantized(const int32_t* tile, int64_t rows, uint8_t* out) const {
+    // Adding this rounds a small float, and leaves it in the lowest bits.
+    constexpr float kRounder = 3 << 22;
+    const FloatTag d;
+    const int32_t lowest = to_.dtype == kI8 ? INT8_MIN : 0;
+    const auto bound = [&](int32_t code) HWY_ATTR {
+      return hn::Set(d, static_cast<float>(code - to_.zero));
+    };
+    const auto floor = bound(to_.relu ? std::max(lowest, to_.zero) : lowest);
+    const auto ceiling = bound(lowest + UINT8_MAX);
+    const auto zero = hn::Set(SumTag(), to_.zero);
+    Store(tile, rows, out, [&](auto sums, int64_t column) HWY_ATTR {
+      const auto x = Scaled<!kIsPlain>(sums, column);
+      const auto rounded =
+          hn::Add(hn::Min(hn::Max(x, floor), ceiling), hn::Set(d, kRounder));
+      auto codes = hn::Add(hn::BitCast(SumTag(), rounded), zero);
+      if (!kIsPlain) {
+        codes =
+            hn::IfThenZeroElse(hn::RebindMask(SumTag(), hn::IsNaN(x)), codes);
+      }
+      return hn::TruncateTo(hn::Rebind<uint8_t, SumTag>(),
+                            hn::BitCast(hn::RebindToUnsigned<SumTag>(), codes));
+    });
+  }
+
+  HWY_ALIGN float scales_[kPanelWidth];
+  HWY_ALIGN float offsets_[kPanelWidth];
+  const IntegerDestination& to_;
+  // Without an offset, and with scales that cannot give NaN.
+  bool is_plain_ = true;
+};
 
 // Each tile fetches its share of the next panel, `fetch_step` for each quad.
 template <int kRows>
 void MultiplyIntegerTile(const IntegerProduct& p, int64_t row,
                          const int32_t* start, const std::byte* fetch,
-                         int64_t fetch_step) {
+                         int64_t fetch_step, const SumStore& store) {
   constexpr int kVectors = 2;
   const SumTag d;
   Vector<int32_t> sums[kRows][kVectors];
@@ -103,6 +160,7 @@ void MultiplyIntegerTile(const IntegerProduct& p, int64_t row,
   const uint8_t* left = p.left + row * stride;
   const auto* right =
       reinterpret_cast<const int8_t*>(p.panel) + kPanelWidth * kQuad;
+#pragma GCC unroll 2
   for (const uint8_t* end = left + p.quads * kQuad; left != end;
        left += kQuad, right += kPanelWidth * kQuad, fetch += fetch_step) {
     __builtin_prefetch(fetch, /*rw=*/0, /*locality=*/2);
@@ -121,7 +179,7 @@ void MultiplyIntegerTile(const IntegerProduct& p, int64_t row,
   HWY_ALIGN int32_t tile[kRows * kPanelWidth];
   SLUICE_FOR_TILE(i, j)
   hn::Store(sums[i][j], d, tile + i * kPanelWidth + j * kSums);
-  StoreSums(tile, row, kRows, p.to);
+  store(tile, row, kRows);
 }
 
 template <int... kIndex>
@@ -144,6 +202,7 @@ void MultiplyIntegers(const IntegerProduct& p) {
     }
     hn::Store(sum, d, start + column);
   }
+  const SumStore store(p.to);
   // The tiles share the rows evenly, as a short one is slow.
   const int64_t tiles = (p.rows + kTileRows - 1) / kTileRows;
   const int64_t step = (kPanelWidth * kQuad + tiles - 1) / tiles;
@@ -152,7 +211,7 @@ void MultiplyIntegers(const IntegerProduct& p) {
        --left, next += step * p.quads) {
     const int64_t rows =
         p.rows - row == left * kTileRows ? kTileRows : (p.rows - row) / left;
-    kByRows[rows - 1](p, row, start, next, step);
+    kByRows[rows - 1](p, row, start, next, step, store);
     row += rows;
   }
 }

@@ -28,7 +28,7 @@ struct IntegerDestination {
   int64_t scale_stride = 0;
   const float* offset = nullptr;
   bool relu = false;
-  float zero = 0;
+  int32_t zero = 0;
 };
 
 // [rows, 4 * quads] by one panel. The next panel follows it in memory.

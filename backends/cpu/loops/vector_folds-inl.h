@@ -239,16 +239,27 @@ HWY_INLINE void TransposeWords(D d, const uint32_t* in, int64_t in_stride,
   }
 }
 
-inline void Transpose(const Call& call, const Frame& frame) {
-  Place in = call.in[0];
-  Place out = call.out;
-  int64_t rows = frame[call.rows];
-  int64_t columns = frame[call.columns];
-  if (out.column_stride != 4) {
+// A copy, turned so that its columns are adjacent in the result if any are.
+struct TurnedCopy {
+  TurnedCopy(const Call& call, const Frame& frame, int64_t element_bytes)
+      : in(call.in[0]),
+        out(call.out),
+        rows(frame[call.rows]),
+        columns(frame[call.columns]) {
+    if (out.column_stride == element_bytes) return;
     std::swap(in.row_stride, in.column_stride);
     std::swap(out.row_stride, out.column_stride);
     std::swap(rows, columns);
   }
+
+  Place in;
+  Place out;
+  int64_t rows;
+  int64_t columns;
+};
+
+inline void Transpose(const Call& call, const Frame& frame) {
+  const auto [in, out, rows, columns] = TurnedCopy(call, frame, 4);
   // Adjacent pairs, such as complex numbers, move as one.
   if (columns == 2 && in.column_stride == 4 && out.column_stride == 4) {
     const char* from = frame.Row<char>(in, 0);
@@ -278,15 +289,7 @@ inline void Transpose(const Call& call, const Frame& frame) {
 // Of 16-bit elements, in squares of eight. The last overlap the ones before.
 inline void TransposeHalves(const Call& call, const Frame& frame) {
   constexpr int64_t kSide = 8;
-  Place in = call.in[0];
-  Place out = call.out;
-  int64_t rows = frame[call.rows];
-  int64_t columns = frame[call.columns];
-  if (out.column_stride != 2) {
-    std::swap(in.row_stride, in.column_stride);
-    std::swap(out.row_stride, out.column_stride);
-    std::swap(rows, columns);
-  }
+  const auto [in, out, rows, columns] = TurnedCopy(call, frame, 2);
   if (in.row_stride != 2 || out.column_stride != 2 || rows < kSide ||
       columns < kSide) {
     scalar::CopyLoop(2)(call, frame);

@@ -247,7 +247,7 @@ Loop FindCast(DType from, DType to) {
       {kI32,  kU8,   &Map<TruncateOp, uint8_t, uint32_t>},
       {kBF16, kF32,  &Map<FromBFloat16Op, float, uint16_t>},
       {kF32,  kBF16, &Map<ToBFloat16Op, uint16_t, float>},
-#if HWY_TARGET <= HWY_AVX2  // Highway's emulation does not keep infinities.
+#if SLUICE_CONVERTS_F16
       {kF16,  kF32,  &Map<FromFloat16Op, float, uint16_t>},
       {kF32,  kF16,  &Map<ToFloat16Op, uint16_t, float>},
 #endif

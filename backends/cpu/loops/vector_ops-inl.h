@@ -150,6 +150,9 @@ SLUICE_OP(FromBFloat16Op,
           hn::BitCast(d, hn::ShiftLeft<16>(hn::PromoteTo(IntTag(), x))),
           auto x);
 SLUICE_OP(ToBFloat16Op, RoundToBFloat16(d, x), auto x);
+// Below AVX2, Highway's emulation of these two does not keep infinities.
+#undef SLUICE_CONVERTS_F16
+#define SLUICE_CONVERTS_F16 (HWY_TARGET <= HWY_AVX2)
 SLUICE_OP(FromFloat16Op,
           hn::PromoteTo(d, hn::BitCast(hn::Rebind<hwy::float16_t, D>(), x)),
           auto x);

@@ -166,7 +166,7 @@ class IntegerKernel final : public ProductKernel {
       to.scale = floats(rescale->scale) + channel * rescale->scale_stride;
       to.scale_stride = rescale->scale_stride;
       if (rescale->offset) to.offset = floats(*rescale->offset) + channel;
-      if (rescale->zero) to.zero = *floats(*rescale->zero);
+      to.zero = rescale->zero.value_or(0);
     }
     return to;
   }

@@ -30,6 +30,8 @@ constexpr int64_t kMostRows = 264;
 constexpr int64_t kMostGatheredRows = 144;
 // Of a 16-bit result, whose sums are kept in f32 until they are complete.
 constexpr int64_t kMostUnroundedColumns = 256;
+// Of such a product, which holds f32 copies of its rows and weights too.
+constexpr int64_t kMostWidenedDepth = 192;
 // These pass over a panel once, so it need not fit any cache.
 constexpr int64_t kFewRows = 6;
 constexpr int64_t kMostDepthForFewRows = 4096;
@@ -160,7 +162,8 @@ class PanelKernel final : public ProductKernel {
     return reading_ == Reading::kCopies && !is_convolution_ &&
            RowStride(weights_.view()) == 1 &&
            weights_.view().strides.back() == weights_.depth() &&
-           weights_.depth() <= 2 * kMostDepth;
+           weights_.depth() <= 2 * kMostDepth &&
+           step_.input.dtype == sum_dtype_;
   }
 
   int64_t MostColumns() const {
@@ -169,6 +172,8 @@ class PanelKernel final : public ProductKernel {
   }
 
   int64_t MostDepth() const {
+    if (widens_weights_ && step_.input.dtype != sum_dtype_)
+      return kMostWidenedDepth;
     if (CopiesWholeColumns()) return weights_.depth();
     // Distant rows are read as this many streams, which the hardware follows.
     constexpr int64_t kMostStreams = 16;

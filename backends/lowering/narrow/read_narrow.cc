@@ -204,11 +204,17 @@ bool ReadsWidening(const FlatGraph& graph) {
   });
 }
 
+bool IsNarrow(const TensorType* type) {
+  return type->dtype != kBool && ByteSize(type->dtype) < ByteSize(kF32);
+}
+
 void ReadNarrowIn(FlatGraph& graph, const Target& target,
                   Additions& additions) {
-  if (ReadsWidening(graph))
-    graph = NarrowRewriter(graph, target, additions).Run();
-  WidenAgainForLaterReaders(graph, additions);
+  if (std::ranges::any_of(graph.types, IsNarrow)) {
+    if (ReadsWidening(graph))
+      graph = NarrowRewriter(graph, target, additions).Run();
+    WidenAgainForLaterReaders(graph, additions);
+  }
   for (FlatOp& op : graph.ops) {
     for (FlatBody& body : op.bodies)
       ReadNarrowIn(body.graph, target, additions);

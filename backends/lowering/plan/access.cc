@@ -57,7 +57,6 @@ struct Describer {
     if (auto& rescale = step.epilogue.rescale) {
       visit(rescale->scale, ByteRange(), kReads);
       if (rescale->offset) visit(*rescale->offset, ByteRange(), kReads);
-      if (rescale->zero) visit(*rescale->zero, ByteRange(), kReads);
     }
     Visit(step.output, kWrites);
   }

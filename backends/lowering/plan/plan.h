@@ -71,7 +71,7 @@ struct Epilogue {
     Address scale;
     int64_t scale_stride = 1;       // By column or channel; 0 or 1.
     std::optional<Address> offset;  // As the bias.
-    std::optional<Address> zero;    // One element.
+    std::optional<int> zero;        // From -128 to 255.
 
     bool operator==(const Rescale&) const = default;
   };

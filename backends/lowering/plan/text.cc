@@ -114,7 +114,7 @@ struct WorkPrinter {
       if (rescale->offset) text.Line("offset at ", ToText(*rescale->offset));
     }
     if (relu) text.Line("relu");
-    if (rescale && rescale->zero) text.Line("zero at ", ToText(*rescale->zero));
+    if (rescale && rescale->zero) text.Line("zero ", *rescale->zero);
     if (clamp) text.Line("clamp from ", clamp->floor, " to ", clamp->ceiling);
     text.Line("output ", ToText(step.output));
   }

@@ -9,6 +9,7 @@
 #include "sluice/proto/onnx/context.h"
 #include "sluice/proto/onnx/op_table.h"
 #include "sluice/proto/onnx/ops/axes.h"
+#include "sluice/proto/onnx/ops/quantized/fusion.h"
 
 namespace sluice::onnx {
 namespace {
@@ -23,6 +24,10 @@ Results Unary(Context& n) {
 template <auto kFunction>
 Results Binary(Context& n) {
   return kFunction(n.Input(0), n.Input(1));
+}
+
+Results ImportAdd(Context& n) {
+  return AddOfQuantized(n, n.Input(0), n.Input(1));
 }
 
 template <auto kFunction>
@@ -206,7 +211,7 @@ constexpr OpRow kElementwiseRows[] = {
     {"Abs", Unary<Abs>},
     {"Acos", Unary<Acos>},
     {"Acosh", Unary<Acosh>},
-    {"Add", Binary<Add>},
+    {"Add", ImportAdd},
     {"And", Binary<And>},
     {"Asin", Unary<Asin>},
     {"Asinh", Unary<Asinh>},

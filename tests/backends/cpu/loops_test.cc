@@ -153,6 +153,28 @@ TEST_P(Loops, LinksAgreeWithTheVectorLoops) {
   EXPECT_GT(tested, 70);
 }
 
+TEST_P(Loops, ChainsWidenAndNarrowAsCastsDo) {
+  std::mt19937_64 random(4);
+  const simd::ChainLoop chain = simd::Chain();
+  const Shape shape = {3, 2 * chain.block_columns + 19};
+  for (const DType from : {kU8, kI8, kF16, kBF16}) {
+    for (const DType to : {kU8, kI8, kF16, kBF16}) {
+      if ((from == kF16 || to == kF16) && GetParam() == HWY_SSE2) continue;
+      const Array x = Awkward(from, shape, random);
+      const auto add_links = [&](Call& call) {
+        call.links = {simd::WideningLink(from, call.in[0]).value_or(chain.end),
+                      simd::NarrowingLink(to, call.out).value_or(chain.end),
+                      chain.end};
+      };
+      EXPECT_EQ(reference::Compare(
+                    Apply(chain.run, {to, shape}, {x}, shape[1], add_links),
+                    x.Cast(kF32)->Cast(to).value()),
+                absl::OkStatus())
+          << NameOf(from) << " to " << NameOf(to);
+    }
+  }
+}
+
 TEST_P(Loops, CastsAgreeWithConvertElement) {
   std::mt19937_64 random(2);
   // Every 16-bit pattern, and every f32 that is a tie when rounded to one.

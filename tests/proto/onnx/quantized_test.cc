@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "sluice/ir/listing.h"
 #include "sluice/tests/proto/onnx/drawn_model.h"
 
 namespace sluice::onnx::text {
@@ -139,6 +140,23 @@ TEST_F(OnnxQuantized, QLinearOpsRoundOnlyTheirResult) {
                          IntAttr("channels_last", 1)) +
                  Op("y", "Transpose", "p", IntsAttr("perm", "0, 3, 1, 2")),
              plain("GlobalAveragePool", "af"), 0);
+}
+
+TEST_F(OnnxQuantized, ASumOfBytesIsQuantisedWithoutDividing) {
+  Given("a", {4, 50}, kU8);
+  Given("b", {50}, kI8);
+  Parameters("a", kU8, {}, 0.02F);
+  Parameters("b", kI8, {1}, 0.03F);
+  Parameters("y", kU8, {}, 0.04F);
+  const auto model = [&](bool hides) {
+    return Floated("a", hides) + Floated("b", hides) + Op("r", "Add", "af bf") +
+           quantize_;
+  };
+  ExpectSame(model(false), model(true), 0);
+  const auto divides = testing::HasSubstr("f32[4,50] = y/Div");
+  EXPECT_THAT(Listing(ImportNodes(model(true)).value()), divides);
+  EXPECT_THAT(Listing(ImportNodes(model(false)).value()),
+              testing::Not(divides));
 }
 
 TEST_F(OnnxQuantized, FourBitsLieLowHalfFirstAcrossRows) {

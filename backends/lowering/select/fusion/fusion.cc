@@ -299,15 +299,15 @@ class Fuser {
       NeedInMemory(op.operands[slot], time, layout);
       fusion_.hints[op.operands[slot].index()].weights = true;
     }
-    for (const ValueId part :
-         {product.bias, product.scale, product.offset, product.zero}) {
+    for (const ValueId part : {product.bias, product.scale, product.offset}) {
       if (!part.valid()) continue;
       NeedInMemory(part, time);
       fusion_.hints[part.index()].weights = true;
     }
     if (product.residual.valid()) NeedInMemory(product.residual, time, layout);
-    for (const ValueId bound : {product.floor, product.ceiling}) {
-      if (bound.valid()) NeedInMemory(bound, time);
+    for (const ValueId scalar :
+         {product.floor, product.ceiling, product.zero}) {
+      if (scalar.valid()) NeedInMemory(scalar, time);
     }
   }
 

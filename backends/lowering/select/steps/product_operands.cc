@@ -1,6 +1,8 @@
 #include "sluice/backends/lowering/select/steps/product_operands.h"
 
+#include <algorithm>
 #include <cmath>
+#include <cstdint>
 #include <optional>
 #include <utility>
 
@@ -9,15 +11,15 @@
 namespace sluice::lowering {
 namespace {
 
-// The value of a bound, or `otherwise` if there is none. NaN if it is unknown.
-double ValueOf(const BufferTable& buffers, const std::optional<View>& bound,
+// The value of a scalar, or `otherwise` if there is none. NaN if it is unknown.
+double ValueOf(const BufferTable& buffers, const std::optional<View>& scalar,
                double otherwise) {
-  if (!bound) return otherwise;
-  const BufferTable::Entry& buffer = buffers[bound->address.buffer];
+  if (!scalar) return otherwise;
+  const BufferTable::Entry& buffer = buffers[scalar->address.buffer];
   const bool is_known = buffer.kind == Buffer::Kind::kConstant &&
                         buffer.data->element_count() == 1 &&
-                        buffer.data->dtype() == bound->dtype &&
-                        IsFloat(bound->dtype);
+                        buffer.data->dtype() == scalar->dtype &&
+                        IsFloat(scalar->dtype);
   return is_known ? buffer.data->Cast(kF64).value().values<double>()[0] : NAN;
 }
 
@@ -48,7 +50,12 @@ std::optional<Epilogue> AsEpilogue(const BufferTable& buffers,
     Epilogue::Rescale& rescale = epilogue.rescale.emplace(
         Epilogue::Rescale{scale->address, ElementCount(scale->shape) > 1});
     if (operands.offset) rescale.offset = operands.offset->address;
-    if (operands.zero) rescale.zero = operands.zero->address;
+    if (operands.zero) {
+      const double zero = ValueOf(buffers, operands.zero, 0);
+      if (zero != std::clamp<double>(std::round(zero), INT8_MIN, UINT8_MAX))
+        return std::nullopt;
+      rescale.zero = static_cast<int>(zero);
+    }
   }
   return epilogue;
 }

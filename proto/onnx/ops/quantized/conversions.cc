@@ -62,18 +62,35 @@ Tensor ToFloats(Context& n, const Quantized& x) {
   return floats;
 }
 
-Tensor ToIntegers(Context& n, const Tensor& x, const Tensor& scale,
-                  const Tensor& zero, DType dtype) {
-  // The sums of an integer product need only one factor, as in ONNX Runtime.
-  const std::optional<Quantized> sums = n.scope().FindQuantized(x);
-  Tensor steps;
-  if (sums && sums->codes.dtype() == kI32 && !sums->zero.ok() &&
+namespace {
+
+// x / scale. Where x was just made of integers, each of those needs only one
+// factor, as in ONNX Runtime.
+Tensor InSteps(Context& n, const Tensor& x, const Tensor& scale) {
+  if (const std::optional<Quantized> sums = n.scope().FindQuantized(x);
+      sums && sums->codes.dtype() == kI32 && !sums->zero.ok() &&
       sums->block == 0 && x.dtype() == kF32) {
     const Tensor factor = Widen(Spread(n, sums->scale, x, sums->axis)) / scale;
-    steps = Cast(sums->codes, kF32) * factor;
-  } else {
-    steps = Widen(x / scale);
+    return Cast(sums->codes, kF32) * factor;
   }
+  const auto* terms = n.scope().QuantizedTermsOf(x);
+  if (terms == nullptr) return Widen(x / scale);
+  Tensors scaled;
+  Tensor offset = n.Scalar(0, kF32);
+  for (const Quantized& term : *terms) {
+    const Tensor factor = Widen(Reshape(term.scale, {})) / scale;
+    scaled.push_back(Cast(term.codes, kF32) * factor);
+    if (term.zero.ok())
+      offset = offset - Cast(Reshape(term.zero, {}), kF32) * factor;
+  }
+  return scaled[0] + scaled[1] + offset;
+}
+
+}  // namespace
+
+Tensor ToIntegers(Context& n, const Tensor& x, const Tensor& scale,
+                  const Tensor& zero, DType dtype) {
+  const Tensor steps = InSteps(n, x, scale);
   const Tensor rounded = Round(steps);
   return Cast(rounded + (zero.ok() ? As(zero, steps.dtype())
                                    : n.Scalar(0, steps.dtype())),

@@ -11,6 +11,9 @@
 namespace sluice::onnx {
 namespace {
 
+// More products of two bytes could overflow their i32 sum.
+constexpr int64_t kMostByteProducts = INT32_MAX / (255 * 255);
+
 // Its axis counts from 0.
 std::optional<Quantized> BytesBehind(Context& n, const Tensor& x) {
   std::optional<Quantized> form = n.scope().FindQuantized(x);
@@ -72,11 +75,8 @@ std::optional<Tensor> MatMulOfQuantized(Context& n, const Tensor& a,
   if (transposes) right = TransposedMatrix(*right);
   if (const std::optional<Quantized> left = BytesBehind(n, a);
       left && left->is_per_tensor() && IsUniformBut(*right, b.rank() - 1) &&
-      !right->has_4_bits) {
-    // More terms could overflow i32.
-    constexpr int64_t kMostTerms = INT32_MAX / (255 * 255);
-    if (Extent(a, -1) <= kMostTerms)
-      return ToFloats(n, ScaledMatMul(n, *left, *right));
+      !right->has_4_bits && Extent(a, -1) <= kMostByteProducts) {
+    return ToFloats(n, ScaledMatMul(n, *left, *right));
   }
   const std::optional<Tensor> blocks =
       b.rank() == 2 ? AsBlocks(n, TransposedMatrix(*right)) : std::nullopt;
@@ -88,12 +88,11 @@ std::optional<Tensor> ConvOfQuantized(Context& n) {
   const std::optional<Quantized> x = BytesBehind(n, n.Input(0));
   const std::optional<Quantized> weights = BytesBehind(n, n.Input(1));
   if (!x || !weights || !x->is_per_tensor() || !IsUniformBut(*weights, 0) ||
-      Extent(weights->codes, 1, weights->codes.rank()) >
-          INT32_MAX / (255 * 255))
+      Extent(weights->codes, 1, weights->codes.rank()) > kMostByteProducts)
     return std::nullopt;
   if (!n.Has(2)) return ToFloats(n, ScaledConv(n, *x, *weights));
   // A quantiser gives the bias the scale of the sums, so this is exact.
-  const Tensor scale = Widen(Reshape(x->scale, {})) * Widen(weights->scale);
+  const Tensor scale = ConvScale(*x, *weights);
   const std::optional<Quantized> bias = n.scope().FindQuantized(n.Input(2));
   const auto values = [&](const Tensor& tensor) {
     return n.scope().Known(Reshape(tensor, {-1}));
@@ -106,6 +105,15 @@ std::optional<Tensor> ConvOfQuantized(Context& n) {
   }
   const Tensor y = ToFloats(n, ScaledConv(n, *x, *weights));
   return y + Along(n.Input(2), 1, y.rank());
+}
+
+Tensor AddOfQuantized(Context& n, const Tensor& a, const Tensor& b) {
+  Tensor sum = a + b;
+  const std::optional<Quantized> left = BytesBehind(n, a);
+  const std::optional<Quantized> right = BytesBehind(n, b);
+  if (left && right && left->is_per_tensor() && right->is_per_tensor())
+    n.scope().NoteQuantizedTerms(sum, {*left, *right});
+  return sum;
 }
 
 std::optional<Tensor> TakeOfQuantized(Context& n, const Tensor& table,

@@ -20,6 +20,9 @@ std::optional<Tensor> ConvOfQuantized(Context& n);
 std::optional<Tensor> TakeOfQuantized(Context& n, const Tensor& table,
                                       const Tensor& indices, int64_t axis);
 
+// The float sum. If it is quantised again, the integers are scaled only once.
+Tensor AddOfQuantized(Context& n, const Tensor& a, const Tensor& b);
+
 }  // namespace sluice::onnx
 
 #endif  // SLUICE_PROTO_ONNX_OPS_QUANTIZED_FUSION_H_

@@ -132,9 +132,13 @@ Quantized ScaledMatMul(Context& n, const Quantized& a, const Quantized& b,
   return {.codes = sums, .scale = scale, .axis = -1};
 }
 
+Tensor ConvScale(const Quantized& x, const Quantized& weights) {
+  return Widen(Reshape(x.scale, {})) * Widen(weights.scale);
+}
+
 Quantized ScaledConv(Context& n, const Quantized& x, const Quantized& weights,
                      const Tensor& bias) {
-  const Tensor scale = Widen(Reshape(x.scale, {})) * Widen(weights.scale);
+  const Tensor scale = ConvScale(x, weights);
   return {.codes = IntegerConv(n, x, weights, bias), .scale = scale, .axis = 1};
 }
 

@@ -29,6 +29,9 @@ Quantized ScaledMatMul(Context& n, const Quantized& a, const Quantized& b,
 Quantized ScaledConv(Context& n, const Quantized& x, const Quantized& weights,
                      const Tensor& bias = {});
 
+// The scale of ScaledConv's result.
+Tensor ConvScale(const Quantized& x, const Quantized& weights);
+
 }  // namespace sluice::onnx
 
 #endif  // SLUICE_PROTO_ONNX_OPS_QUANTIZED_INTEGER_PRODUCTS_H_
