@@ -157,6 +157,17 @@ TEST_F(OnnxQuantized, ASumOfBytesIsQuantisedWithoutDividing) {
   EXPECT_THAT(Listing(ImportNodes(model(true)).value()), divides);
   EXPECT_THAT(Listing(ImportNodes(model(false)).value()),
               testing::Not(divides));
+
+  // A mask's scale is huge, and its zero point must leave the other term whole.
+  tensors_.clear();
+  inputs_.clear();
+  Given("a", Array::FromValues<uint8_t>({2}, {255, 0}).value());
+  Given("b", {50, 1}, kI8);
+  Fixed("as", Array::Scalar(4e6F));
+  Fixed("az", Array::Scalar(uint8_t{255}));
+  Parameters("b", kI8, {1}, 0.03F);
+  Parameters("y", kU8, {}, 0.04F);
+  ExpectSame(model(false), model(true), 0);
 }
 
 TEST_F(OnnxQuantized, FourBitsLieLowHalfFirstAcrossRows) {

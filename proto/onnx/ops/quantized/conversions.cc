@@ -76,14 +76,16 @@ Tensor InSteps(Context& n, const Tensor& x, const Tensor& scale) {
   const auto* terms = n.scope().QuantizedTermsOf(x);
   if (terms == nullptr) return Widen(x / scale);
   Tensors scaled;
-  Tensor offset = n.Scalar(0, kF32);
   for (const Quantized& term : *terms) {
-    const Tensor factor = Widen(Reshape(term.scale, {})) / scale;
-    scaled.push_back(Cast(term.codes, kF32) * factor);
-    if (term.zero.ok())
-      offset = offset - Cast(Reshape(term.zero, {}), kF32) * factor;
+    Tensor steps = Cast(term.codes, kF32);
+    // Taken off later, a large term's zero point would swamp the other term.
+    if (term.zero.ok()) {
+      const Tensor zero = Cast(Reshape(term.zero, {}), kF32);
+      if (n.scope().Known(zero) != Array::Scalar(0.0F)) steps = steps - zero;
+    }
+    scaled.push_back(steps * (Widen(Reshape(term.scale, {})) / scale));
   }
-  return scaled[0] + scaled[1] + offset;
+  return scaled[0] + scaled[1];
 }
 
 }  // namespace
