@@ -8,6 +8,7 @@
 #include <mutex>
 #include <optional>
 #include <ranges>
+#include <set>
 #include <string>
 #include <string_view>
 #include <thread>
@@ -111,7 +112,14 @@ struct Session::State {
     return work();
   }
 
-  // The same for work that gives a value.
+  absl::Status RunInTurn(absl::FunctionRef<absl::Status()> run) {
+    return InTurn([&] {
+      instance.probes().Clear();
+      return run();
+    });
+  }
+
+  // As InTurn, for work that gives a value.
   template <typename T>
   absl::StatusOr<T> GetInTurn(absl::FunctionRef<absl::StatusOr<T>()> work) {
     absl::StatusOr<T> result;
@@ -126,6 +134,21 @@ struct Session::State {
     if (values.size() == shared->variables.size())
       instance.set_variable_state(VariableState::kWholeRun);
     return absl::OkStatus();
+  }
+
+  absl::Status Save(absl::Span<const NamedType> variables,
+                    const std::filesystem::path& path) {
+    return InTurn([&] {
+      if (instance.variable_state() == VariableState::kUndefined) {
+        return FailedPrecondition(
+            "no checkpoint is saved, for the latest run failed and left the ",
+            "variables undefined");
+      }
+      return checkpoint::Save(
+          variables,
+          [&](int index) { return instance.Read(variables[index].name); },
+          path);
+    });
   }
 
   absl::Status CheckOutputs(absl::Span<const NamedType> input_ports,
@@ -272,8 +295,8 @@ absl::StatusOr<Outputs> Session::Run(absl::Span<const NamedArray> inputs,
     views.reserve(inputs.size());
     for (const auto& [name, array] : inputs)
       views.push_back({name, BufferView::Reading(array)});
-    SLUICE_RETURN_IF_ERROR(
-        state_->InTurn([&] { return runner.Run(views, allocate, options); }));
+    SLUICE_RETURN_IF_ERROR(state_->RunInTurn(
+        [&] { return runner.Run(views, allocate, options); }));
   } else {
     SLUICE_ASSIGN_OR_RETURN(const ReadyPlanPtr* plan,
                             state_->shared->PlanOf(options.entry_point));
@@ -307,7 +330,7 @@ absl::Status Session::RunInto(absl::Span<const BufferView> inputs,
           state_->CheckOutputs(ports, inputs, types, outputs));
       return std::vector(outputs.begin(), outputs.end());
     };
-    return state_->InTurn([&] { return runner.Run(views, place, options); });
+    return state_->RunInTurn([&] { return runner.Run(views, place, options); });
   }
   SLUICE_RETURN_IF_ERROR(CheckNoSizes(options.sizes));
   SLUICE_ASSIGN_OR_RETURN(const ReadyPlanPtr* plan,
@@ -317,7 +340,7 @@ absl::Status Session::RunInto(absl::Span<const BufferView> inputs,
       arguments::CheckBuffers("input", ports.inputs, inputs, shared.device));
   SLUICE_RETURN_IF_ERROR(
       state_->CheckOutputs(ports.inputs, inputs, ports.outputs, outputs));
-  return state_->InTurn(
+  return state_->RunInTurn(
       [&] { return state_->instance.Run(*plan, inputs, outputs, options); });
 }
 
@@ -335,20 +358,24 @@ absl::Status Session::WriteVariable(std::string_view name, const Array& value) {
   return state_->InTurn([&] { return state_->instance.Write(name, value); });
 }
 
+absl::StatusOr<std::vector<Array>> Session::Watched(std::string_view name) {
+  return state_->GetInTurn<std::vector<Array>>(
+      [&] { return state_->instance.probes().Watched(name); });
+}
+
 absl::Status Session::SaveCheckpoint(const std::filesystem::path& path) {
-  return state_->InTurn([&] {
-    if (variable_state() == VariableState::kUndefined) {
-      return FailedPrecondition(
-          "no checkpoint is saved, for the latest run failed and left the ",
-          "variables undefined");
-    }
-    return checkpoint::Save(
-        variables(),
-        [&](int index) {
-          return state_->instance.Read(variables()[index].name);
-        },
-        path);
-  });
+  return state_->Save(variables(), path);
+}
+
+absl::Status Session::SavePartialCheckpoint(
+    const std::filesystem::path& path, absl::Span<const std::string> names) {
+  std::vector<NamedType> listed;
+  for (const std::string& name : std::set(names.begin(), names.end())) {
+    SLUICE_ASSIGN_OR_RETURN(const int index,
+                            arguments::IndexOf("variable", variables(), name));
+    listed.push_back(variables()[index]);
+  }
+  return state_->Save(listed, path);
 }
 
 absl::Status Session::LoadCheckpoint(const std::filesystem::path& path) {

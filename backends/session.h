@@ -138,6 +138,10 @@ class Session {
   // outputs of RunInto are in the same state. The session is usable in any.
   VariableState variable_state() const;
 
+  // A tensor of SessionOptions::watch, each time that the latest run computed
+  // it, even if that failed. Of more than 1,024 values, the last are kept.
+  absl::StatusOr<std::vector<Array>> Watched(std::string_view name);
+
   absl::StatusOr<Array> ReadVariable(std::string_view name);
   absl::Status WriteVariable(std::string_view name, const Array& value);
 
@@ -146,6 +150,10 @@ class Session {
   // or types, and then changes nothing.
   absl::Status SaveCheckpoint(const std::filesystem::path& path);
   absl::Status LoadCheckpoint(const std::filesystem::path& path);
+
+  // Saves only the listed variables, such as a model's trained weights.
+  absl::Status SavePartialCheckpoint(const std::filesystem::path& path,
+                                     absl::Span<const std::string> names);
 
   // Loads the listed variables, or with no list, all that the file has. The
   // others keep their values. Returns the names of those that it loaded.

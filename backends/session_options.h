@@ -54,6 +54,15 @@ struct SessionOptions {
   // For a ProgramFamily: how many plans a session and its forks keep. The one
   // that has gone unused for longest makes way.
   int max_cached_plans = 64;
+
+  // For debugging. Both make runs slower and need more memory.
+
+  // A run stops at the first op that makes a NaN or an infinity from finite
+  // operands, or gets an index out of range. It fails with the op's name.
+  bool check = false;
+  // The tensors that Session::Watched is to give: ops as a listing names them,
+  // scopes for their last op, inputs or weights. "GRAPH:NAME" chooses a graph.
+  std::vector<std::string> watch = {};
 };
 
 }  // namespace sluice

@@ -4,6 +4,7 @@
 #define SLUICE_IR_ATTRIBUTE_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <type_traits>
 #include <variant>
@@ -22,6 +23,10 @@ struct Attribute {
   bool operator==(const Attribute&) const = default;
 };
 
+// A float is held as the shortest text that gives the same number back.
+Attribute NumberAttribute(std::string name, double number);
+std::optional<double> NumberOf(const Attribute& attribute);
+
 // Enums are stored by name, so that their numbers may change between releases.
 template <typename Field>
 Attribute::Value ToAttributeValue(const Field& field) {
@@ -29,6 +34,10 @@ Attribute::Value ToAttributeValue(const Field& field) {
     return std::string(NameOf(field));
   } else if constexpr (std::is_same_v<Field, GraphId>) {
     return int64_t{field.index()};
+  } else if constexpr (std::is_same_v<Field, std::vector<GraphId>>) {
+    std::vector<int64_t> numbers(field.size());
+    for (size_t i = 0; i < field.size(); ++i) numbers[i] = field[i].index();
+    return numbers;
   } else if constexpr (std::is_same_v<Field, bool>) {
     return int64_t{field};
   } else {
@@ -49,6 +58,10 @@ bool FromAttributeValue(const Attribute::Value& value, Field& field) {
                        std::is_same_v<Field, bool>) {
     const auto* number = std::get_if<int64_t>(&value);
     if (number != nullptr) field = Field(*number);
+    return ToAttributeValue(field) == value;
+  } else if constexpr (std::is_same_v<Field, std::vector<GraphId>>) {
+    const auto* numbers = std::get_if<std::vector<int64_t>>(&value);
+    if (numbers != nullptr) field = Field(numbers->begin(), numbers->end());
     return ToAttributeValue(field) == value;
   } else {
     const auto* held = std::get_if<Field>(&value);

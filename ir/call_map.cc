@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string_view>
 
+#include "sluice/ir/call_sites.h"
 #include "sluice/ir/control_flow.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
@@ -22,7 +23,7 @@ CallMap::CallMap(const Program& program, const Primitive& primitive)
     : callees_(primitive.callees()),
       by_ref_slots_(primitive.ByRefSlots(program)),
       hidden_outputs_(primitive.As<prim::While>() != nullptr ? 1 : 0) {
-  bounds_.push_back(primitive.As<prim::If>() != nullptr ? 1 : hidden_outputs_);
+  bounds_.push_back(internal::FirstArgumentSlot(primitive));
   for (GraphId callee : callees_) {
     const Graph& graph = program.graph(callee);
     bounds_.push_back(bounds_.back() + static_cast<int>(graph.inputs.size()));
@@ -53,7 +54,8 @@ absl::StatusOr<Branch> CallMap::BranchOfSlot(int slot) const {
     return OutOfRange("slot 0 is the condition, which is no graph's input");
   }
   SLUICE_RETURN_IF_ERROR(CheckIndex("slot", slot, 0, slot_count()));
-  return slot < bounds_[1] ? Branch::kThen : Branch::kElse;
+  return BranchAt(std::ranges::upper_bound(bounds_, slot) - bounds_.begin() -
+                  1);
 }
 
 absl::StatusOr<int> CallMap::OutputOfGraphOutput(int graph_output,

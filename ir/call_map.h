@@ -1,4 +1,4 @@
-// How the operand slots and outputs of a Call, If, Repeat or While line up with
+// How the operand slots and outputs of a call site line up with
 // the inputs and outputs of the graphs that it runs.
 
 #ifndef SLUICE_IR_CALL_MAP_H_
@@ -17,9 +17,12 @@ namespace sluice {
 // Ops with one callee have only kThen.
 enum class Branch : uint8_t { kThen, kElse };
 
+// The branch of a Switch with this number.
+constexpr Branch BranchAt(uint8_t index) { return static_cast<Branch>(index); }
+
 // Every query answers kOutOfRange for an index that does not exist. The
-// condition of an If or While has a slot but no graph input, and the first
-// output of a While's body has no op output.
+// condition of an If or While, or the index of a Switch, has a slot but no
+// graph input, and the first output of a While's body has no op output.
 class CallMap {
  public:
   // `primitive` must pass its type rule in `program`. One that runs no graph

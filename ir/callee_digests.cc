@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/hash/hash.h"
+#include "sluice/ir/control_flow.h"
 #include "sluice/ir/deferred.h"
 #include "sluice/ir/errors.h"
 
@@ -72,6 +73,13 @@ uint64_t CalleeDigests::Of(const Graph& graph, const Program& program) {
     digest = absl::HashOf(digest, graph.composite->name);
     for (const Attribute& attribute : graph.composite->attributes)
       digest = absl::HashOf(digest, attribute.name, attribute.value);
+    if (graph.composite->kernel.valid())
+      digest = absl::HashOf(digest,
+                            Of(prim::Call{graph.composite->kernel}, program));
+  }
+  if (graph.gradient) {
+    digest = absl::HashOf(digest, graph.gradient->inputs,
+                          Of(prim::Call{graph.gradient->graph}, program));
   }
   for (const Op& op : graph.ops) {
     digest = absl::HashOf(digest, op.primitive.name(), op.updates,

@@ -1,9 +1,11 @@
 #include "sluice/ir/control_flow.h"
 
 #include <cstdint>
+#include <string>
 #include <string_view>
 #include <vector>
 
+#include "sluice/ir/call_sites.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/program.h"
 #include "sluice/ir/status_macros.h"
@@ -42,6 +44,37 @@ Types OutputTypes(const Graph& graph) {
   types.reserve(graph.outputs.size());
   for (const Graph::Output& output : graph.outputs) {
     types.push_back(graph.type(output.value));
+  }
+  return types;
+}
+
+absl::StatusOr<Types> InferBranches(const std::vector<GraphId>& branches,
+                                    bool is_switch, TypeSpan arguments,
+                                    const Program& program) {
+  for (const GraphId& id : branches) {
+    const Graph& branch = program.graph(id);
+    const TypeSpan own = &id == &branches.back()
+                             ? arguments
+                             : arguments.subspan(0, branch.inputs.size());
+    SLUICE_RETURN_IF_ERROR(CheckArguments(branch, own));
+    arguments.remove_prefix(own.size());
+  }
+  Types types = OutputTypes(program.graph(branches[0]));
+  const std::string first = internal::BranchName(is_switch, 0);
+  for (int k = 1; k < branches.size(); ++k) {
+    const Types other = OutputTypes(program.graph(branches[k]));
+    const std::string name = internal::BranchName(is_switch, k);
+    if (types.size() != other.size()) {
+      return InvalidArgument("the branches must agree in their outputs, but ",
+                             first, " has ", types.size(), " and ", name,
+                             " has ", other.size());
+    }
+    for (int i = 0; i < types.size(); ++i) {
+      if (types[i] == other[i]) continue;
+      return InvalidArgument("the branches must agree in their outputs, but ",
+                             "output ", i, " is ", types[i], " in ", first,
+                             " and ", other[i], " in ", name);
+    }
   }
   return types;
 }
@@ -89,28 +122,23 @@ absl::StatusOr<Types> Call::Infer(TypeSpan operands,
 absl::StatusOr<Types> If::Infer(TypeSpan operands,
                                 const Program& program) const {
   SLUICE_RETURN_IF_ERROR(CheckCondition("the condition", operands));
-  const Graph& on_true = program.graph(then_graph);
-  const Graph& on_false = program.graph(else_graph);
-  SLUICE_RETURN_IF_ERROR(
-      CheckArguments(on_true, operands.subspan(1, on_true.inputs.size())));
-  SLUICE_RETURN_IF_ERROR(
-      CheckArguments(on_false, operands.subspan(1 + on_true.inputs.size())));
+  return InferBranches(Callees(), /*is_switch=*/false, operands.subspan(1),
+                       program);
+}
 
-  Types types = OutputTypes(on_true);
-  const Types other = OutputTypes(on_false);
-  if (types.size() != other.size()) {
-    return InvalidArgument(
-        "the branches must agree in their outputs, but then ", "has ",
-        types.size(), " and else has ", other.size());
+absl::StatusOr<Types> Switch::Infer(TypeSpan operands,
+                                    const Program& program) const {
+  if (branches.empty() || branches.size() > kMaxBranches) {
+    return InvalidArgument("it needs from 1 to ", kMaxBranches,
+                           " branches, not ", branches.size());
   }
-  for (int i = 0; i < types.size(); ++i) {
-    if (types[i] != other[i]) {
-      return InvalidArgument("the branches must agree in their outputs, but ",
-                             "output ", i, " is ", types[i], " in then and ",
-                             other[i], " in else");
-    }
+  if (operands.empty()) return InvalidArgument("the index is missing");
+  if (operands[0].dtype != kI32 || operands[0].element_count() != 1) {
+    return InvalidArgument("the index must be a one-element i32, not ",
+                           operands[0]);
   }
-  return types;
+  return InferBranches(branches, /*is_switch=*/true, operands.subspan(1),
+                       program);
 }
 
 absl::StatusOr<Types> Repeat::Infer(TypeSpan operands,
@@ -138,6 +166,10 @@ std::vector<int32_t> Call::ByRefSlots(const Program& program) const {
 }
 
 std::vector<int32_t> If::ByRefSlots(const Program& program) const {
+  return ByRefInputs(program, Callees(), 1);
+}
+
+std::vector<int32_t> Switch::ByRefSlots(const Program& program) const {
   return ByRefInputs(program, Callees(), 1);
 }
 

@@ -45,6 +45,22 @@ struct If {
   std::vector<int32_t> ByRefSlots(const Program& program) const;
 };
 
+// Operands: a one-element i32, which is clamped to the range of the branches,
+// and then the inputs of each branch.
+struct Switch {
+  static constexpr std::string_view kName = "Switch";
+  static constexpr int kMaxBranches = 256;
+  std::vector<GraphId> branches;
+
+  static void Fields(auto& self, auto field) {
+    field("branches", self.branches);
+  }
+  std::vector<GraphId> Callees() const { return branches; }
+  absl::StatusOr<std::vector<TensorType>> Infer(TypeSpan operands,
+                                                const Program& program) const;
+  std::vector<int32_t> ByRefSlots(const Program& program) const;
+};
+
 // Operands as for Call. The body's outputs become its first inputs in the next
 // pass, and the op's outputs at the end. Updates to a by-ref input build up
 // over the passes. Where an input is both carried and by-ref, the next pass

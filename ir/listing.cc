@@ -57,6 +57,12 @@ void AppendBody(const Graph& graph, std::string& text) {
                                    internal::AttributeText(attribute)));
     }
     line("composite ", absl::StrJoin(words, ", "));
+    if (graph.composite->kernel.valid())
+      line("kernel in graph ", graph.composite->kernel);
+  }
+  if (graph.gradient) {
+    line("gradient of inputs ", ShapeToString(graph.gradient->inputs),
+         " in graph ", graph.gradient->graph);
   }
   for (const Graph::Input& input : graph.inputs) {
     line(Definition(graph, input.value), " = input ", Quoted(input.name),

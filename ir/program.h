@@ -65,8 +65,21 @@ struct OrderingEdge {
 struct Composite {
   std::string name;
   std::vector<Attribute> attributes;
+  // If valid, an earlier subgraph that computes the same by launching kernels.
+  // It runs instead in a session that has them all for its device.
+  GraphId kernel = {};
 
   bool operator==(const Composite&) const = default;
+};
+
+// Stands in for the gradient that a subgraph's ops would give.
+struct CustomGradient {
+  // An earlier subgraph. It takes the gradients of the outputs, the inputs and
+  // the outputs, and returns the gradients of `inputs`.
+  GraphId graph;
+  std::vector<int64_t> inputs;  // Ascending.
+
+  bool operator==(const CustomGradient&) const = default;
 };
 
 struct Graph {
@@ -104,7 +117,8 @@ struct Graph {
   std::vector<Op> ops;  // By OpId.
   std::vector<OrderingEdge> edges;
   std::vector<Output> outputs;
-  std::optional<Composite> composite = std::nullopt;  // Subgraphs only.
+  std::optional<Composite> composite = std::nullopt;      // Subgraphs only.
+  std::optional<CustomGradient> gradient = std::nullopt;  // Likewise.
 
   const TensorType& type(ValueId id) const { return values[id.index()]; }
   const Op& op(OpId id) const { return ops[id.index()]; }

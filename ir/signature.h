@@ -23,7 +23,7 @@ struct Signature {
 };
 
 // With `in_place`, the one result becomes the next version of operand 0, whose
-// type it must have. A value given by reference to both branches of an If is
+// type it must have. A value given by reference to several branches is
 // updated once, at its first slot. The callees must be graphs of `program` and
 // the operands values of `graph`, which need not be in `program` yet.
 absl::StatusOr<Signature> InferSignature(const Program& program,

@@ -8,6 +8,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
+#include "sluice/ir/call_sites.h"
 #include "sluice/ir/errors.h"
 
 namespace sluice {
@@ -65,15 +66,8 @@ bool Effects::Has(const Op& op) const {
 
 absl::StatusOr<std::vector<HostStream>> StreamsOf(const Program& program) {
   const size_t count = program.graphs.size();
-  std::vector<bool> reached(count);
-  reached[kMainGraph.index()] = true;
-  for (size_t i = count; i > 0; --i) {
-    if (!reached[i % count]) continue;
-    for (GraphId callee : program.graphs[i % count].Callees()) {
-      reached[callee.index()] = true;
-    }
-  }
-
+  const std::vector<bool> reached =
+      internal::ReachedGraphs(program, internal::Reach::kRun);
   std::vector<HostStream> streams;
   absl::flat_hash_map<std::string, size_t> positions;
   for (size_t i = 0; i < count; ++i) {

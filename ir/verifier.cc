@@ -26,6 +26,7 @@ constexpr int64_t kMaxInlinedParts = 16 * kMaxInlinedOps;
 // What a caller needs to know of a graph that has been checked.
 struct Summary {
   bool sound = false;
+  bool has_streams = false;
   int depth = 0;
   int64_t inlined_ops = 0;
   int64_t inlined_parts = 0;
@@ -34,6 +35,25 @@ struct Summary {
 struct Faults {
   std::vector<std::string> shown;
   int64_t hidden = 0;
+};
+
+// What the callers of a sound graph see of it.
+struct Ports {
+  Ports() = default;
+  explicit Ports(const Graph& graph) {
+    for (const Graph::Input& input : graph.inputs) {
+      if (input.by_ref) by_ref.push_back(inputs.size());
+      inputs.push_back(graph.type(input.value));
+    }
+    for (const Graph::Output& output : graph.outputs)
+      outputs.push_back(graph.type(output.value));
+  }
+
+  bool operator==(const Ports&) const = default;
+
+  std::vector<TensorType> inputs;
+  std::vector<size_t> by_ref;
+  std::vector<TensorType> outputs;
 };
 
 class GraphVerifier {
@@ -69,6 +89,11 @@ class GraphVerifier {
     for (const Graph::Output& output : graph_.outputs) {
       Report(CheckOutput(output), "output ", Quoted(output.name));
     }
+    if (summary_.sound && graph_.composite &&
+        graph_.composite->kernel != GraphId())
+      Report(CheckKernel(graph_.composite->kernel), "its kernel");
+    if (summary_.sound && graph_.gradient)
+      Report(CheckGradient(*graph_.gradient), "its gradient");
     if (summary_.sound) Report(CheckWhole(), "as a whole");
     return summary_;
   }
@@ -132,6 +157,46 @@ class GraphVerifier {
                              " is given twice");
     }
     return absl::OkStatus();
+  }
+
+  // That `id` is an earlier subgraph with these inputs and outputs.
+  absl::Status CheckStandIn(GraphId id, const Ports& expected) const {
+    if (id <= kMainGraph || id >= id_)
+      return InvalidArgument("graph ", id, " is no earlier subgraph");
+    if (!summaries_[id.index()].sound || Ports(program_.graph(id)) == expected)
+      return absl::OkStatus();
+    return InvalidArgument("graph ", Quoted(program_.graph(id).name),
+                           " has other inputs or outputs than it must");
+  }
+
+  absl::Status CheckKernel(GraphId kernel) {
+    SLUICE_RETURN_IF_ERROR(CheckStandIn(kernel, Ports(graph_)));
+    // The limits hold whichever of the two a session runs.
+    const Summary& other = summaries_[kernel.index()];
+    summary_.depth = std::max(summary_.depth, other.depth);
+    summary_.inlined_ops = std::max(summary_.inlined_ops, other.inlined_ops);
+    summary_.inlined_parts =
+        std::max(summary_.inlined_parts, other.inlined_parts);
+    if (!summary_.has_streams && !other.has_streams) return absl::OkStatus();
+    return InvalidArgument("neither it nor the body may use a stream");
+  }
+
+  absl::Status CheckGradient(const CustomGradient& gradient) const {
+    const Ports own(graph_);
+    Ports expected;
+    for (const auto* types : {&own.outputs, &own.inputs, &own.outputs})
+      expected.inputs.insert(expected.inputs.end(), types->begin(),
+                             types->end());
+    int64_t least = 0;
+    for (const int64_t input : gradient.inputs) {
+      if (input < least || input >= std::ssize(own.inputs) ||
+          !IsFloat(own.inputs[input].dtype)) {
+        return InvalidArgument("it must list float inputs, in ascending order");
+      }
+      least = input + 1;
+      expected.outputs.push_back(own.inputs[input]);
+    }
+    return CheckStandIn(gradient.graph, expected);
   }
 
   absl::Status DefineData(const Graph::Data& data, ValueState state) {
@@ -211,6 +276,8 @@ class GraphVerifier {
   }
 
   absl::StatusOr<bool> CheckCallees(const Op& op) {
+    summary_.has_streams |= op.primitive.As<prim::Send>() != nullptr ||
+                            op.primitive.As<prim::Receive>() != nullptr;
     ++summary_.inlined_ops;
     summary_.inlined_parts += std::ssize(op.operands);
     for (GraphId callee : op.primitive.callees()) {
@@ -226,6 +293,7 @@ class GraphVerifier {
       const Summary& summary = summaries_[callee.index()];
       if (!summary.sound) return false;
       summary_.depth = std::max(summary_.depth, summary.depth + 1);
+      summary_.has_streams |= summary.has_streams;
       summary_.inlined_ops += summary.inlined_ops;
       summary_.inlined_parts += summary.inlined_parts;
     }

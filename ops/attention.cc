@@ -161,6 +161,16 @@ absl::Status CheckAttentionOptions(const AttentionOptions& options, DType dtype,
 
 }  // namespace
 
+Tensors internal::AttentionPullback(const AttentionComposite& attention,
+                                    const Forward& forward) {
+  constexpr int kBias = 3;
+  AttentionRecipe recipe = {.composite = attention,
+                            .scores = forward.types[0].shape};
+  recipe.scores.back() = forward.types[1].shape.end()[-2];
+  if (forward.types.size() > kBias) recipe.bias = kBias;
+  return recipe(forward);
+}
+
 Tensor Attention(const Operand& query, const Operand& key, const Operand& value,
                  const AttentionOptions& options) {
   std::vector<Operand> given = {query, key, value};

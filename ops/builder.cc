@@ -1,6 +1,8 @@
 #include "sluice/ops/builder.h"
 
+#include <algorithm>
 #include <cstdint>
+#include <iterator>
 #include <memory>
 #include <string>
 #include <utility>
@@ -14,6 +16,7 @@
 #include "sluice/ops/internal/axes.h"
 #include "sluice/ops/internal/op_call.h"
 #include "sluice/ops/internal/state.h"
+#include "sluice/ops/internal/unread_updates.h"
 #include "sluice/ops/primitives/catalog.h"
 
 namespace sluice {
@@ -62,8 +65,7 @@ absl::Status CheckComplete(const internal::BuilderState& state) {
 }  // namespace
 
 Parameter ByValue(const Tensor& like) {
-  return {like.type(), false,
-          like.ok() ? internal::CheckUnnamed(like) : like.status()};
+  return {like.type(), false, like.status()};
 }
 
 Parameter ByRef(const Tensor& like) {
@@ -82,6 +84,11 @@ std::vector<Parameter> ByRef(const std::vector<Tensor>& like) {
 }
 
 Builder::Builder() : state_(std::make_shared<internal::BuilderState>()) {}
+
+const std::shared_ptr<internal::BuilderState>& Access::StateOf(
+    const Builder& builder) {
+  return builder.state_;
+}
 
 Builder Access::MakeBuilder(std::shared_ptr<internal::BuilderState> state) {
   Builder builder;
@@ -192,6 +199,8 @@ Subgraph Builder::DynamicSubgraph(std::string name,
   if (!state.status.ok()) {
     subgraph.outputs_.assign(returned.size(), internal::Inert(state.status));
   }
+  std::ranges::copy(internal::WarningsOfUnreadUpdates(state),
+                    std::back_inserter(state.warnings));
   subgraph.status_ = state.status;
   subgraph.id_ = state.CloseSubgraph();
   return subgraph;
@@ -228,15 +237,30 @@ const Graph& Builder::current_graph() const {
   return state_->open.empty() ? state_->program.main() : state_->graph();
 }
 
+std::vector<std::string> Builder::warnings() const {
+  std::vector<std::string> all = state_->warnings;
+  if (state_->open.size() == 1) {
+    std::ranges::copy(internal::WarningsOfUnreadUpdates(*state_),
+                      std::back_inserter(all));
+  }
+  return all;
+}
+
 absl::StatusOr<Program> Builder::Build() const& {
   SLUICE_RETURN_IF_ERROR(CheckComplete(*state_));
-  SLUICE_RETURN_IF_ERROR(Verify(state_->program));
-  return state_->program;
+  internal::LogWarnings(warnings());
+  return state_->Finished(state_->program);
 }
 
 absl::StatusOr<Program> Builder::Build() && {
   SLUICE_RETURN_IF_ERROR(CheckComplete(*state_));
-  SLUICE_RETURN_IF_ERROR(Verify(state_->program));
+  state_->warnings = warnings();
+  internal::LogWarnings(state_->warnings);
+  if (state_->store_calls.empty()) {
+    SLUICE_RETURN_IF_ERROR(Verify(state_->program));
+  } else {
+    SLUICE_ASSIGN_OR_RETURN(state_->program, state_->Finished(state_->program));
+  }
   state_->open.clear();
   return std::exchange(state_->program, {});
 }

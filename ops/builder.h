@@ -43,6 +43,7 @@ struct Parameter {
   absl::Status status;
 };
 
+// These have the tensor's positional axes.
 Parameter ByValue(const Tensor& like);
 Parameter ByRef(const Tensor& like);
 Parameter ByRef(TensorType type);
@@ -136,6 +137,9 @@ class Builder {
 
   // The first error so far.
   const absl::Status& status() const;
+  // What is legal but most likely a mistake, each with its caller's line: an
+  // update that nothing can read. Build also logs them.
+  std::vector<std::string> warnings() const;
   // The main graph so far and the finished subgraphs, unverified.
   const Program& program() const;
   // The current graph so far, unverified.

@@ -14,11 +14,25 @@
 #include "sluice/ir/control_flow.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
+#include "sluice/ops/elementwise.h"
+#include "sluice/ops/internal/batched_sites.h"
 #include "sluice/ops/internal/op_call.h"
 #include "sluice/ops/internal/state.h"
 
 namespace sluice {
 namespace internal {
+
+namespace {
+
+// An integer as an i32 that is on the same side of each end of the branches.
+Tensor AsBranchIndex(const Tensor& index, int64_t count) {
+  if (!IsInteger(index.dtype()) || index.dtype() == kI32) return index;
+  const Tensor wide =
+      Cast(index.dtype() == kU64 ? Minimum(index, count) : index, kI64);
+  return Cast(Clamp(wide, -1, count), kI32);
+}
+
+}  // namespace
 
 // Binds arguments to inputs and adds the op.
 class Caller {
@@ -95,7 +109,8 @@ CallSite Caller::Add(const Primitive& primitive, const Operand* condition,
     given.insert(given.end(), arguments.flat().begin(), arguments.flat().end());
     for (const Binding& binding : bindings) given.push_back(binding.value);
   }
-  const Subgraph& first = invocations.front().graph;
+  const Subgraph first =
+      invocations.empty() ? Subgraph() : invocations.front().graph;
   // The error belongs to the builder of the calling graph.
   const bool has_tensor = std::ranges::any_of(
       given, [](const Operand& operand) { return operand.tensor().ok(); });
@@ -105,6 +120,8 @@ CallSite Caller::Add(const Primitive& primitive, const Operand* condition,
 
   std::vector<Tensor> operands;
   if (condition != nullptr) operands.push_back(AsTensor(*condition));
+  if (primitive.As<prim::Switch>())
+    operands[0] = AsBranchIndex(operands[0], std::ssize(invocations));
   for (const Invocation& invocation : invocations) {
     if (!call.ok()) break;
     const auto arguments = Match(invocation, *call.builder());
@@ -116,7 +133,7 @@ CallSite Caller::Add(const Primitive& primitive, const Operand* condition,
   }
 
   Operation& op = site;
-  op = EmitOperation(primitive, operands);
+  op = EmitSite(primitive, operands);
   if (op.ok()) {
     site.map_.emplace(call.builder()->program, primitive);
   } else {
@@ -250,6 +267,13 @@ CallSite If(const Operand& condition, const Invocation& then_branch,
             const Invocation& else_branch) {
   return Caller::Add(prim::If{then_branch.graph.id(), else_branch.graph.id()},
                      &condition, {then_branch, else_branch}, condition.where());
+}
+
+CallSite Switch(const Operand& index, const std::vector<Invocation>& branches) {
+  prim::Switch primitive;
+  for (const Invocation& branch : branches)
+    primitive.branches.push_back(branch.graph.id());
+  return Caller::Add(primitive, &index, branches, index.where());
 }
 
 CallSite Repeat(int64_t count, const Invocation& body, Location where) {

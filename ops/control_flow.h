@@ -3,6 +3,9 @@
 // Positional arguments fill a subgraph's inputs from the first, bindings fill
 // the rest, and a literal becomes a constant of its input's dtype. Updates to a
 // by-ref input reach the caller's tensor. Outputs never alias arguments.
+//
+// Arguments may have named axes. The site then works as if once for each of
+// their positions, but a condition or an index must be the same for all.
 
 #ifndef SLUICE_OPS_CONTROL_FLOW_H_
 #define SLUICE_OPS_CONTROL_FLOW_H_
@@ -75,13 +78,13 @@ struct Invocation {
   std::vector<Binding> bindings = {};
 };
 
-// A Call, If, Repeat or While, and how it lines up with the graphs that it
-// runs. The slots are the condition if there is one, then the inputs of each
-// callee. A query that fails leaves the builder as it was, and an index that
-// does not exist is kOutOfRange.
+// A Call, If, Switch, Repeat or While, and how it lines up with the graphs that
+// it runs. The slots are the condition or index if there is one, then the
+// inputs of each callee. A query that fails leaves the builder as it was, and
+// an index that does not exist is kOutOfRange.
 class CallSite : public Operation {
  public:
-  // For an If, then and else.
+  // For an If, then and else. BranchAt names those of a Switch.
   const std::vector<Subgraph>& callees() const { return callees_; }
 
   // As the queries of CallMap.
@@ -119,6 +122,10 @@ CallSite Call(const Subgraph& graph, const Operands& arguments = {},
 CallSite If(const Operand& condition, const Invocation& then_branch,
             const Invocation& else_branch);
 
+// Runs the branch with this number, a one-element integer that is clamped to
+// their range. There are at most 256, and they must agree as for If.
+CallSite Switch(const Operand& index, const std::vector<Invocation>& branches);
+
 // Runs the body `count` times. Its outputs become its first inputs in the next
 // pass, and the site's outputs at the end.
 CallSite Repeat(int64_t count, const Invocation& body,
@@ -128,6 +135,26 @@ CallSite Repeat(int64_t count, const Invocation& body,
 // body's first output. The body's other outputs are carried as by Repeat.
 CallSite While(const Operand& condition, const Invocation& body,
                std::optional<int64_t> max_trips = std::nullopt);
+
+struct ScanLoopOptions {
+  // Of the sequences, and of the stacks. A negative one counts from the end.
+  int64_t axis = 0;
+  // Goes from the last position to the first. The stacks keep their order.
+  bool reverse = false;
+};
+
+struct Scanned {
+  std::vector<Tensor> carried;  // After the last position.
+  std::vector<Tensor> stacked;
+};
+
+// Runs the body once for each position along an axis of `sequences`. It takes
+// the carried values, a slice of each sequence without that axis, and `others`.
+// It returns the next carried values, and then tensors that are to be stacked.
+Scanned ScanLoop(const Subgraph& body, const Operands& initial,
+                 const Operands& sequences, const Operands& others = {},
+                 ScanLoopOptions options = {},
+                 Location where = Location::current());
 
 }  // namespace sluice
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -14,11 +15,16 @@
 #include "sluice/ops/builder.h"
 #include "sluice/ops/elementwise.h"
 #include "sluice/ops/internal/axes.h"
+#include "sluice/ops/internal/batched_sites.h"
+#include "sluice/ops/internal/batching.h"
 #include "sluice/ops/internal/gradients/backward.h"
+#include "sluice/ops/internal/gradients/dependence.h"
 #include "sluice/ops/internal/gradients/derivative.h"
+#include "sluice/ops/internal/gradients/given_rules.h"
 #include "sluice/ops/internal/gradients/saving.h"
 #include "sluice/ops/internal/op_call.h"
 #include "sluice/ops/internal/precision.h"
+#include "sluice/ops/primitives/primitives.h"
 
 namespace sluice {
 namespace {
@@ -33,12 +39,9 @@ using internal::Unnamed;
 using internal::ValueIds;
 using internal::ValueOf;
 
-// The values that the gradients are with respect to.
-absl::StatusOr<ValueIds> WantedValues(const Tensor& loss,
+// The values that the gradients of `results` are with respect to.
+absl::StatusOr<ValueIds> WantedValues(const ValueIds& results,
                                       const Tensors& tensors) {
-  if (!IsFloat(loss.dtype()) || Unnamed(loss).type().element_count() != 1) {
-    return InvalidArgument("the loss must be one float, not ", loss);
-  }
   ValueIds wanted;
   for (const Tensor& tensor : tensors) {
     SLUICE_RETURN_IF_ERROR(internal::CheckFloat(tensor));
@@ -47,8 +50,7 @@ absl::StatusOr<ValueIds> WantedValues(const Tensor& loss,
   SLUICE_RETURN_IF_ERROR(OpCall::Current().status());
   internal::BuilderState& builder = *OpCall::Current().builder();
   const std::vector<Draft::Value>& values = builder.draft().values;
-  const std::vector<bool> used =
-      internal::Upstream(builder.graph(), {ValueOf(loss)});
+  const std::vector<bool> used = internal::Upstream(builder.graph(), results);
   for (int i = 0; i < wanted.size(); ++i) {
     const Draft::Value& facts = values[wanted[i].index()];
     wanted[i] = facts.origin;
@@ -66,6 +68,152 @@ absl::StatusOr<ValueIds> WantedValues(const Tensor& loss,
     }
   }
   return wanted;
+}
+
+// The Dims of the loss, along which the tensor has a gradient for each
+// position.
+std::vector<Dim> DimsApart(const Tensor& loss, const Tensor& tensor) {
+  if (Unnamed(loss).type().element_count() == 1) return {};
+  std::vector<Dim> dims = loss.dims();
+  std::erase_if(dims, [&](const Dim& dim) {
+    return internal::IndexOf(tensor.dims(), dim) >= 0;
+  });
+  return dims;
+}
+
+// The backward pass becomes a subgraph, which runs batched over seeds that each
+// pick the loss at one position of `dims`.
+Tensors BackwardForEach(const Tensor& loss, const std::vector<Dim>& dims,
+                        const ValueIds& wanted) {
+  const auto& state = OpCall::Current().builder();
+  Draft& outer = state->draft();
+  const TensorType whole = Unnamed(loss).type();
+  Tensors arguments = {internal::Filled(whole, 1)};
+  for (const Dim& dim : dims) {
+    const int64_t axis = internal::IndexOf(loss.dims(), dim);
+    const Tensor places =
+        internal::Emit(prim::Iota{kI64, whole.shape, axis}, {});
+    const Tensor own = internal::Named(
+        internal::Emit(prim::Iota{kI64, {whole.shape[axis]}, 0}, {}), {dim});
+    arguments[0] = Select(Equal(places, own), arguments[0], 0);
+  }
+  absl::flat_hash_map<ValueId, Tensor> imported;
+  const auto recall = [&](ValueId value) {
+    value = internal::Intact(outer, value);
+    if (!imported.contains(value)) {
+      arguments.push_back(Access::MakeTensor(state, outer, value));
+      imported[value] = Access::MakeTensor(
+          state, state->draft(),
+          state->AddInput("", arguments.back().type(), false).value());
+    }
+    return imported[value];
+  };
+  const ValueId result = ValueOf(loss);
+  const GraphId backward =
+      internal::Define("backward", {{whole}}, [&](const Tensors& seeds) {
+        Tensors found =
+            internal::Backward(outer, {result}, seeds, wanted, recall);
+        for (int i = 0; i < found.size(); ++i) {
+          found[i] = internal::OrZeros(
+              found[i], TensorType(state->GraphOf(outer).type(wanted[i])));
+        }
+        return found;
+      });
+  Tensors gradients =
+      internal::EmitSite(prim::Call{backward}, arguments).outputs();
+  for (Tensor& gradient : gradients)
+    gradient = Unnamed(internal::WithDims(gradient, dims));
+  gradients.resize(wanted.size());
+  return gradients;
+}
+
+// A tensor of its own, even where two derivatives are the same value.
+Tensor Finished(const Tensor& derivative, const Tensor& like,
+                std::vector<Dim> dims = {}) {
+  dims.insert(dims.end(), like.dims().begin(), like.dims().end());
+  return OpCall::Current().Run([&] {
+    return internal::Named(
+        Copy(internal::OrZeros(derivative, Unnamed(like).type())), dims);
+  });
+}
+
+absl::StatusOr<Tensors> FindGradients(const Tensor& loss,
+                                      const Tensors& tensors) {
+  if (!IsFloat(loss.dtype()) || loss.type().element_count() != 1)
+    return InvalidArgument("the loss must be one float, not ", loss);
+  SLUICE_ASSIGN_OR_RETURN(const ValueIds wanted,
+                          WantedValues({ValueOf(loss)}, tensors));
+  std::vector<std::vector<Dim>> apart;
+  apart.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) apart.push_back(DimsApart(loss, tensor));
+  // One backward pass serves all the tensors that lack the same Dims.
+  Tensors gradients(tensors.size());
+  for (auto dims = apart.begin(); dims != apart.end(); ++dims) {
+    if (std::ranges::find(apart, *dims) != dims) continue;
+    ValueIds some;
+    for (int i = 0; i < wanted.size(); ++i) {
+      if (apart[i] == *dims) some.push_back(wanted[i]);
+    }
+    const Tensors found =
+        dims->empty()
+            ? internal::Backward(OpCall::Current().builder()->draft(),
+                                 {ValueOf(loss)},
+                                 {internal::Filled(Unnamed(loss).type(), 1)},
+                                 some, internal::IntactTensor)
+            : BackwardForEach(loss, *dims, some);
+    for (int i = 0, next = 0; i < wanted.size(); ++i) {
+      if (apart[i] == *dims)
+        gradients[i] = Finished(found[next++], tensors[i], *dims);
+    }
+  }
+  return gradients;
+}
+
+// A backward pass is linear in its seeds. So its own backward pass, with
+// respect to those, is the forward derivative, whatever they hold.
+absl::StatusOr<Tensors> FindTangents(const Tensors& outputs,
+                                     const Tensors& inputs,
+                                     const Tensors& tangents) {
+  const auto is_alike = [](const Tensor& a, const Tensor& b) {
+    return a.type() == b.type() && a.dims() == b.dims();
+  };
+  if (!std::ranges::equal(inputs, tangents, is_alike))
+    return InvalidArgument("each input needs a tangent of its type and Dims");
+  ValueIds results, seed_values;
+  Tensors seeds;
+  for (const Tensor& output : outputs) {
+    SLUICE_RETURN_IF_ERROR(internal::CheckFloat(output));
+    results.push_back(ValueOf(output));
+    seeds.push_back(internal::Filled(Unnamed(output).type(), 0));
+    seed_values.push_back(ValueOf(seeds.back()));
+  }
+  SLUICE_ASSIGN_OR_RETURN(const ValueIds wanted, WantedValues(results, inputs));
+  Draft& draft = OpCall::Current().builder()->draft();
+  const Tensors gradients =
+      internal::Backward(draft, results, seeds, wanted, internal::IntactTensor);
+  ValueIds reached;
+  Tensors directions;
+  for (int i = 0; i < gradients.size(); ++i) {
+    if (!gradients[i].ok()) continue;
+    reached.push_back(ValueOf(gradients[i]));
+    directions.push_back(Unnamed(tangents[i]));
+  }
+  Tensors found = internal::Backward(draft, reached, directions, seed_values,
+                                     internal::IntactTensor);
+  for (int i = 0; i < found.size(); ++i)
+    found[i] = Finished(found[i], outputs[i]);
+  return found;
+}
+
+// What `find` gives, or after an error `count` inert handles.
+Tensors OrInert(size_t count,
+                absl::FunctionRef<absl::StatusOr<Tensors>()> find) {
+  OpCall& call = OpCall::Current();
+  if (call.ok()) {
+    absl::StatusOr<Tensors> found = find();
+    if (call.Check(found.status()).ok()) return *std::move(found);
+  }
+  return Tensors(count, internal::Inert(call.status()));
 }
 
 std::vector<int> OrAllFloats(const std::optional<std::vector<int>>& given,
@@ -123,39 +271,6 @@ absl::Status FindHalves(const Subgraph& graph, Differentiated& halves) {
   return absl::OkStatus();
 }
 
-// The Rule that calls a user's gradient. `backward` takes the gradients, the
-// inputs and the outputs, and returns the gradients of the inputs in `slots`.
-Tensors CallGivenRule(GraphId backward, const Ints& slots,
-                      const internal::Forward& forward) {
-  const Graph& graph = Callee(backward);
-  ValueIds results;
-  results.reserve(slots.size());
-  for (int i = 0; i < slots.size(); ++i) {
-    if (forward.wanted[slots[i]]) results.push_back(graph.outputs[i].value);
-  }
-  const std::vector<bool> used = internal::Upstream(graph, results);
-  ValueIds values = forward.op.operands;
-  values.insert(values.end(), forward.op.results.begin(),
-                forward.op.results.end());
-
-  // A value that the rule ignores is not kept for it.
-  Tensors arguments = forward.gradients;
-  for (ValueId value : values) {
-    const ValueId input = Callee(backward).inputs[arguments.size()].value;
-    arguments.push_back(used[input.index()] ? forward.recall(value) : Tensor());
-  }
-  const internal::Parameters parameters =
-      internal::ParametersOf(Callee(backward));
-  for (int i = 0; i < arguments.size(); ++i) {
-    arguments[i] = internal::OrZeros(arguments[i], parameters[i].type);
-  }
-  const Tensors found =
-      internal::OutputsOf(prim::Call{backward}, arguments, slots.size());
-  Tensors gradients(forward.types.size());
-  for (int i = 0; i < slots.size(); ++i) gradients[slots[i]] = found[i];
-  return gradients;
-}
-
 absl::Status CheckGivenRule(const Subgraph& graph, const Tensors& gradients) {
   if (gradients.size() != graph.inputs().size()) {
     return InvalidArgument(
@@ -180,36 +295,43 @@ std::vector<Tensor> Grad(const Operand& loss,
                          const std::vector<Tensor>& tensors) {
   std::vector<Operand> operands = {loss};
   operands.insert(operands.end(), tensors.begin(), tensors.end());
-  OpCall call("Grad", operands, loss.where());
+  const OpCall call("Grad", operands, loss.where());
   const Tensor target = internal::AsTensor(loss);
-  Tensors gradients(tensors.size());
-  if (call.ok()) {
-    const absl::StatusOr<ValueIds> wanted = WantedValues(target, tensors);
-    if (call.Check(wanted.status()).ok()) {
-      gradients =
-          internal::Backward(call.builder()->draft(), {ValueOf(target)},
-                             {internal::Filled(Unnamed(target).type(), 1)},
-                             *wanted, internal::IntactTensor);
-    }
-  }
-  for (int i = 0; i < tensors.size(); ++i) {
-    // A tensor of its own, even where two gradients are the same value.
-    gradients[i] = call.Run([&] {
-      return internal::Named(
-          Copy(internal::OrZeros(gradients[i], Unnamed(tensors[i]).type())),
-          tensors[i].dims());
-    });
-  }
-  return gradients;
+  return OrInert(tensors.size(),
+                 [&] { return FindGradients(target, tensors); });
 }
 
 Tensor Grad(const Operand& loss, const Tensor& tensor) {
   return Grad(loss, std::vector{tensor})[0];
 }
 
+std::vector<Tensor> Jvp(const std::vector<Tensor>& outputs,
+                        const std::vector<Tensor>& inputs,
+                        const std::vector<Tensor>& tangents, Location where) {
+  const Operands operands = {outputs, inputs, tangents};
+  const OpCall call("Jvp", operands.flat(), where);
+  return OrInert(outputs.size(),
+                 [&] { return FindTangents(outputs, inputs, tangents); });
+}
+
+Tensor Jvp(const Tensor& output, const Tensor& input, const Tensor& tangent,
+           Location where) {
+  return Jvp(Tensors{output}, Tensors{input}, Tensors{tangent}, where)[0];
+}
+
 Tensor StopGradient(const Operand& x) {
   return internal::Compose("StopGradient", {x}, [](const Tensor& x) {
-    return internal::WithRule(Copy(x), {}, nullptr);
+    // A composite, so that a saved or embedded program still has it.
+    const Tensor whole = Unnamed(x);
+    const std::string name(internal::kStopGradientName);
+    const GraphId graph =
+        internal::Define(name, {{whole.type()}}, [&](const Tensors& in) {
+          OpCall::Current().builder()->graph().composite = {name};
+          return Tensors{Copy(in[0])};
+        });
+    const Operation site = internal::EmitOperation(prim::Call{graph}, {whole});
+    if (site.ok()) internal::AttachCompositeRule(site.id());
+    return internal::Named(site.output(0), x.dims());
   });
 }
 
@@ -254,8 +376,9 @@ std::vector<Tensor> Differentiated::SavedAt(const CallSite& site,
     const Tensor tensor = site.CallerTensor(saved[i]);
     call.Check(tensor.status());
     const ValueId first = Access::StateOf(tensor).value;
-    values[i] =
-        internal::IntactTensor(read.contains(first) ? read[first] : first);
+    values[i] = internal::Named(
+        internal::IntactTensor(read.contains(first) ? read[first] : first),
+        tensor.dims());
   }
   return values;
 }
@@ -290,21 +413,8 @@ Subgraph WithGradient(
       graph.outputs(), graph.inputs(), graph.outputs());
 
   OpCall call("WithGradient", {}, where, state);
-  const GraphId id = internal::Define(
-      graph.name(), internal::ParametersOf(state->program.graph(graph.id())),
-      [&](const Tensors& inputs) {
-        const Operation site =
-            internal::EmitOperation(prim::Call{graph.id()}, inputs);
-        if (!site.ok()) return Tensors();
-        const Op& op = state->graph().op(site.id());
-        state->draft().rules[site.id()] = {
-            op.operands,
-            {op.results.begin(), op.results.end() - std::ssize(op.updates)},
-            [id = backward.id(), slots](const internal::Forward& forward) {
-              return CallGivenRule(id, slots, forward);
-            }};
-        return site.outputs();
-      });
+  const GraphId id =
+      internal::GiveGradient(graph.name(), graph.id(), {backward.id(), slots});
   return call.ok()
              ? Access::MakeSubgraph(state, id, graph)
              : Access::InertSubgraph(call.status(), graph.outputs().size());

@@ -1,4 +1,4 @@
-// Reverse-mode differentiation.
+// Differentiation.
 //
 // Gradients are ordinary ops, so they can be differentiated in turn. An op that
 // has no derivative is refused by name.
@@ -19,9 +19,22 @@ namespace sluice {
 // as they are now. They are float tensors of the current graph, and each
 // gradient has its tensor's type and Dims. One that the loss does not depend on
 // is zero.
+//
+// A loss with Dims is one loss for each position. A tensor's gradient gains the
+// Dims that the tensor lacks, and is that of the sum along the others. A loss
+// of one element in all counts as having no Dims.
 std::vector<Tensor> Grad(const Operand& loss,
                          const std::vector<Tensor>& tensors);
 Tensor Grad(const Operand& loss, const Tensor& tensor);
+
+// How `outputs` change as `inputs` change in the direction of `tangents`: the
+// product of their Jacobian with those. Each result is like its output.
+std::vector<Tensor> Jvp(const std::vector<Tensor>& outputs,
+                        const std::vector<Tensor>& inputs,
+                        const std::vector<Tensor>& tangents,
+                        Location where = Location::current());
+Tensor Jvp(const Tensor& output, const Tensor& input, const Tensor& tangent,
+           Location where = Location::current());
 
 // A copy of x through which no gradient passes.
 Tensor StopGradient(const Operand& x);

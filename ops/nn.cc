@@ -242,6 +242,41 @@ Tensor RmsNorm(const Operand& x, const NormOptions& options) {
   return Normalize("RmsNorm", x, options, /*center=*/false);
 }
 
+Tensor Rotary(const Operand& x, const Operand& positions,
+              const RotaryOptions& options) {
+  return Formula("Rotary", {x, positions}, [&](const Tensor& x) -> Result {
+    const int64_t extent = x.rank() > 0 ? x.shape().back() : 0;
+    const int64_t width = options.width.value_or(extent);
+    if (width < 2 || width % 2 != 0 || width > extent) {
+      return InvalidArgument("it turns pairs within the last axis, so its ",
+                             "width cannot be ", width);
+    }
+    if (!(options.base > 0))
+      return InvalidArgument("the base must be positive");
+    const int64_t pairs = width / 2;
+    const Tensor exponents = Emit(prim::Iota{kF64, {pairs}, 0}, {}) / -pairs;
+    const Tensor rates = Cast(Pow(options.base, exponents), x.dtype());
+    const Tensor angles =
+        ExpandDims(Cast(AsTensor(positions), x.dtype()), -1) * rates;
+    const bool adjacent = options.interleaved;
+    const Tensor a =
+        Slice(x, -1, adjacent ? SliceRange{0, width, 2} : SliceRange{0, pairs});
+    const Tensor b = Slice(
+        x, -1, adjacent ? SliceRange{1, width, 2} : SliceRange{pairs, width});
+    const Tensors terms = {a * Cos(angles), b * Sin(angles), b * Cos(angles),
+                           a * Sin(angles)};
+    if (terms[0].ok() && terms[0].shape() != a.shape())
+      return InvalidArgument("the positions must broadcast to the other axes");
+    const Tensors halves = {terms[0] - terms[1], terms[2] + terms[3]};
+    Shape shape = x.shape();
+    shape.back() = width;
+    const Tensor turned =
+        adjacent ? Reshape(Stack(halves, -1), shape) : Concat(halves, -1);
+    return width == extent ? turned
+                           : Concat({turned, Slice(x, -1, {width})}, -1);
+  });
+}
+
 // C++ evaluates the operands of an operator in any order, so these formulas
 // create ops on one side only. Every compiler then builds the same program.
 

@@ -64,6 +64,37 @@ Tensor LayerNorm(const Operand& x, const NormOptions& options = {});
 // x / sqrt(mean(x * x) + epsilon) * scale + bias.
 Tensor RmsNorm(const Operand& x, const NormOptions& options = {});
 
+struct BatchNormOptions {
+  // Both have an element for each channel, and the dtype of x.
+  std::optional<Tensor> scale = std::nullopt;
+  std::optional<Tensor> bias = std::nullopt;
+  // Normalises by the batch's own statistics, and moves the running ones toward
+  // those, in place. The variance that they take is the unbiased one.
+  bool training = false;
+  double momentum = 0.1;  // The batch's share of the running statistics.
+  double epsilon = 1e-5;
+  int64_t axis = 1;  // Of the channels.
+};
+
+// Normalises each channel over all the other axes. The running statistics are
+// floats with an element for each channel.
+Tensor BatchNorm(const Operand& x, const Operand& running_mean,
+                 const Operand& running_variance,
+                 const BatchNormOptions& options = {});
+
+struct RotaryOptions {
+  double base = 10000;
+  // Whether a pair is two adjacent elements, or else one from each half.
+  bool interleaved = false;
+  // How many elements turn, from the first. By default, all.
+  std::optional<int64_t> width = std::nullopt;
+};
+
+// Turns pair i of the last axis by the angle position * base^(-2i / width).
+// `positions` broadcasts against the other axes.
+Tensor Rotary(const Operand& x, const Operand& positions,
+              const RotaryOptions& options = {});
+
 // x times the normal distribution function at x, and its tanh approximation.
 Tensor Gelu(const Operand& x);
 Tensor GeluTanh(const Operand& x);

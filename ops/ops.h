@@ -7,6 +7,7 @@
 #include "sluice/ops/attention.h"
 #include "sluice/ops/builder.h"
 #include "sluice/ops/control_flow.h"
+#include "sluice/ops/custom_op.h"
 #include "sluice/ops/dim.h"
 #include "sluice/ops/elementwise.h"
 #include "sluice/ops/fourier.h"

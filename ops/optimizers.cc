@@ -3,6 +3,7 @@
 
 #include "sluice/ops/optimizers.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <limits>
@@ -24,6 +25,7 @@
 #include "sluice/ops/internal/op_call.h"
 #include "sluice/ops/internal/precision.h"
 #include "sluice/ops/internal/state.h"
+#include "sluice/ops/reduction.h"
 
 namespace sluice {
 namespace {
@@ -66,25 +68,59 @@ absl::Status CheckWeights(const std::vector<Tensor>& weights) {
   return absl::OkStatus();
 }
 
+bool NeedsMaster(const Tensor& weight) {
+  return internal::WideDType(weight.dtype()) != weight.dtype();
+}
+
+absl::StatusOr<std::vector<Graph::Data>> VariablesOf(
+    const std::vector<Tensor>& weights) {
+  SLUICE_RETURN_IF_ERROR(CheckWeights(weights));
+  absl::flat_hash_map<ValueId, const Graph::Data*> by_value;
+  for (const Graph::Data& variable :
+       OpCall::Current().builder()->graph().variables) {
+    by_value[variable.value] = &variable;
+  }
+  std::vector<Graph::Data> variables;
+  for (const Tensor& weight : weights) {
+    const auto found = by_value.find(Access::StateOf(weight).value);
+    if (found == by_value.end()) {
+      return InvalidArgument("weight ", variables.size(),
+                             " is no variable; make the state in the main ",
+                             "graph, and pass it by reference");
+    }
+    variables.push_back(*found->second);
+  }
+  return variables;
+}
+
+absl::StatusOr<std::vector<Tensor>> AddMasters(
+    const std::vector<Tensor>& weights, std::string_view name) {
+  SLUICE_ASSIGN_OR_RETURN(const auto variables, VariablesOf(weights));
+  const auto& builder = OpCall::Current().builder();
+  std::vector<Tensor> masters;
+  for (int i = 0; i < weights.size(); ++i) {
+    if (!NeedsMaster(weights[i])) continue;
+    SLUICE_ASSIGN_OR_RETURN(Array wide, variables[i].array.Cast(kF32));
+    SLUICE_ASSIGN_OR_RETURN(
+        const ValueId value,
+        builder->AddVariable(absl::StrCat(name, "/", variables[i].name),
+                             std::move(wide)));
+    masters.push_back(Access::MakeTensor(builder, builder->draft(), value));
+  }
+  return masters;
+}
+
 absl::StatusOr<std::vector<Tensor>> AddState(const StateLayout& layout,
                                              const std::vector<Tensor>& weights,
                                              std::string_view name) {
-  SLUICE_RETURN_IF_ERROR(CheckWeights(weights));
+  SLUICE_ASSIGN_OR_RETURN(const auto variables, VariablesOf(weights));
   const auto& builder = OpCall::Current().builder();
-  absl::flat_hash_map<ValueId, std::string> names;
-  for (const Graph::Data& variable : builder->graph().variables) {
-    names[variable.value] = variable.name;
-  }
   std::vector<std::pair<std::string, TensorType>> wanted;
   for (const std::string_view moment : layout.moments) {
     for (int i = 0; i < weights.size(); ++i) {
-      const auto found = names.find(Access::StateOf(weights[i]).value);
-      if (found == names.end()) {
-        return InvalidArgument("weight ", i, " is no variable; make the state ",
-                               "in the main graph, and pass it by reference");
-      }
-      wanted.emplace_back(absl::StrCat(name, "/", moment, "/", found->second),
-                          MomentType(weights[i]));
+      wanted.emplace_back(
+          absl::StrCat(name, "/", moment, "/", variables[i].name),
+          MomentType(weights[i]));
     }
   }
   if (layout.counts_steps) {
@@ -129,20 +165,33 @@ class OptimizerStep {
  public:
   OptimizerStep(std::string_view title, const std::vector<Tensor>& weights,
                 const std::vector<Tensor>& gradients,
-                const std::vector<Tensor>& state, Location where)
+                const std::vector<Tensor>& state,
+                const std::vector<Tensor>& masters, Location where)
       : title_(title),
         weights_(weights),
         gradients_(gradients),
         state_(state),
-        where_(where) {}
+        masters_(masters),
+        where_(where),
+        stepped_(weights) {
+    auto next = masters.begin();
+    for (Tensor& weight : stepped_) {
+      if (next != masters.end() && NeedsMaster(weight)) weight = *next++;
+    }
+  }
+
+  // The weight, or its master.
+  const Tensor& Stepped(int i) const { return stepped_[i]; }
 
   // Checks everything, and returns the learning rate as an f64 scalar.
   Tensor Begin(const StateLayout& layout, const Operand& rate,
                const absl::Status& settings) const {
-    const Operands all = {weights_, gradients_, state_, rate};
+    const Operands all = {weights_, gradients_, state_, masters_, rate};
     return OpCall(title_, all.flat(), where_).Run([&]() -> Result {
       SLUICE_RETURN_IF_ERROR(settings);
       SLUICE_RETURN_IF_ERROR(CheckLists(layout));
+      SLUICE_RETURN_IF_ERROR(CheckMasters());
+      ExpectStateToLast();
       if (rate.is_literal()) {
         SLUICE_RETURN_IF_ERROR(
             CheckSetting("learning_rate", static_cast<double>(rate.literal())));
@@ -171,7 +220,37 @@ class OptimizerStep {
     });
   }
 
+  void SetWeight(int i,
+                 absl::FunctionRef<Tensor(const Tensor&)> formula) const {
+    Set(stepped_[i], formula);
+    if (stepped_[i] != weights_[i])
+      Set(weights_[i],
+          [&](const Tensor& /*old*/) { return Unnamed(stepped_[i]); });
+  }
+
  private:
+  absl::Status CheckMasters() const {
+    if (masters_.empty()) return absl::OkStatus();
+    bool fits = std::ranges::count_if(weights_, NeedsMaster) == masters_.size();
+    for (int i = 0; fits && i < weights_.size(); ++i)
+      fits = Unnamed(stepped_[i]).type() == MomentType(weights_[i]);
+    return fits ? absl::OkStatus()
+                : InvalidArgument(
+                      "the master weights are not those of these weights");
+  }
+
+  // Weights that last make no sense with a state that starts again each time.
+  void ExpectStateToLast() const {
+    internal::Draft& draft = OpCall::Current().builder()->draft();
+    if (weights_.empty() ||
+        !draft.values[Access::StateOf(weights_[0]).value.index()].lasts)
+      return;
+    for (const std::vector<Tensor>* list : {&state_, &masters_}) {
+      for (const Tensor& tensor : *list)
+        draft.update_sites.push_back({tensor.value(), where_, true});
+    }
+  }
+
   absl::Status CheckLists(const StateLayout& layout) const {
     SLUICE_RETURN_IF_ERROR(CheckWeights(weights_));
     const int64_t count = std::ssize(weights_);
@@ -208,7 +287,9 @@ class OptimizerStep {
   const std::vector<Tensor>& weights_;
   const std::vector<Tensor>& gradients_;
   const std::vector<Tensor>& state_;
+  const std::vector<Tensor>& masters_;
   Location where_;
+  std::vector<Tensor> stepped_;
 };
 
 // An f64 scalar, and the same rounded once for all the weights that need f32.
@@ -235,6 +316,59 @@ std::vector<Tensor> AdamWState(const std::vector<Tensor>& weights,
   return MakeState("AdamWState", kAdamWLayout, weights, name, where);
 }
 
+std::vector<Tensor> MasterWeights(const std::vector<Tensor>& weights,
+                                  std::string_view name, Location where) {
+  const Operands operands = weights;
+  OpCall call("MasterWeights", operands.flat(), where);
+  if (call.ok()) {
+    absl::StatusOr<std::vector<Tensor>> masters = AddMasters(weights, name);
+    if (call.Check(masters.status()).ok()) return *std::move(masters);
+  }
+  return std::vector(std::ranges::count_if(weights, NeedsMaster),
+                     internal::Inert(call.status()));
+}
+
+Tensor GlobalNorm(const std::vector<Tensor>& tensors, Location where) {
+  const Operands operands = tensors;
+  return OpCall("GlobalNorm", operands.flat(), where).Run([&]() -> Result {
+    const bool has_f64 = std::ranges::count(tensors, kF64, &Tensor::dtype) > 0;
+    Tensor total = AsTensor(0, has_f64 ? kF64 : kF32);
+    for (const Tensor& tensor : tensors) {
+      SLUICE_RETURN_IF_ERROR(internal::CheckFloat(tensor));
+      const Tensor wide = Narrowed(tensor, total.dtype());
+      total = total + Sum(Square(wide));
+    }
+    return Sqrt(total);
+  });
+}
+
+std::vector<Tensor> ClipByNorm(const std::vector<Tensor>& tensors,
+                               const Operand& max_norm) {
+  const Operands operands = {tensors, max_norm};
+  OpCall call("ClipByNorm", operands.flat(), max_norm.where());
+  const Tensor factor = call.Run([&]() -> Result {
+    const Tensor norm = GlobalNorm(tensors);
+    const Tensor limit = Unnamed(AsTensor(max_norm, norm.dtype()));
+    if (!IsFloat(limit.dtype()) || limit.type().element_count() != 1 ||
+        !(max_norm.literal() >= 0)) {
+      return InvalidArgument("the limit must be one float of at least 0");
+    }
+    // As in PyTorch, which keeps a norm of 0 from dividing.
+    const Tensor divisor = norm + 1e-6;
+    return Minimum(
+        internal::Reshaped(Narrowed(limit, norm.dtype()), {}) / divisor, 1);
+  });
+  std::vector<Tensor> clipped;
+  clipped.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) {
+    clipped.push_back(call.Run([&] {
+      const Tensor wide = Widened(tensor);
+      return Narrowed(wide * Narrowed(factor, wide.dtype()), tensor.dtype());
+    }));
+  }
+  return clipped;
+}
+
 void SgdUpdate(const std::vector<Tensor>& weights,
                const std::vector<Tensor>& gradients,
                const std::vector<Tensor>& state, const SgdOptions& options,
@@ -245,7 +379,8 @@ void SgdUpdate(const std::vector<Tensor>& weights,
   if (options.nesterov && plain) {
     settings.Update(InvalidArgument("nesterov needs a momentum"));
   }
-  const OptimizerStep step("SgdUpdate", weights, gradients, state, where);
+  const OptimizerStep step("SgdUpdate", weights, gradients, state,
+                           options.master_weights, where);
   StepFactor rate = {
       step.Begin(plain && state.empty() ? StateLayout() : kSgdLayout,
                  options.learning_rate, settings)};
@@ -255,14 +390,14 @@ void SgdUpdate(const std::vector<Tensor>& weights,
     const Tensor gradient = step.With(weights[i], [&] {
       Tensor given = Widened(Unnamed(gradients[i]));
       if (options.weight_decay == 0) return given;
-      return given + options.weight_decay * Widened(Unnamed(weights[i]));
+      return given + options.weight_decay * Widened(Unnamed(step.Stepped(i)));
     });
     if (!plain) {
       step.Set(state[i], [&](const Tensor& velocity) {
         return options.momentum * velocity + gradient;
       });
     }
-    step.Set(weights[i], [&](const Tensor& weight) {
+    step.SetWeight(i, [&](const Tensor& weight) {
       const Tensor direction = plain ? gradient
                                : options.nesterov
                                    ? gradient + options.momentum * state[i]
@@ -280,7 +415,8 @@ void AdamWUpdate(const std::vector<Tensor>& weights,
   settings.Update(CheckSetting("beta2", options.beta2, 1));
   settings.Update(CheckSetting("epsilon", options.epsilon));
   settings.Update(CheckSetting("weight_decay", options.weight_decay));
-  const OptimizerStep step("AdamWUpdate", weights, gradients, state, where);
+  const OptimizerStep step("AdamWUpdate", weights, gradients, state,
+                           options.master_weights, where);
   const Tensor rate = step.Begin(kAdamWLayout, options.learning_rate, settings);
   if (!rate.ok()) return;
 
@@ -305,7 +441,7 @@ void AdamWUpdate(const std::vector<Tensor>& weights,
       const Tensor kept = old * options.beta2;
       return kept + Square(gradient()) * (1 - options.beta2);
     });
-    step.Set(weights[i], [&](const Tensor& weight) {
+    step.SetWeight(i, [&](const Tensor& weight) {
       const Tensor root = Sqrt(variance);
       const Tensor ratio = mean / (root * unbias.For(weight) + options.epsilon);
       const Tensor change = ratio * stride.For(weight);

@@ -29,6 +29,7 @@ struct SgdOptions {
   double momentum = 0;
   bool nesterov = false;
   double weight_decay = 0;  // Added to the gradient, times the weight.
+  std::vector<Tensor> master_weights = {};  // See MasterWeights.
 };
 
 struct AdamWOptions {
@@ -37,6 +38,7 @@ struct AdamWOptions {
   double beta2 = 0.999;
   double epsilon = 1e-8;
   double weight_decay = 0.01;
+  std::vector<Tensor> master_weights = {};  // See MasterWeights.
 };
 
 // These add the state for `weights`, which are float variables, as variables
@@ -47,6 +49,23 @@ std::vector<Tensor> SgdState(const std::vector<Tensor>& weights,
 std::vector<Tensor> AdamWState(const std::vector<Tensor>& weights,
                                std::string_view name = "adamw",
                                Location where = Location::current());
+
+// An f32 variable for each f16 or bf16 one among `weights`, which starts equal
+// to it. Given in the options, these take the steps, and the weights become
+// their roundings. So steps that are too small for 16 bits still add up.
+// Whoever writes a weight must write its master too.
+std::vector<Tensor> MasterWeights(const std::vector<Tensor>& weights,
+                                  std::string_view name = "master",
+                                  Location where = Location::current());
+
+// The L2 norm of all the elements of some float tensors, in at least f32. With
+// named axes, there is one for each position.
+Tensor GlobalNorm(const std::vector<Tensor>& tensors,
+                  Location where = Location::current());
+// The tensors, all scaled down alike if their GlobalNorm is above `max_norm`.
+// No update can then start before the last gradient is made.
+std::vector<Tensor> ClipByNorm(const std::vector<Tensor>& tensors,
+                               const Operand& max_norm);
 
 // These take one step, and update `weights` and `state` in place. SGD without
 // momentum may be given no state.

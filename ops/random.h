@@ -8,6 +8,9 @@
 #ifndef SLUICE_OPS_RANDOM_H_
 #define SLUICE_OPS_RANDOM_H_
 
+#include <cstdint>
+#include <optional>
+
 #include "sluice/ir/tensor_type.h"
 #include "sluice/ops/tensor.h"
 
@@ -26,6 +29,21 @@ Tensor RandomNormal(const Operand& key, const TensorType& type);
 
 // Each element is 0 with probability `rate`, and else divided by 1 - rate.
 Tensor Dropout(const Operand& x, double rate, const Operand& key);
+
+struct SampleOptions {
+  // Divides the logits. A literal or a tensor of one float; 0 takes the
+  // largest.
+  Operand temperature = 1.0;
+  // Only so many of the largest logits can be drawn,
+  std::optional<int64_t> top_k = std::nullopt;
+  // and of those, only the fewest whose probabilities add up to this.
+  double top_p = 1;
+};
+
+// For each row, an i64 position along the last axis, drawn with the
+// probabilities that a softmax gives.
+Tensor Sample(const Operand& logits, const Operand& key,
+              const SampleOptions& options = {});
 
 }  // namespace sluice
 

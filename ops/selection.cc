@@ -47,13 +47,15 @@ absl::Status CheckSelection(const Tensors& operands, int64_t bound) {
 
 // Of the true elements of a vector.
 PaddedTensor TruePositions(const Tensor& mask, int64_t bound) {
-  const Tensor zeros = FilledWith(0, {kI64, {bound}});
   const int64_t length = mask.type().element_count();
-  if (length == 0 || bound == 0) return {zeros, AsTensor(0, kI64)};
+  if (length == 0 || bound == 0)
+    return {FilledWith(0, {kI64, {bound}}), AsTensor(0, kI64)};
   const Tensor ranks = CumSum(Cast(mask, kI64), 0);
-  // An index past the end is dropped.
-  const Tensor places = Select(mask, ranks - 1, bound);
-  return {Scatter(zeros, places, CountingUp(length), 0),
+  // What does not count goes to a spare element at the end.
+  const Tensor places = Select(mask, Minimum(ranks - 1, bound), bound);
+  const Tensor positions = Scatter(FilledWith(0, {kI64, {bound + 1}}), places,
+                                   CountingUp(length), 0);
+  return {Slice(positions, 0, {0, bound}),
           Minimum(Reshape(Slice(ranks, 0, {-1}), {}), bound)};
 }
 

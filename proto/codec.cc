@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -95,6 +96,11 @@ class Encoder {
       added.set_value(output.value.index());
     }
     if (graph.composite) Encode(*graph.composite, *message.mutable_composite());
+    if (const std::optional<CustomGradient>& gradient = graph.gradient) {
+      message.mutable_gradient()->set_graph(gradient->graph.index());
+      message.mutable_gradient()->mutable_inputs()->Assign(
+          gradient->inputs.begin(), gradient->inputs.end());
+    }
   }
 
   void Encode(std::string_view name, const Program& entry,
@@ -150,6 +156,7 @@ class Encoder {
 
   void Encode(const Composite& composite, format::Composite& message) {
     message.set_name(Text(composite.name));
+    if (composite.kernel.valid()) message.set_kernel(composite.kernel.index());
     for (const Attribute& attribute : composite.attributes) {
       Encode(attribute, *message.add_attributes());
     }
@@ -318,6 +325,13 @@ class GraphDecoder {
       composite.name = message.composite().name();
       SLUICE_ASSIGN_OR_RETURN(composite.attributes,
                               DecodeAttributes(message.composite()));
+      if (message.composite().has_kernel())
+        composite.kernel = GraphId(message.composite().kernel());
+    }
+    if (message.has_gradient()) {
+      const format::CustomGradient& gradient = message.gradient();
+      graph_.gradient = {GraphId(gradient.graph()),
+                         {gradient.inputs().begin(), gradient.inputs().end()}};
     }
     return std::move(graph_);
   }

@@ -1,15 +1,18 @@
 #include "sluice/transforms/fold.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <ranges>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "sluice/ir/limits.h"
 #include "sluice/ops/primitives/primitives.h"
 #include "sluice/transforms/evaluate.h"
+#include "sluice/transforms/rewriter.h"
 
 namespace sluice::transforms {
 namespace {
@@ -51,7 +54,8 @@ std::vector<bool> OperandsOfFolds(const Graph& graph) {
 void KnownValues::CatchUp(const Graph& graph) {
   for (; constants_seen_ < graph.constants.size(); ++constants_seen_) {
     const Graph::Data& constant = graph.constants[constants_seen_];
-    arrays_[constant.value] = constant.array;
+    if (!hidden_.contains(constant.value))
+      arrays_[constant.value] = constant.array;
   }
   for (; ops_seen_ < graph.ops.size(); ++ops_seen_) {
     const Op& op = graph.ops[ops_seen_];
@@ -121,9 +125,23 @@ void KnownValues::Assume(ValueId input, Array array) {
   ops_seen_ = 0;
 }
 
-void FoldConstants(Rewriter& rewriter) {
+namespace {
+
+bool IsAllFinite(const Array& array) {
+  const Array wide = array.Cast(kF64).value();
+  return std::ranges::all_of(wide.values<double>(),
+                             [](double x) { return std::isfinite(x); });
+}
+
+// Not the sums and products with which masks are made.
+bool CanFault(const Op& op) {
+  const std::string_view label = op.primitive.label();
+  return op.primitive.As<prim::Elementwise>() != nullptr && label != "Add" &&
+         label != "Sub" && label != "Mul";
+}
+
+void Fold(Rewriter& rewriter, KnownValues known) {
   const Graph& graph = rewriter.graph();
-  KnownValues known;
   const std::vector<bool> is_needed = OperandsOfFolds(graph);
   for (int i = 0; i < graph.ops.size(); ++i) {
     const Op& op = graph.ops[i];
@@ -134,15 +152,42 @@ void FoldConstants(Rewriter& rewriter) {
         known.Hide(result);
     }
   }
+  // An op that makes a NaN or an infinity stays, for a checked run to name.
+  std::vector<bool> is_faulty(graph.values.size());
+  const auto is_finite = [&](ValueId value) {
+    if (!IsFloat(graph.type(value).dtype)) return true;
+    const std::optional<Array> array = known.Find(graph, value);
+    return !array || IsAllFinite(*array);
+  };
   for (const Op& op : graph.ops) {
-    if (op.results.size() != 1 || !rewriter.IsReplaceable(op.results[0]) ||
-        StaysAnOp(graph, op)) {
+    if (op.results.size() != 1) continue;
+    const ValueId result = op.results[0];
+    is_faulty[result.index()] = std::ranges::any_of(
+        op.operands, [&](ValueId value) { return is_faulty[value.index()]; });
+    if (!rewriter.IsPure(result) || StaysAnOp(graph, op) ||
+        is_faulty[result.index()])
       continue;
-    }
-    if (std::optional<Array> array = known.Find(graph, op.results[0])) {
-      rewriter.Replace(op.results[0], *std::move(array));
+    std::optional<Array> array = known.Find(graph, result);
+    if (!array) continue;
+    if (CanFault(op) && !is_finite(result) &&
+        std::ranges::all_of(op.operands, is_finite)) {
+      is_faulty[result.index()] = true;
+    } else {
+      rewriter.Replace(result, *std::move(array));
     }
   }
+}
+
+}  // namespace
+
+void FoldConstants(Rewriter& rewriter) { Fold(rewriter, {}); }
+
+void FoldAllButWeights(Rewriter& rewriter) {
+  KnownValues known;
+  for (const auto& [name, value, array] : rewriter.graph().constants) {
+    if (!name.empty() && IsFloat(array.dtype())) known.Hide(value);
+  }
+  Fold(rewriter, std::move(known));
 }
 
 }  // namespace sluice::transforms

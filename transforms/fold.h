@@ -13,9 +13,10 @@
 #include "sluice/ir/array.h"
 #include "sluice/ir/id.h"
 #include "sluice/ir/program.h"
-#include "sluice/transforms/rewriter.h"
 
 namespace sluice::transforms {
+
+class Rewriter;
 
 // Follows one graph as it grows, and evaluates an op once it is needed.
 class KnownValues {
@@ -45,6 +46,8 @@ class KnownValues {
 
 // A pass that replaces small known values by constants.
 void FoldConstants(Rewriter& rewriter);
+// The same, but for what depends on a float constant that has a name.
+void FoldAllButWeights(Rewriter& rewriter);
 
 }  // namespace sluice::transforms
 

@@ -9,6 +9,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "sluice/ir/deferred.h"
+#include "sluice/transforms/rewriter.h"
 
 namespace sluice::transforms {
 namespace {
@@ -41,7 +42,7 @@ class Merger {
                         : Source::kLiterals;
     }
     const auto is_open = [&](ValueId result) {
-      return rewriter_.IsReplaceable(result) &&
+      return rewriter_.IsPure(result) &&
              rewriter_.ConstantOf(result) == nullptr;
     };
     for (int i = 0; i < graph_.ops.size(); ++i) {
@@ -79,7 +80,7 @@ class Merger {
       attributes.push_back(std::move(attribute.value));
     std::vector<ValueId> operands = op.operands;
     for (ValueId& operand : operands)
-      operand = numbers_[rewriter_.Current(operand).index()];
+      operand = numbers_[rewriter_.ReplacementOf(operand).index()];
     return {op.primitive.name(), std::move(attributes), std::move(operands),
             op.context};
   }
@@ -88,7 +89,7 @@ class Merger {
   // equal ones are better merged however far apart they are.
   void ShareWeights(const Op& op) {
     for (const ValueId given : op.operands) {
-      const ValueId operand = rewriter_.Current(given);
+      const ValueId operand = rewriter_.ReplacementOf(given);
       if (!made_by_.contains(operand)) continue;
       const ValueId first =
           weights_.try_emplace(numbers_[operand.index()], operand)
@@ -114,7 +115,7 @@ class Merger {
     const bool is_wasteful =
         is_costly_(op) ||
         std::ranges::any_of(op.operands, [&](ValueId operand) -> bool {
-          return wasteful_[rewriter_.Current(operand).index()];
+          return wasteful_[rewriter_.ReplacementOf(operand).index()];
         });
     bool merges = is_wasteful;
     for (int i = 0; i < op.results.size(); ++i) {

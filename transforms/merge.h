@@ -5,9 +5,10 @@
 
 #include "absl/functional/function_ref.h"
 #include "sluice/ir/program.h"
-#include "sluice/transforms/rewriter.h"
 
 namespace sluice::transforms {
+
+class Rewriter;
 
 // A pass that replaces an op by an earlier equal one. In creation order, the
 // earlier result must still be needed at that point, so a tensor

@@ -1,93 +1,112 @@
 // Passes from a Program to a Program.
 //
-// A pass looks at one graph and says what should stand for some of its values.
-// The rewriter then builds the new graph, and leaves out the ops and constants
-// that nothing needs any more. Inputs, variables, outputs, effects, updates,
-// scopes and ordering edges all stay.
+// A pass looks at one graph, and says what should stand for some of its values:
+//
+//   Rewrite(program, [](Rewriter& r) {
+//     ValueId x;
+//     for (const Op& op : r.graph().ops) {
+//       if (r.Match(op, {kMul, {&x, {kSigmoid, {&x}}}}))
+//         r.Replace(op.results[0], Silu(r.Read(x)));
+//     }
+//   });
+//
+// The graph stays as it is meanwhile, and ids are always those that it has. The
+// rewriter keeps its first error, as a builder does.
 
 #ifndef SLUICE_TRANSFORMS_REWRITER_H_
 #define SLUICE_TRANSFORMS_REWRITER_H_
 
-#include <optional>
-#include <utility>
+#include <string_view>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "sluice/ir/array.h"
 #include "sluice/ir/program.h"
-#include "sluice/ir/streams.h"
+#include "sluice/ops/builder.h"
+#include "sluice/ops/tensor.h"
+#include "sluice/transforms/pattern.h"  // IWYU pragma: export
+
+namespace sluice::internal {
+struct Edits;
+}  // namespace sluice::internal
 
 namespace sluice::transforms {
 
-// The changes to one graph. Ids are always those of the graph as it was.
 class Rewriter {
  public:
-  Rewriter(const Graph& graph, const Effects& effects);
+  explicit Rewriter(internal::Edits& edits) : edits_(edits) {}
+  Rewriter(const Rewriter&) = delete;
+  Rewriter& operator=(const Rewriter&) = delete;
 
-  const Graph& graph() const { return graph_; }
+  // Looking. An Op must be one of graph().ops, and no copy.
 
-  // Whether the op stays in any case: it has an effect, an update or an
-  // ordering edge.
-  bool IsPinned(OpId op) const { return pinned_[op.index()]; }
-  // Whether Replace takes it: an op that is not pinned makes it, and no op
-  // updates it.
-  bool IsReplaceable(ValueId value) const {
-    return replaceable_[value.index()];
-  }
+  const Program& program() const;
+  const Graph& graph() const;
+  OpId IdOf(const Op& op) const;
 
-  // From now on, all that read `value` read something else of its type. `with`
-  // must be replaceable too, and made earlier in the same execution context.
-  void Replace(ValueId value, ValueId with);
-  void Replace(ValueId value, Array constant);
+  // Invalid for an input, a variable or a constant.
+  OpId Producer(ValueId value) const;
+  // The ops that read it, ascending. It may be an output too.
+  absl::Span<const OpId> Users(ValueId value) const;
+  // Of an input, a variable or a constant. Otherwise it is empty.
+  std::string_view NameOf(ValueId value) const;
+  // The composite that the op calls, or null.
+  const Composite* CompositeOf(const Op& op) const;
+  // Whether the op stays though nothing reads it: it has an effect, an update
+  // or an ordering edge.
+  bool IsPinned(OpId op) const;
+  // Whether an op that is not pinned makes it, and no op updates it.
+  bool IsPure(ValueId value) const;
+  // Ops that work in place never match.
+  bool Match(const Op& op, const Pattern& pattern) const;
 
-  // What stands for the value now.
-  ValueId Current(ValueId value) const;
-  // Null unless the value is now a constant.
+  // These three know of the pure values that were replaced by others, or by
+  // arrays.
+
+  ValueId ReplacementOf(ValueId value) const;
+  // Null unless the value is a constant.
   const Array* ConstantOf(ValueId value) const;
-  // By value: the last op that still needs it. That is past the end for an
-  // output, and invalid if none does.
+  // By value: the last op that needs it. That is past the end for an output,
+  // and invalid if none does.
   std::vector<OpId> LastReaders() const;
 
-  // The new graph, or nothing if it would be the same. `origins` gets the old
-  // id of each of its ops.
-  std::optional<Graph> Finish(std::vector<OpId>& origins) const;
+  // Changing.
+
+  // For new constants, variables and subgraphs. The last two serve every graph
+  // of the program: a variable is passed down to the graphs that read it.
+  Builder& builder();
+  // The value, to build new ops with. They may not update it, or a variable.
+  Tensor Read(ValueId value);
+
+  // All that read `value` read something else of its type. For a Tensor, the
+  // ops that have been built and not yet placed go beside the op that makes
+  // `value`, and take on its scope, context and ordering edges.
+  void Replace(ValueId value, const Tensor& with);
+  void Replace(ValueId value, ValueId with);
+  // A constant keeps its name.
+  void Replace(ValueId value, Array with);
+
+  // These place such ops and replace nothing, as for a Send.
+  void InsertBefore(const Op& op);
+  void InsertAfter(const Op& op);
+  void InsertAtEnd();
+
+  // Makes Rewrite return this, unless it is success or an error came before.
+  void Fail(const absl::Status& status);
 
  private:
-  bool Stays(OpId op, const std::vector<OpId>& last_readers) const;
-
-  const Graph& graph_;
-  std::vector<bool> pinned_;       // By op.
-  std::vector<bool> replaceable_;  // By value.
-  absl::flat_hash_map<ValueId, ValueId> replacements_;
-  absl::flat_hash_map<ValueId, Array> constants_;
+  internal::Edits& edits_;
 };
 
-// A program after a pass, and where its ops came from.
-class Rewritten {
- public:
-  // Unchanged. `source` must be verified, and outlive this.
-  Rewritten(const Program& source)  // NOLINT(google-explicit-constructor)
-      : source_(&source) {}
-  // Runs `pass` on each graph. The program is copied only if it changes.
-  Rewritten(const Program& source, absl::FunctionRef<void(Rewriter&)> pass);
-
-  const Program& source() const { return *source_; }
-  const Program& program() const { return changed_ ? *changed_ : *source_; }
-  bool changed() const { return changed_.has_value(); }
-  Program Take() && {
-    return changed_ ? *std::move(changed_) : Program(*source_);
-  }
-
-  // The op of the source that an op of the program stands for. Messages and
-  // reports speak of that one, since users know no other.
-  OpId Origin(GraphId graph, OpId op) const;
-
- private:
-  const Program* source_;
-  std::optional<Program> changed_;
-  absl::flat_hash_map<GraphId, std::vector<OpId>> origins_;
-};
+// Runs `pass` on the main graph and the subgraphs that it runs, callees first,
+// and then on each entry point. A composite counts as one op. The result is
+// verified, and has no op, constant or graph that nothing needs. Its inputs,
+// outputs, variables, effects, updates and order are kept.
+absl::StatusOr<Program> Rewrite(const Program& program,
+                                absl::FunctionRef<void(Rewriter&)> pass);
 
 }  // namespace sluice::transforms
 

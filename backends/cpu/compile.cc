@@ -34,24 +34,28 @@ bool Holds(const Context& context, const Address& condition) {
   return *context.At(condition) != std::byte{0};
 }
 
-class IfKernel final : public Kernel {
+class BranchKernel final : public Kernel {
  public:
-  IfKernel(Address condition, KernelPtr then_block, KernelPtr else_block)
-      : condition_(condition),
-        then_(std::move(then_block)),
-        else_(std::move(else_block)) {
-    cost_ = {std::max(then_->cost().elapsed_ns, else_->cost().elapsed_ns),
-             std::max(then_->cost().threads, else_->cost().threads)};
+  BranchKernel(const lowering::BranchStep& step, std::vector<KernelPtr> blocks)
+      : selector_(step.selector),
+        is_switch_(step.is_switch),
+        blocks_(std::move(blocks)) {
+    for (const KernelPtr& block : blocks_) {
+      cost_ = {std::max(cost_.elapsed_ns, block->cost().elapsed_ns),
+               std::max(cost_.threads, block->cost().threads)};
+    }
   }
 
   void Run(Context& context) const override {
-    (Holds(context, condition_) ? then_ : else_)->Run(context);
+    const int chosen = lowering::ChosenBranch(context.At(selector_), is_switch_,
+                                              static_cast<int>(blocks_.size()));
+    blocks_[chosen]->Run(context);
   }
 
  private:
-  Address condition_;
-  KernelPtr then_;
-  KernelPtr else_;
+  Address selector_;
+  bool is_switch_;
+  std::vector<KernelPtr> blocks_;
 };
 
 class LoopKernel final : public Kernel {
@@ -159,13 +163,13 @@ struct StepCompiler {
   Compiled operator()(const lowering::TransferStep& step) const {
     return CompileTransfer(step);
   }
-  Compiled operator()(const lowering::IfStep& step) const {
-    SLUICE_ASSIGN_OR_RETURN(KernelPtr then_block,
-                            CompileBlock(step.then_block, compilation, level));
-    SLUICE_ASSIGN_OR_RETURN(KernelPtr else_block,
-                            CompileBlock(step.else_block, compilation, level));
-    return std::make_unique<IfKernel>(step.condition, std::move(then_block),
-                                      std::move(else_block));
+  Compiled operator()(const lowering::BranchStep& step) const {
+    std::vector<KernelPtr> blocks;
+    for (const lowering::Block& block : step.blocks) {
+      SLUICE_ASSIGN_OR_RETURN(blocks.emplace_back(),
+                              CompileBlock(block, compilation, level));
+    }
+    return std::make_unique<BranchKernel>(step, std::move(blocks));
   }
   Compiled operator()(const lowering::LoopStep& step) const {
     // The user's loops do not become inner ones by being sliced.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -10,6 +11,7 @@
 #include "absl/log/check.h"
 #include "absl/strings/str_join.h"
 #include "sluice/backends/kernel/code.h"
+#include "sluice/ir/call_sites.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 
@@ -45,6 +47,51 @@ absl::Status CheckSignature(const Kernel& kernel, const prim::Launch& launch,
   return absl::OkStatus();
 }
 
+namespace {
+
+absl::Status CheckLaunch(const Kernel& kernel, const prim::Launch& launch,
+                         const Graph& graph, OpId id) {
+  std::vector<TensorType> operands;
+  for (ValueId operand : graph.op(id).operands)
+    operands.push_back(graph.type(operand));
+  return Annotate(CheckSignature(kernel, launch, operands), "graph ",
+                  Quoted(graph.name), ", ", graph.OpName(id));
+}
+
+}  // namespace
+
+absl::Status ChooseKernels(Program& program, absl::Span<const Kernel> kernels,
+                           bool for_cuda) {
+  std::vector<bool> has_code(program.graphs.size(), true);
+  std::vector<GraphId> chosen(program.graphs.size(), kMainGraph);
+  // Callees come first, and the main graph last.
+  for (size_t place = 1; place <= chosen.size(); ++place) {
+    const size_t id = place % chosen.size();
+    Graph& graph = program.graphs[id];
+    const GraphId own = graph.composite ? graph.composite->kernel : GraphId();
+    chosen[id] = own.valid() && has_code[own.index()] ? chosen[own.index()]
+                                                      : GraphId(id);
+    for (int i = 0; i < graph.ops.size(); ++i) {
+      Primitive& primitive = graph.ops[i].primitive;
+      if (!primitive.callees().empty())
+        primitive = Renumbered(primitive, chosen);
+      for (const GraphId callee : primitive.callees())
+        has_code[id] = has_code[id] && has_code[callee.index()];
+      const auto* launch = primitive.As<prim::Launch>();
+      if (launch == nullptr) continue;
+      const Kernel* kernel =
+          std::ranges::find(kernels, launch->kernel, &Kernel::name);
+      if (kernel == kernels.end() ||
+          (for_cuda && kernel->code().cuda_image == nullptr)) {
+        has_code[id] = false;
+      } else {
+        SLUICE_RETURN_IF_ERROR(CheckLaunch(*kernel, *launch, graph, OpId(i)));
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status CheckKernels(const Program& program,
                           absl::Span<const Kernel> kernels) {
   const auto find = [&](std::string_view name) {
@@ -56,13 +103,10 @@ absl::Status CheckKernels(const Program& program,
                            Quoted(kernel.name()));
   }
   std::set<std::string> missing;
-  std::set<GraphId> reached = {kMainGraph};
-  for (std::vector<GraphId> open = {kMainGraph}; !open.empty();) {
-    const Graph& graph = program.graph(open.back());
-    open.pop_back();
-    for (GraphId callee : graph.Callees()) {
-      if (reached.insert(callee).second) open.push_back(callee);
-    }
+  const std::vector<bool> runs = ReachedGraphs(program, Reach::kRun);
+  for (size_t id = 0; id < runs.size(); ++id) {
+    if (!runs[id]) continue;
+    const Graph& graph = program.graphs[id];
     for (int i = 0; i < graph.ops.size(); ++i) {
       const auto* launch = graph.ops[i].primitive.As<prim::Launch>();
       if (launch == nullptr) continue;
@@ -71,13 +115,7 @@ absl::Status CheckKernels(const Program& program,
         missing.insert(Quoted(launch->kernel));
         continue;
       }
-      std::vector<TensorType> operands;
-      for (ValueId operand : graph.ops[i].operands) {
-        operands.push_back(graph.type(operand));
-      }
-      SLUICE_RETURN_IF_ERROR(
-          Annotate(CheckSignature(*kernel, *launch, operands), "graph ",
-                   Quoted(graph.name), ", ", graph.OpName(OpId(i))));
+      SLUICE_RETURN_IF_ERROR(CheckLaunch(*kernel, *launch, graph, OpId(i)));
     }
   }
   if (missing.empty()) return absl::OkStatus();

@@ -30,6 +30,11 @@ absl::Status CheckSignature(const Kernel& kernel, const prim::Launch& launch,
 absl::Status CheckKernels(const Program& program,
                           absl::Span<const Kernel> kernels);
 
+// In a verified program, gives each composite the ops of its kernel, if all
+// that those launch are among `kernels` and have code for the device.
+absl::Status ChooseKernels(Program& program, absl::Span<const Kernel> kernels,
+                           bool for_cuda);
+
 // The kernel must be there.
 const KernelCode& FindKernel(absl::Span<const Kernel> kernels,
                              std::string_view name);

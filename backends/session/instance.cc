@@ -157,7 +157,9 @@ absl::Status Instance::Run(const ReadyPlanPtr& plan,
                            const RunOptions& options) {
   SLUICE_RETURN_IF_ERROR(Select(plan));
   HostLink& host = *host_;  // NOLINT(bugprone-unchecked-optional-access)
-  SLUICE_RETURN_IF_ERROR(host.Begin(options));
+  std::optional<RunOptions> probed;
+  if (plan->has_probes) probed = probes_.Serving(options, plan->streams);
+  SLUICE_RETURN_IF_ERROR(host.Begin(probed ? *probed : options));
   if (options.trace != nullptr) *options.trace = {};
   // A user's kernel may throw, and so may the heap.
   absl::Cleanup if_unwinding = [&] {

@@ -22,6 +22,7 @@
 #include "sluice/backends/session/allocator.h"
 #include "sluice/backends/session/executable.h"
 #include "sluice/backends/session/host_link.h"
+#include "sluice/backends/session/probes.h"
 #include "sluice/backends/session/ready_plan.h"
 #include "sluice/backends/session/variable_store.h"
 
@@ -56,6 +57,8 @@ class Instance {
                    absl::Span<const BufferView> inputs,
                    absl::Span<const BufferView> outputs,
                    const RunOptions& options);
+
+  Probes& probes() { return probes_; }
 
   // Any thread may ask.
   VariableState variable_state() const { return variable_state_; }
@@ -109,6 +112,7 @@ class Instance {
   std::list<Binding> bindings_;
   // The first binding's, if it is selected.
   std::optional<HostLink> host_;
+  Probes probes_;
   bool needs_load_ = true;
   bool needs_store_ = false;
   std::atomic<VariableState> variable_state_ = VariableState::kWholeRun;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "sluice/ir/control_flow.h"
+#include "sluice/ir/call_sites.h"
 
 namespace sluice {
 namespace {
@@ -24,8 +24,7 @@ LoopFacts LoopFactsOf(const Graph& graph, const std::vector<LoopFacts>& known) {
   }
   LoopFacts facts;
   for (const Op& op : graph.ops) {
-    const bool is_loop =
-        op.primitive.As<prim::Repeat>() || op.primitive.As<prim::While>();
+    const bool is_loop = internal::IsLoop(op.primitive);
     LoopFacts inside = {.has_loop = is_loop};
     for (const GraphId callee : op.primitive.callees()) {
       inside.has_loop |= known[callee.index()].has_loop;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "sluice/backends/kernel/binding.h"
 #include "sluice/backends/lowering/lower.h"
 #include "sluice/backends/session/arguments.h"
 #include "sluice/backends/session/float_mode.h"
@@ -12,6 +13,7 @@
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/ir/verifier.h"
+#include "sluice/transforms/debug/probes.h"
 
 namespace sluice {
 namespace {
@@ -36,6 +38,23 @@ absl::StatusOr<std::optional<int64_t>> ArenaBudget(
   return std::min(bytes, budget.value_or(bytes));
 }
 
+// The program with its kernels and probes, or nothing if it has none.
+absl::StatusOr<std::optional<Program>> AsItRuns(const Program& program,
+                                                const SessionOptions& options) {
+  const bool has_kernels =
+      std::ranges::any_of(program.graphs, [](const Graph& graph) {
+        return graph.composite && graph.composite->kernel.valid();
+      });
+  if (!has_kernels && !options.check && options.watch.empty())
+    return std::nullopt;
+  Program changed = {program.graphs};
+  SLUICE_RETURN_IF_ERROR(Verify(changed));
+  SLUICE_RETURN_IF_ERROR(internal::ChooseKernels(
+      changed, options.kernels, options.device.kind() == Device::Kind::kCuda));
+  if (!options.check && options.watch.empty()) return changed;
+  return transforms::WithProbes(changed, options.check, options.watch);
+}
+
 absl::StatusOr<Plan> LowerAsAsked(lowering::Target& target,
                                   const Program& program,
                                   const SessionOptions& options,
@@ -43,7 +62,10 @@ absl::StatusOr<Plan> LowerAsAsked(lowering::Target& target,
   const DefaultFloatMode mode;  // For folding.
   how.effort = options.effort;
   how.allow_splitting = options.allow_splitting;
-  SLUICE_ASSIGN_OR_RETURN(Plan plan, lowering::Lower(program, target, how));
+  SLUICE_ASSIGN_OR_RETURN(const std::optional<Program> changed,
+                          AsItRuns(program, options));
+  SLUICE_ASSIGN_OR_RETURN(
+      Plan plan, lowering::Lower(changed ? *changed : program, target, how));
   plan.memory.staging_bytes = target.StagingBytes(plan);
   if (plan.memory.staging_bytes > scheduler::kMaxTotalBytes / 4) {
     return ResourceExhausted("the streams need more than 2^60 bytes");
@@ -127,6 +149,11 @@ absl::StatusOr<PlanSet> LowerEntryPoints(lowering::Target& target,
                                          const Program& program,
                                          const SessionOptions& options,
                                          const lowering::LowerOptions& how) {
+  if (!options.watch.empty()) {
+    SLUICE_RETURN_IF_ERROR(Verify(program));
+    SLUICE_RETURN_IF_ERROR(
+        transforms::CheckWatchedNames(program, options.watch));
+  }
   // Under a total, each plan leaves room for what only the others hold.
   constexpr int kMostTries = 8;
   SessionOptions each = options;

@@ -1,11 +1,13 @@
 #include "sluice/backends/session/ready_plan.h"
 
+#include <algorithm>
 #include <memory>
 #include <utility>
 #include <vector>
 
 #include "sluice/backends/kernel/binding.h"
 #include "sluice/backends/session/one_step.h"
+#include "sluice/backends/session/probes.h"
 #include "sluice/ir/status_macros.h"
 
 namespace sluice {
@@ -15,7 +17,8 @@ std::vector<NamedType> NamedTypes(const std::vector<HostStream>& streams,
                                   bool inputs) {
   std::vector<NamedType> types;
   for (const HostStream& stream : streams) {
-    if (stream.is_input == inputs) types.push_back({stream.name, stream.type});
+    if (stream.is_input == inputs && !Probes::IsProbe(stream))
+      types.push_back({stream.name, stream.type});
   }
   return types;
 }
@@ -50,6 +53,7 @@ ReadyPlan::ReadyPlan(const Allocator& allocator, const lowering::Plan& plan)
               plan.memory},
       variables(plan.variables),
       streams(plan.streams),
+      has_probes(std::ranges::any_of(streams, Probes::IsProbe)),
       arena(plan.arena),
       rest(RestOf(allocator, plan)) {}
 

@@ -39,6 +39,7 @@ struct ReadyPlan {
   PlanSummary summary;
   std::vector<lowering::Port> variables;
   std::vector<HostStream> streams;
+  bool has_probes;  // Among those.
   bool is_one_step = false;
   lowering::BufferId arena;
   // Results that are kept between blocks, and a GPU's copies of the inputs and

@@ -18,6 +18,10 @@ Tensors AttentionFormula(const AttentionComposite& attention,
 Tensor AttentionBiasGradient(const AttentionComposite& attention,
                              const Tensors& inputs);
 
+// The gradients of the inputs of a Call to the composite.
+Tensors AttentionPullback(const AttentionComposite& attention,
+                          const Forward& forward);
+
 }  // namespace sluice::internal
 
 #endif  // SLUICE_OPS_INTERNAL_ATTENTION_FORMULA_H_

@@ -172,8 +172,16 @@ class Batcher {
   Result operator()(const prim::Send* /*op*/) { return Unsupported(); }
   Result operator()(const prim::Call* /*op*/) { return Unsupported(); }
   Result operator()(const prim::If* /*op*/) { return Unsupported(); }
+  Result operator()(const prim::Switch* /*op*/) { return Unsupported(); }
   Result operator()(const prim::Repeat* /*op*/) { return Unsupported(); }
   Result operator()(const prim::While* /*op*/) { return Unsupported(); }
+
+  // x, unnamed, with an axis of full size for each Dim.
+  Tensor Expanded(const Tensor& x) const {
+    const Tensor aligned = Aligned(x);
+    const Shape shape = Joined(batch_, x.shape());
+    return aligned.shape() == shape ? aligned : Broadcast(aligned, shape);
+  }
 
  private:
   static absl::Status Unsupported() {
@@ -221,13 +229,6 @@ class Batcher {
     shape.resize(count_ + rank() - x.rank(), 1);
     return Reshaped(Transposed(Unnamed(x), permutation),
                     Joined(shape, x.shape()));
-  }
-
-  // The same with every Dim at its full size.
-  Tensor Expanded(const Tensor& x) const {
-    const Tensor aligned = Aligned(x);
-    const Shape shape = Joined(batch_, x.shape());
-    return aligned.shape() == shape ? aligned : Broadcast(aligned, shape);
   }
 
   // Merges the Dims' axes, which start at `axis`, into the axis after them.
@@ -288,6 +289,11 @@ std::vector<Dim> AllDims(absl::Span<const Tensor> operands) {
     }
   }
   return dims;
+}
+
+Tensor WithDims(const Tensor& x, const std::vector<Dim>& dims) {
+  if (!x.ok() || x.dims() == dims) return x;
+  return Named(Batcher({}, dims, x.shape(), false).Expanded(x), dims);
 }
 
 absl::StatusOr<TensorType> PositionalResult(const Primitive& primitive,

@@ -16,6 +16,9 @@ namespace sluice::internal {
 // The operands' Dims, each once, in order of first appearance.
 std::vector<Dim> AllDims(absl::Span<const Tensor> operands);
 
+// x with exactly `dims`, among which are all its own. It repeats along the new.
+Tensor WithDims(const Tensor& x, const std::vector<Dim>& dims);
+
 // The type rule, applied to the positional axes.
 absl::StatusOr<TensorType> PositionalResult(const Primitive& primitive,
                                             absl::Span<const Tensor> operands);

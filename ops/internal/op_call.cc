@@ -75,8 +75,11 @@ OpId AddOp(const Primitive& primitive, absl::Span<const Tensor> operands,
   if (!call.ok()) return {};
   const absl::StatusOr<OpId> id =
       builder.AddOp(primitive, std::move(values), in_place);
-  call.Check(id.status());
-  return id.value_or(OpId());
+  if (!call.Check(id.status()).ok()) return {};
+  const Op& op = builder.graph().op(*id);
+  for (int i = 0; i < op.updates.size(); ++i)
+    builder.draft().update_sites.push_back({op.updated(i), call.where()});
+  return *id;
 }
 
 }  // namespace
@@ -153,6 +156,9 @@ void OpCall::RollBack(const Sizes& sizes) {
     graph.ops[ops.back().first.index()] = std::move(ops.back().second);
   }
   builder_->draft().values.resize(sizes.values);
+  std::erase_if(builder_->draft().update_sites, [&](const auto& site) {
+    return site.version.index() >= sizes.values;
+  });
   graph.values.resize(sizes.values);
   graph.constants.resize(sizes.constants);
   graph.edges.resize(sizes.edges);

@@ -47,6 +47,8 @@ class OpCall {
     return Current().builder_;
   }
 
+  Location where() const { return Current().where_; }
+
   // Records `status` if it is the first error. Returns status().
   const absl::Status& Check(const absl::Status& status);
   // The result of `body`, which runs only while there is no error.

@@ -7,11 +7,13 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "sluice/ir/call_sites.h"
 #include "sluice/ir/control_flow.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/limits.h"
 #include "sluice/ir/signature.h"
 #include "sluice/ir/status_macros.h"
+#include "sluice/ir/verifier.h"
 
 namespace sluice::internal {
 
@@ -36,6 +38,7 @@ void BuilderState::OpenCopy(GraphId id, std::string name) {
                                             .rules = original.rules}));
   // The copy is made to be changed.
   graph().composite.reset();
+  graph().gradient.reset();
   graph().name = std::move(name);
 }
 
@@ -69,8 +72,7 @@ absl::flat_hash_set<ValueId> BuilderState::WrittenBy(const Op& op) const {
   if (callees.empty()) {
     for (int32_t slot : op.updates) written.insert(op.operands[slot]);
   }
-  const bool is_loop =
-      op.primitive.As<prim::Repeat>() || op.primitive.As<prim::While>();
+  const bool is_loop = IsLoop(op.primitive);
   size_t slot = op.operands.size();
   for (GraphId id : callees) slot -= program.graph(id).inputs.size();
   for (GraphId id : callees) {
@@ -112,7 +114,8 @@ absl::StatusOr<ValueId> BuilderState::AddInput(std::string name,
     return InvalidArgument("only a subgraph's input can be by-ref");
   }
   SLUICE_RETURN_IF_ERROR(ClaimName(name, source_names_));
-  const ValueId value = NewValue(draft(), type, {.is_input = true});
+  const ValueId value =
+      NewValue(draft(), type, {.is_input = true, .lasts = by_ref});
   graph().inputs.push_back({std::move(name), value, by_ref});
   return value;
 }
@@ -124,7 +127,7 @@ absl::StatusOr<ValueId> BuilderState::AddVariable(std::string name,
                            Quoted(name), " to the subgraph as an argument");
   }
   SLUICE_RETURN_IF_ERROR(ClaimName(name, source_names_));
-  const ValueId value = NewValue(draft(), array.type(), {});
+  const ValueId value = NewValue(draft(), array.type(), {.lasts = true});
   graph().variables.push_back({std::move(name), value, std::move(array)});
   return value;
 }
@@ -283,6 +286,28 @@ absl::Status BuilderState::AddOutput(std::string name, ValueId value) {
   facts.is_output = true;
   graph().outputs.push_back({std::move(name), value});
   return absl::OkStatus();
+}
+
+absl::StatusOr<Program> BuilderState::Finished(Program built) const {
+  Graph& main = built.graphs.front();
+  for (const auto& [callee, arguments] : store_calls) {
+    Op op = {.primitive = prim::Call{callee},
+             .context = ExecutionContext::kStoreWeights};
+    for (const ValueId first : arguments)
+      op.operands.push_back(drafts.front().values[first.index()].current);
+    SLUICE_ASSIGN_OR_RETURN(
+        Signature signature,
+        InferSignature(built, main, op.primitive, op.operands, false));
+    op.updates = std::move(signature.updates);
+    for (TensorType& type : signature.results) {
+      op.results.emplace_back(std::ssize(main.values));
+      main.values.push_back(std::move(type));
+    }
+    CalleeDigests().Stamp(op.primitive, built);
+    main.ops.push_back(std::move(op));
+  }
+  SLUICE_RETURN_IF_ERROR(Verify(built));
+  return built;
 }
 
 }  // namespace sluice::internal

@@ -91,6 +91,14 @@ struct Draft {
     int32_t constant = -1;  // Its place in Graph::constants.
     bool is_input = false;
     bool is_output = false;
+    bool lasts = false;  // Of a first version: a variable or a by-ref input.
+  };
+
+  // Where the user made a version of a tensor.
+  struct UpdateSite {
+    ValueId version;
+    Location where;
+    bool should_last = false;  // As an optimiser's state should.
   };
 
   // The latest ordered op of a sequence, and the unordered ops since.
@@ -115,6 +123,10 @@ struct Draft {
   // By the op that makes their results.
   absl::flat_hash_map<OpId, Rule> rules;
   std::vector<Derivative> derivatives;
+  // Answers that gradients/dependence.cc has found.
+  absl::flat_hash_map<std::vector<bool>, std::vector<bool>> ends_after;
+  absl::flat_hash_map<std::vector<bool>, std::vector<bool>> inputs_before;
+  std::vector<UpdateSite> update_sites;
   // Ops as they were before the current call replaced them, oldest first.
   std::vector<std::pair<OpId, Op>> replaced;
 };
@@ -155,7 +167,18 @@ struct BuilderState {
 
   absl::Status CheckCallees(const Primitive& primitive) const;
 
-  absl::Status status;  // The first error.
+  // The verified program, with the store calls.
+  absl::StatusOr<Program> Finished(Program built) const;
+
+  // A Call in the store-weights context, which must follow all other ops.
+  struct StoreCall {
+    GraphId callee;
+    std::vector<ValueId> arguments;  // First versions.
+  };
+
+  absl::Status status;                // The first error.
+  std::vector<std::string> warnings;  // Of the finished subgraphs.
+  std::vector<StoreCall> store_calls;
   Program program;
   CalleeDigests digests;
   std::deque<Draft> drafts;
@@ -205,9 +228,17 @@ struct Access {
   static Operation MakeOperation(const std::shared_ptr<BuilderState>& builder,
                                  Draft& draft, OpId id);
   static Operation InertOperation(absl::Status status, size_t output_count = 0);
+  // The same op, with other handles to its tensors.
+  static Operation WithTensors(Operation op, std::vector<Tensor> inputs,
+                               std::vector<Tensor> outputs) {
+    op.inputs_ = std::move(inputs);
+    op.outputs_ = std::move(outputs);
+    return op;
+  }
   static const Draft* DraftOf(const Operation& op) { return op.draft_; }
 
   static bool IsCall(const CallSite& site);
+  static const std::shared_ptr<BuilderState>& StateOf(const Builder& builder);
   static Builder MakeBuilder(std::shared_ptr<BuilderState> state);
   static const std::shared_ptr<BuilderState>& BuilderOf(const Subgraph& graph);
   // A handle to a finished graph. Its first inputs and outputs are known by the

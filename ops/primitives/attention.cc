@@ -1,16 +1,12 @@
 #include "sluice/ops/primitives/attention.h"
 
 #include <algorithm>
-#include <array>
-#include <charconv>
 #include <cmath>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <variant>
 #include <vector>
 
-#include "absl/strings/numbers.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 
@@ -20,17 +16,9 @@ namespace {
 constexpr std::string_view kAttentionName = "sluice.Attention";
 constexpr std::string_view kAttentionGradientName = "sluice.AttentionGradient";
 
-// As the shortest text that gives the same number back.
-Attribute NumberAttribute(const char* name, double number) {
-  std::array<char, 32> text;
-  char* end = std::to_chars(text.data(), text.data() + text.size(), number).ptr;
-  return {name, std::string(text.data(), end)};
-}
-
 bool ReadNumber(const Attribute& attribute, const char* name, double& number) {
-  const auto* text = std::get_if<std::string>(&attribute.value);
-  return attribute.name == name && text != nullptr &&
-         absl::SimpleAtod(*text, &number) && std::isfinite(number);
+  number = NumberOf(attribute).value_or(NAN);
+  return attribute.name == name && std::isfinite(number);
 }
 
 absl::Status CheckAttentionOperands(const TensorType& query,

@@ -25,8 +25,8 @@ using Any =
                  const DynamicUpdate*, const Gather*, const Scatter*,
                  const Reduce*, const Scan*, const ArgSort*, const Dequantize*,
                  const MatMul*, const Conv*, const Pool*, const Launch*,
-                 const Call*, const If*, const Repeat*, const While*,
-                 const Receive*, const Send*>;
+                 const Call*, const If*, const Switch*, const Repeat*,
+                 const While*, const Receive*, const Send*>;
 
 // Refuses a primitive that is none of the above.
 absl::Status CheckKnown(const Primitive& primitive);

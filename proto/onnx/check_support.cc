@@ -61,7 +61,8 @@ class SupportChecker {
       written_ += 1 + std::ssize(node.inputs);
       if (model_.functions.contains(node.op)) {
         SLUICE_RETURN_IF_ERROR(add(VisitFunction(node.op, depth + 1)));
-      } else if (FindOp(node.op, opset) == nullptr) {
+      } else if (FindOp(node.op, opset) == nullptr &&
+                 !model_.user_ops.contains(node.op)) {
         const bool too_old = FindOp(node.op, kNewestOpset) != nullptr;
         has_old_ops_ |= too_old;
         lacking_.insert(absl::StrCat(
@@ -150,7 +151,8 @@ void CheckAttributes(const Model& model, Blockers& blockers) {
           pending.emplace_back(&function->second.body, function->second.opset);
         }
       } else if (const OpRow* row = FindOp(node.op, opset);
-                 row != nullptr && pending.size() == before) {
+                 row != nullptr && pending.size() == before &&
+                 !model.user_ops.contains(node.op)) {
         const absl::Status status = Context(frame, node, {}, node.attributes)
                                         .CheckAttributes(row->import);
         if (!blockers.Has(status)) blockers.Add(node.Title(), status);

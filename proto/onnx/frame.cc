@@ -4,12 +4,15 @@
 #include <cstddef>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <variant>
+#include <vector>
 
 #include "absl/strings/strip.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
+#include "sluice/ops/primitives/primitives.h"
 #include "sluice/ops/scopes.h"
 #include "sluice/proto/onnx/blockers.h"
 #include "sluice/proto/onnx/context.h"
@@ -25,7 +28,7 @@ ControlForms::Site Frame::SiteOf(const Node& node) const {
 
 void Frame::DefineInitializers(const NodeGraph& graph) {
   for (const auto& [name, array] : graph.initializers) {
-    names_[name] = scope_.builder().Constant(array, name);
+    names_[name] = scope_.Initializer(name, array);
   }
   blocked_.insert(graph.unreadable.begin(), graph.unreadable.end());
 }
@@ -99,6 +102,7 @@ absl::StatusOr<NodeAttributes> Frame::Resolve(
 
 bool Frame::CanTry(const Node& node) const {
   return !node.unreadable && (model_.functions.contains(node.op) ||
+                              model_.user_ops.contains(node.op) ||
                               FindOp(node.op, opset_) != nullptr);
 }
 
@@ -113,17 +117,9 @@ absl::Status Frame::ImportNode(const Node& node) {
   }
   SLUICE_ASSIGN_OR_RETURN(NodeAttributes attributes, Resolve(node.attributes));
 
-  const NameScope label(node.modules +
-                        std::string(absl::StripPrefix(node.label(), "/")));
-  const auto function = model_.functions.find(node.op);
-  if (function != model_.functions.end() && !node.nibbles.empty())
-    return Refusal(node.nibbles.begin()->second);
-  SLUICE_ASSIGN_OR_RETURN(
-      const Tensors outputs,
-      function != model_.functions.end()
-          ? Inline(node, function->second, inputs, std::move(attributes))
-          : Context(*this, node, std::move(inputs), std::move(attributes))
-                .Run(FindOp(node.op, opset_)->import));
+  const NameScope label(node.scope());
+  SLUICE_ASSIGN_OR_RETURN(const Tensors outputs, Apply(node, std::move(inputs),
+                                                       std::move(attributes)));
 
   for (int i = 0; i < node.outputs.size(); ++i) {
     if (node.outputs[i].empty()) continue;
@@ -135,6 +131,61 @@ absl::Status Frame::ImportNode(const Node& node) {
     }
   }
   return absl::OkStatus();
+}
+
+absl::StatusOr<Tensors> Frame::Apply(const Node& node, Tensors inputs,
+                                     NodeAttributes attributes) {
+  const auto function = model_.functions.find(node.op);
+  if (function == model_.functions.end() &&
+      !model_.user_ops.contains(node.op)) {
+    return Context(*this, node, std::move(inputs), std::move(attributes))
+        .Run(FindOp(node.op, opset_)->import);
+  }
+  if (!node.nibbles.empty()) return Refusal(node.nibbles.begin()->second);
+  return function != model_.functions.end()
+             ? Inline(node, function->second, inputs, std::move(attributes))
+             : CallUserOp(node, std::move(inputs), attributes);
+}
+
+absl::StatusOr<Tensors> Frame::CallUserOp(const Node& node, Tensors inputs,
+                                          const NodeAttributes& attributes) {
+  OnnxNode given = {.inputs = std::move(inputs),
+                    .output_count = static_cast<int>(node.outputs.size()),
+                    .opset = opset_};
+  if (const size_t dot = node.op.rfind('.'); dot != std::string::npos) {
+    const auto found = model_.opsets.find(node.op.substr(0, dot));
+    given.opset = found != model_.opsets.end() ? found->second : 0;
+  }
+  for (const auto& [name, value] : attributes) {
+    std::visit(
+        [&]<typename T>(const T& held) {
+          if constexpr (std::is_constructible_v<OnnxNode::Attribute, T>)
+            given.attributes[name] = held;
+        },
+        value);
+    if (given.attributes.contains(name)) continue;
+    return Unsupported("attribute ", Quoted(name),
+                       " is of a kind that a user's function cannot take");
+  }
+  std::vector<ValueId> versions;
+  for (const Tensor& input : given.inputs) {
+    SLUICE_RETURN_IF_ERROR(scope_.ExpectTensor(input));
+    versions.push_back(input.value());
+  }
+  SLUICE_ASSIGN_OR_RETURN(Tensors outputs,
+                          model_.user_ops.at(node.op)(scope_.builder(), given));
+  SLUICE_RETURN_IF_ERROR(scope_.builder().status());
+  if (!std::ranges::equal(given.inputs, versions, {}, &Tensor::value))
+    return InvalidArgument("the user's function updates an input");
+  // As for any op, a tensor of another graph or with named axes is refused.
+  for (Tensor& output : outputs) {
+    if (output.ok())
+      output = scope_.builder()
+                   .Apply(prim::Reshape{output.shape()}, output)
+                   .output(0);
+  }
+  SLUICE_RETURN_IF_ERROR(scope_.builder().status());
+  return outputs;
 }
 
 absl::StatusOr<Tensors> Frame::Inline(const Node& call,

@@ -56,6 +56,10 @@ class Frame {
  private:
   absl::StatusOr<NodeAttributes> Resolve(
       const NodeAttributes& attributes) const;
+  absl::StatusOr<Tensors> Apply(const Node& node, Tensors inputs,
+                                NodeAttributes attributes);
+  absl::StatusOr<Tensors> CallUserOp(const Node& node, Tensors inputs,
+                                     const NodeAttributes& attributes);
   absl::StatusOr<Tensors> Inline(const Node& call, const Function& function,
                                  const Tensors& inputs,
                                  NodeAttributes attributes) const;

@@ -83,11 +83,20 @@ void AskForExamples(const Scope& scope, Blockers& blockers) {
 absl::Status PrepareModel(Model& model, const OnnxOptions& options,
                           Blockers& blockers) {
   for (const auto& [where, status] : model.faults) blockers.Add(where, status);
+  for (const auto& [name, function] : options.ops) {
+    if (!function)
+      return InvalidArgument("op ", Quoted(name), " has no function");
+    model.functions.erase(name);
+  }
+  model.user_ops = options.ops;
   SLUICE_RETURN_IF_ERROR(CheckSupport(model, blockers));
   std::erase_if(model.graph.initializers, [&](const Initializer& data) {
     return options.inputs.contains(data.name);
   });
-  FoldBatchNorms(model.graph);
+  if (!options.for_training && !options.ops.contains("Conv") &&
+      !options.ops.contains("BatchNormalization")) {
+    FoldBatchNorms(model.graph);
+  }
   return absl::OkStatus();
 }
 

@@ -17,6 +17,7 @@
 #include "sluice/ir/array.h"
 #include "sluice/ir/program.h"
 #include "sluice/ir/program_family.h"
+#include "sluice/proto/onnx/user_op.h"  // IWYU pragma: export
 
 namespace sluice {
 
@@ -47,6 +48,14 @@ struct OnnxOptions {
   // "past..." or "past_key_values..." goes with the output "present...". An
   // empty map has them treated as any other tensors.
   std::optional<std::map<std::string, std::string>> caches = {};
+
+  // Keeps each float initializer as a constant of its own name, which Embed can
+  // make a variable. Otherwise some are folded into others.
+  bool for_training = false;
+
+  // Your own functions, by "domain.Name", or by "Name" in the standard domain.
+  // They come before Sluice's and the model's.
+  std::map<std::string, OnnxOp> ops = {};
 };
 
 // The program has the model's inputs and outputs, in order and by name; if "y"

@@ -20,8 +20,10 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "sluice/ir/array.h"
 #include "sluice/ir/dtype.h"
+#include "sluice/proto/onnx/user_op.h"
 
 namespace sluice::onnx {
 
@@ -77,6 +79,10 @@ struct Node {
   std::string_view label() const {
     return name.empty() && !outputs.empty() ? outputs.front() : name;
   }
+  // The name scope of its ops.
+  std::string scope() const {
+    return absl::StrCat(modules, absl::StripPrefix(label(), "/"));
+  }
   // For messages: Add "sum".
   std::string Title() const;
 };
@@ -128,6 +134,7 @@ struct Model {
   // The main graph's outputs, and those inner values that have a stated type.
   std::map<std::string, InputInfo> declared;
   std::vector<Fault> faults;
+  std::map<std::string, OnnxOp> user_ops;  // By Node::op.
 };
 
 absl::StatusOr<Model> ReadModel(const std::filesystem::path& path);

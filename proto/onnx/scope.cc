@@ -15,6 +15,7 @@
 #include "sluice/ops/random.h"
 #include "sluice/proto/onnx/blockers.h"
 #include "sluice/proto/onnx/model.h"
+#include "sluice/transforms/rewritten.h"
 
 namespace sluice::onnx {
 
@@ -36,6 +37,13 @@ Scope::Scope(Scope* parent)
 // The main graph moves as subgraphs join the program.
 const Graph& Scope::graph() const {
   return subgraph_ != nullptr ? *subgraph_ : builder_.program().main();
+}
+
+Tensor Scope::Initializer(const std::string& name, const Array& array) {
+  Tensor constant = builder_.Constant(array, name);
+  initializer_names_[constant.value()] = name;
+  if (IsFloat(array.dtype())) frozen_.Hide(constant.value());
+  return constant;
 }
 
 std::optional<Array> Scope::Known(const Tensor& tensor) {
@@ -194,7 +202,12 @@ Tensor Scope::Capture(const Tensor& outer) {
     return StandIn(std::move(captured));
   }
   if (std::optional<Array> array = parent_->Known(outer)) {
-    return builder_.Constant(*std::move(array));
+    const auto named = parent_->initializer_names_.find(outer.value());
+    if (named != parent_->initializer_names_.end())
+      return Initializer(named->second, *array);
+    if (!options_.for_training ||
+        parent_->frozen_.Find(parent_->graph(), outer.value()))
+      return builder_.Constant(*std::move(array));
   }
   arguments_.push_back({Argument::Kind::kCaptured, outer});
   return builder_.Input("", ByValue(outer));
@@ -221,7 +234,10 @@ absl::StatusOr<Program> Scope::Finish() && {
     return array.has_value();
   });
   main.constants.insert(main.constants.end(), fixed.begin(), fixed.end());
-  program = transforms::Rewritten(program, transforms::FoldConstants).Take();
+  program = transforms::Rewritten(program, options_.for_training
+                                               ? transforms::FoldAllButWeights
+                                               : transforms::FoldConstants)
+                .Take();
   SLUICE_RETURN_IF_ERROR(Verify(program));
   internal::CalleeDigests::StampAll(program);
   return program;

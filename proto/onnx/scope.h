@@ -41,7 +41,10 @@ class Scope {
 
   Builder& builder() { return builder_; }
   ControlForms& control_forms() { return control_forms_; }
+  const OnnxOptions& options() const { return options_; }
   HalfChains& half_chains() { return half_chains_; }
+
+  Tensor Initializer(const std::string& name, const Array& array);
 
   // The tensor's value, if it is the same in every run.
   std::optional<Array> Known(const Tensor& tensor);
@@ -166,6 +169,9 @@ class Scope {
   const Graph* subgraph_ = nullptr;
   std::vector<Argument> arguments_;  // By input of the subgraph.
   transforms::KnownValues known_;
+  // For training: what is known without the float initializers.
+  transforms::KnownValues frozen_;
+  absl::flat_hash_map<ValueId, std::string> initializer_names_;
   absl::flat_hash_map<ValueId, Tensors> sequences_;
   absl::flat_hash_map<ValueId, Quantized> quantized_;
   absl::flat_hash_map<ValueId, std::array<Quantized, 2>> quantized_terms_;

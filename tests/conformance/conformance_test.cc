@@ -108,7 +108,7 @@ TEST(OpTableTest, HasARowForEveryPrimitiveFunctionAndDType) {
   // The random programs have the control flow, and users' kernels and streams
   // their own tests.
   const std::set<std::string_view> elsewhere = {
-      "Call", "If", "Repeat", "While", "Launch", "Receive", "Send"};
+      "Call", "If", "Switch", "Repeat", "While", "Launch", "Receive", "Send"};
   for (std::string_view name : prim::AllNames()) {
     EXPECT_TRUE(seen.contains(std::string(name)) || elsewhere.contains(name))
         << name;

@@ -41,6 +41,7 @@ class Generator {
   explicit Generator(uint64_t seed)
       : dice_(seed),
         attends_(seed % 4 == 1),
+        switches_(seed % 3 == 2),
         max_elements_(IsLarge(seed) ? 40000 : dice_.Among({12, 60, 200})),
         max_depth_(IsLarge(seed) ? 1 : dice_.Among({0, 1, 2, 2, 3})) {}
 
@@ -340,7 +341,11 @@ class Generator {
     if (dice_.OneIn(2)) return Call(first.graph, first.arguments);
     const Callee other = AnyCallee(v, callee.results, depth);
     const Invocation second = {other.graph, Arguments(v, other, updated)};
-    return If(Condition(v)->tensor, first, second);
+    if (!switches_) return If(Condition(v)->tensor, first, second);
+    std::vector<Invocation> branches = {first, second, first, second};
+    branches.resize(dice_.Between(2, 4));
+    return Switch(v.Like({dice_.Among({kI32, kI32, kU8, kI64}), {}})->tensor,
+                  branches);
   }
 
   void AddControlFlow(Values& v, int depth) {
@@ -354,6 +359,7 @@ class Generator {
 
   Dice dice_;
   const bool attends_;
+  const bool switches_;
   const int64_t max_elements_;
   const int max_depth_;
   Builder builder_;

@@ -89,6 +89,28 @@ Tensor ThroughNestedLoops(Builder& b, Pair x, Pair y) {
   return Repeat(3, {outer, {x, b.Full(x.type(), 0.5), y}}).output(0);
 }
 
+// One loop ends by its condition, one at its limit, and one never starts.
+Tensor ThroughWhileAndSwitch(Builder& b, Pair x, Pair y) {
+  const Subgraph wave = b.Subgraph(
+      "wave", [](Pair t, Pair w) { return Sin(t *= w); }, ByRef(x), y);
+  const Subgraph blend =
+      b.Subgraph("blend", [](Pair p, Pair q) { return p * Cos(q); }, x, y);
+  const Subgraph body = b.Subgraph(
+      "body",
+      [&](Pair pass, Pair carried, Pair total, Pair w) {
+        const Tensor next = Switch(pass, {{blend, {carried, w}},
+                                          {wave, {total, carried}},
+                                          {blend, {w, total * carried}}})
+                                .output(0);
+        return std::vector{pass < 2, pass + 1, next};
+      },
+      TensorType{kI32, {}}, x, ByRef(x), y);
+  const Tensor total = Copy(x * y);
+  Tensor h = While(true, {body, {0, x, total, y}}, 5).output(1);
+  h = While(true, {body, {0, h, total, y}}, 2).output(1);
+  return While(Sum(x) < 0, {body, {0, h, total, y}}, 3).output(1) + total;
+}
+
 // Each value that a rule needs has been overwritten by the time of Grad.
 Tensor ThroughUpdates(Builder& b, Pair x, Pair y) {
   const Subgraph scale = b.Subgraph(
@@ -399,6 +421,7 @@ std::vector<GradientRow> GradientRows() {
          const Tensor spectrum = Fft(x);
          return spectrum * InverseFft(y);
        }},
+      {"WhileAndSwitch", {2}, {2}, ThroughWhileAndSwitch},
       {"NestedLoops", {2, 2}, {2, 2}, ThroughNestedLoops},
       {"Updates", {2}, {2}, ThroughUpdates},
       {"GradientOfGradient", {4}, {4}, GradientOfGradient},
@@ -477,8 +500,7 @@ std::set<std::string> Uncovered(const std::vector<GradientRow>& rows) {
            "Iota",
            "Receive",  // They have no operand.
            "Send",     // It has no result.
-           "Launch",
-           "While",  // They are refused.
+           "Launch",   // It is refused.
        }) {
     names.erase(without_derivative);
   }

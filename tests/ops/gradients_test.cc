@@ -83,6 +83,34 @@ TEST_F(GradTest, ARefusalNamesThePathAndTheLineAndLeavesTheGraphAsItWas) {
   EXPECT_TRUE(graph() == before);
 }
 
+TEST_F(GradTest, JvpGoesForwardThroughALoop) {
+  const Tensor x = Data({kF32, {2}}, {1, 2});
+  const Tensor w = Data({kF32, {}}, {3});
+  const Subgraph pass =
+      b.Subgraph("pass", [](In t, In w) { return t * t * w; }, x, w);
+  // x^4 w^3
+  const Tensor y = Repeat(2, {pass, {x, w}}).output(0);
+  const Tensor v = Data({kF32, {2}}, {1, -1});
+  const std::vector<Tensor> both =
+      Jvp({y, Sum(y), v * 2}, {x, w}, {v, b.Full(w.type(), 2)});
+  // A Hessian times a vector: 12 x^2 w^3 v.
+  const Tensor curvature = Jvp(Grad(Sum(y), x), x, v);
+  EXPECT_EQ(Evaluate({both[0], both[1], both[2], curvature}),
+            (std::vector<Values>{{162, 0}, {162}, {0, 0}, {324, -1296}}));
+  EXPECT_TRUE(Fails(Jvp(y, x, w).status(), "a tangent of its type"));
+}
+
+TEST_F(GradTest, AnOutputOfACallDependsOnlyOnTheArgumentsThatReachIt) {
+  const Tensor x = Data({kF32, {}}, {3});
+  const Subgraph body =
+      b.Subgraph("body", [](In t) { return std::vector{t < 9, t + 1}; }, x);
+  const Tensor without_derivative = While(true, {body, {x}}).output(0);
+  const Subgraph both = b.Subgraph(
+      "both", [](In p, In q) { return std::vector{p * p, q * q}; }, x, x);
+  EXPECT_EQ(Evaluate(Grad(Call(both, {x, without_derivative}).output(0), x)),
+            Values{6});
+}
+
 TEST_F(GradTest, UsesValuesAsTheyWereBeforeLaterUpdates) {
   const Tensor x = Data({kF32, {2}}, {1, 2});
   const Tensor w = Data({kF32, {2}}, {3, 4});

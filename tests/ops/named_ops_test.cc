@@ -263,9 +263,6 @@ TEST_F(NamedOpsTest, MistakesAreNamed) {
   auto named = [&] { return Noise({2, 3})[i]; };
   const char* order_first = "make them positional with Order first";
   fails(order_first, [&] { b.Output("y", named()); });
-  fails(order_first, [&] { b.Subgraph("g", Neg, named()); });
-  fails(order_first,
-        [&] { Call(b.Subgraph("g", Neg, Noise({3})), {named()}); });
   fails("Add(f32[i=2,3], f32[4]): shapes [3] and [4]",
         [&] { named() + Noise({4}); });
   fails("dtypes f32 and i32 differ",

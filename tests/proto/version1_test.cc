@@ -86,6 +86,17 @@ TEST(Version1, ACompositeGivesOneResultByItsNameAndByItsBody) {
   }
 }
 
+TEST(Version1, SwitchNumbersItsBranchesFromZero) {
+  const Program program =
+      LoadProgram(absl::StrCat(kAdditionsFolder, "/switch.txtpb")).value();
+  EXPECT_EQ(program.graphs[3].gradient, (CustomGradient{GraphId(2), {0}}));
+  Session session = Session::Create(program).value();
+  for (const int index : {-1, 0, 1, 2}) {
+    EXPECT_EQ(session.Run({{"index", Array::Scalar(index)}}).value()[0],
+              Array::Scalar(index > 0 ? 3.F : -3.F));
+  }
+}
+
 TEST(Version1, StreamsGiveTheExpectedItems) {
   const auto pair = [](float a, float b) {
     return Array::FromValues<float>({2}, {a, b}).value();

@@ -79,6 +79,16 @@ class Frame {
       outputs = IsTrue(operands[0])
                     ? Invoke(op, branch->then_graph, 1, operands)
                     : Invoke(op, branch->else_graph, 1 + then_inputs, operands);
+    } else if (const auto* choice = op.primitive.As<prim::Switch>()) {
+      int first = 1;
+      size_t chosen = 0;
+      for (; chosen + 1 < choice->branches.size() &&
+             chosen < operands[0].elements[0];
+           ++chosen) {
+        first += static_cast<int>(
+            program_.graph(choice->branches[chosen]).inputs.size());
+      }
+      outputs = Invoke(op, choice->branches[chosen], first, operands);
     } else if (const auto* repeat = op.primitive.As<prim::Repeat>()) {
       for (int64_t pass = 0; pass < repeat->count; ++pass) {
         std::ranges::move(Invoke(op, repeat->body, 0, operands),

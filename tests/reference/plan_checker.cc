@@ -374,8 +374,12 @@ class StepRun {
     return memory_.Read(condition, kBool, other_reads_) != 0;
   }
 
-  void Do(const lowering::IfStep& step) {
-    RunBlock(Holds(step.condition) ? step.then_block : step.else_block);
+  void Do(const lowering::BranchStep& step) {
+    if (!step.is_switch)
+      return RunBlock(step.blocks[Holds(step.selector) ? 0 : 1]);
+    const Number index = memory_.Read(step.selector, kI32, other_reads_);
+    RunBlock(step.blocks[static_cast<size_t>(
+        std::clamp<Number>(index, 0, step.blocks.size() - 1))]);
   }
 
   void Do(const lowering::LoopStep& step) {

@@ -281,9 +281,12 @@ absl::Status CheckStep(const lowering::Step& step, int position) {
     SLUICE_REQUIRE(scatter->indices.shape == scatter->updates.shape);
     SLUICE_REQUIRE(ElementCount(scatter->updates.shape) > 0);
   }
-  if (const auto* branch = std::get_if<lowering::IfStep>(&step.work)) {
-    SLUICE_RETURN_IF_ERROR(CheckBlock(branch->then_block));
-    return CheckBlock(branch->else_block);
+  if (const auto* branch = std::get_if<lowering::BranchStep>(&step.work)) {
+    SLUICE_REQUIRE(branch->is_switch ? !branch->blocks.empty()
+                                     : branch->blocks.size() == 2);
+    for (const lowering::Block& block : branch->blocks)
+      SLUICE_RETURN_IF_ERROR(CheckBlock(block));
+    return absl::OkStatus();
   }
   if (const auto* loop = std::get_if<lowering::LoopStep>(&step.work)) {
     SLUICE_REQUIRE(loop->condition || loop->max_trips);
@@ -370,7 +373,7 @@ absl::Status CheckEdges(const Program& program, GraphId id, const Block& block,
     }
 
     const std::vector<GraphId> callees = graph.op(op).primitive.callees();
-    auto check = [&](int callee, const Block& body, const char* part) {
+    auto check = [&](int callee, const Block& body, const std::string& part) {
       return CheckEdges(program, callees[callee], body, name(op) + part);
     };
     if (graph.op(op).primitive.name() == "Call") {
@@ -383,9 +386,14 @@ absl::Status CheckEdges(const Program& program, GraphId id, const Block& block,
     }
     for (int step : steps) {
       const lowering::Work& work = block.steps[step].work;
-      if (const auto* branch = std::get_if<lowering::IfStep>(&work)) {
-        SLUICE_RETURN_IF_ERROR(check(0, branch->then_block, "/then/"));
-        SLUICE_RETURN_IF_ERROR(check(1, branch->else_block, "/else/"));
+      if (const auto* branch = std::get_if<lowering::BranchStep>(&work)) {
+        for (int i = 0; i < branch->blocks.size(); ++i) {
+          const std::string part = branch->is_switch
+                                       ? absl::StrCat("/case", i, "/")
+                                   : i == 0 ? "/then/"
+                                            : "/else/";
+          SLUICE_RETURN_IF_ERROR(check(i, branch->blocks[i], part));
+        }
       } else if (const auto* loop = std::get_if<lowering::LoopStep>(&work);
                  loop != nullptr && !loop->slice) {
         SLUICE_RETURN_IF_ERROR(check(0, loop->body, "/"));

@@ -11,6 +11,7 @@
 #include "graphviz/cgraph.h"
 #include "gtest/gtest.h"
 #include "sluice/ir/errors.h"
+#include "sluice/proto/tensor_files.h"
 #include "sluice/sluice.h"
 #include "sluice/tests/proto/onnx/model_text.h"
 #include "sluice/tests/proto/samples.h"
@@ -20,6 +21,19 @@ namespace sluice::cli {
 namespace {
 
 using Names = onnx::text::ModelTest;
+
+TEST_F(Names, OfOnnxTensorsCanBeWatched) {
+  using onnx::text::Op;
+  const std::string model = Save(onnx::text::In("x") + onnx::text::Out("y") +
+                                 Op("inner", "Neg", "x", "name: '/block/Neg'") +
+                                 Op("y", "Abs", "inner", "name: 'last'"));
+  ASSERT_EQ(SaveNpy(Array::Scalar(2.0F), Path("x.npy")), absl::OkStatus());
+  Sluice({"run", model, "--input", "x=" + Path("x.npy"), "--output-dir",
+          Path("out"), "--watch", "inner", "--watch", "y"});
+  EXPECT_EQ(LoadNpy(Path("out/watched/inner.npy")).value(),
+            Array::Scalar(-2.0F));
+  EXPECT_EQ(LoadNpy(Path("out/watched/y.npy")).value(), Array::Scalar(2.0F));
+}
 
 constexpr char kHostile[] =
     "</script>\"'\\\x1b[2J\r\nforged\a\x7f\u009b\u202e\u2066\u2028 é";

@@ -30,6 +30,26 @@ using testing::AllOf;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
+TEST_F(Tool, ChecksAndWatches) {
+  Builder b;
+  const Tensor x = b.Input("x", {kF32, {}});
+  {
+    const NameScope scope("../head");
+    b.Output("y", Log(x - 2));
+  }
+  const std::string program = Saved(b.Build().value());
+  const auto run = [&](float value) -> Arguments {
+    return {"run",           program,   "--output-dir",
+            Path("out"),     "--check", "--watch",
+            "../head/Sub#0", "--input", "x=" + Saved(Array::Scalar(value))};
+  };
+  const std::string watched = JsonOf(run(3))["watched"][0]["path"];
+  EXPECT_THAT(watched, testing::StartsWith(Path("out/watched/")));
+  EXPECT_EQ(LoadNpy(watched).value(), Array::Scalar(1.0F));
+  EXPECT_THAT(Sluice(run(1), 1), HasSubstr("head/Log#1: it made a NaN"));
+  EXPECT_EQ(LoadNpy(watched).value(), Array::Scalar(-1.0F));
+}
+
 TEST_F(Tool, ServesStreamsAlongALeadingAxis) {
   Builder b;
   Repeat(2, {b.Subgraph("pass", [&] {

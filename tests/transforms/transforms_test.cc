@@ -17,6 +17,7 @@
 #include "sluice/transforms/fold.h"
 #include "sluice/transforms/merge.h"
 #include "sluice/transforms/rewriter.h"
+#include "sluice/transforms/rewritten.h"
 
 namespace sluice::transforms {
 namespace {

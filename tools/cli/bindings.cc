@@ -11,7 +11,7 @@ std::vector<Binding> BindingsOf(const Program& program, const Op& op) {
   const CallMap map(program, op.primitive);
   std::vector<Binding> bindings;
   for (GraphId callee : map.callees()) {
-    const Branch branch = bindings.empty() ? Branch::kThen : Branch::kElse;
+    const Branch branch = BranchAt(bindings.size());
     Binding& binding = bindings.emplace_back(Binding{callee});
     for (int i = 0; i < program.graph(callee).inputs.size(); ++i) {
       binding.slots.push_back(map.SlotOfInput(i, branch).value());

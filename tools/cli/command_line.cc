@@ -355,6 +355,14 @@ void AddCommands(CLI::App& app, Flags& flags, Command*& chosen) {
                       "model.onnx --input x=x.npy --output-dir out");
   AddRunFlags(run, flags);
   run.get_option("--output-dir")->required();
+  run.add_flag("--check", flags.session.check,
+               "Stop at the first op that makes a NaN or an infinity, or gets "
+               "an index out of range, and name it");
+  run.add_option("--watch", flags.session.watch,
+                 "Also write each value that this op, scope, input or weight "
+                 "has; repeatable")
+      ->type_name("NAME")
+      ->allow_extra_args(false);
 
   CLI::App& bench = add("bench", BenchCommand,
                         "Time runs after a warm-up, making up missing inputs",

@@ -26,6 +26,7 @@
 #include "sluice/proto/safetensors.h"
 #include "sluice/proto/tensor_files.h"
 #include "sluice/transforms/fold.h"
+#include "sluice/transforms/rewritten.h"
 
 namespace sluice::cli {
 namespace {

@@ -6,9 +6,11 @@
 #include <cstdint>
 #include <filesystem>
 #include <fstream>
+#include <map>
 #include <random>
 #include <string>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -23,6 +25,7 @@
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/proto/file.h"
+#include "sluice/proto/onnx/model.h"
 #include "sluice/proto/tensor_files.h"
 #include "sluice/tools/cli/commands.h"
 #include "sluice/tools/cli/json.h"
@@ -53,6 +56,48 @@ absl::StatusOr<std::vector<std::string>> WriteOutputs(
     SLUICE_RETURN_IF_ERROR(SaveNpy(array, paths.back()));
   }
   return paths;
+}
+
+// From each name that the user gave to the one that the session knows.
+using Watches = std::map<std::string, std::string>;
+
+// An ONNX tensor has no name in a program, but the node that makes it is a
+// scope.
+void NameByNodes(const onnx::NodeGraph& graph, Watches& watches) {
+  for (const onnx::Node& node : graph.nodes) {
+    if (node.outputs.size() == 1 && watches.contains(node.outputs[0]))
+      watches[node.outputs[0]] = node.scope();
+    for (const auto& [name, attribute] : node.attributes) {
+      if (const auto* body = std::get_if<onnx::Body>(&attribute))
+        NameByNodes(**body, watches);
+    }
+  }
+}
+
+absl::StatusOr<Watches> WatchesOf(const Flags& flags) {
+  Watches watches;
+  for (const std::string& name : flags.session.watch) watches[name] = name;
+  if (watches.empty() || ExtensionOf(flags.file) != ".onnx") return watches;
+  SLUICE_ASSIGN_OR_RETURN(const onnx::Model model, onnx::ReadModel(flags.file));
+  NameByNodes(model.graph, watches);
+  for (const std::string& output : model.graph.outputs) {
+    if (watches.contains(output)) watches[output] = output;
+  }
+  return watches;
+}
+
+// Each value of each watched tensor. A second value of "x" is "x.2".
+absl::StatusOr<std::vector<NamedArray>> WatchedValues(Session& session,
+                                                      const Watches& watches) {
+  std::vector<NamedArray> all;
+  for (const auto& [name, known_as] : watches) {
+    SLUICE_ASSIGN_OR_RETURN(const std::vector<Array> values,
+                            session.Watched(known_as));
+    for (int i = 0; i < values.size(); ++i)
+      all.push_back(
+          {i == 0 ? name : absl::StrCat(name, ".", i + 1), values[i]});
+  }
+  return all;
 }
 
 // Floats are seeded and lie in (0, 1]. Everything else is 1, which is a valid
@@ -159,13 +204,29 @@ absl::StatusOr<std::string> RunCommand(const Flags& flags) {
   SLUICE_RETURN_IF_ERROR(host.ServeOnce(model.program, flags));
   SLUICE_RETURN_IF_ERROR(MakeOutputFolder(flags.output_dir));
 
-  SLUICE_ASSIGN_OR_RETURN(Session session, model.CreateSession(flags.session));
+  SLUICE_ASSIGN_OR_RETURN(const Watches watches, WatchesOf(flags));
+  SessionOptions options = flags.session;
+  options.watch.clear();
+  for (const auto& [name, known_as] : watches)
+    options.watch.push_back(known_as);
+  SLUICE_ASSIGN_OR_RETURN(Session session, model.CreateSession(options));
   host.Watch(flags);
   Trace trace;
-  SLUICE_ASSIGN_OR_RETURN(
-      const Outputs outputs,
-      session.Run(model.inputs,
-                  host.options(flags.trace.empty() ? nullptr : &trace)));
+  const absl::StatusOr<Outputs> ran = session.Run(
+      model.inputs, host.options(flags.trace.empty() ? nullptr : &trace));
+  const absl::StatusOr<std::vector<NamedArray>> watched =
+      WatchedValues(session, watches);
+  // They are of most use after a failed check.
+  const std::filesystem::path watch_folder =
+      std::filesystem::path(flags.output_dir) / "watched";
+  std::vector<std::string> watched_paths;
+  if (watched.ok() && !watched->empty()) {
+    SLUICE_RETURN_IF_ERROR(MakeOutputFolder(watch_folder));
+    SLUICE_ASSIGN_OR_RETURN(watched_paths,
+                            WriteOutputs(*watched, watch_folder));
+  }
+  SLUICE_ASSIGN_OR_RETURN(const Outputs outputs, ran);
+  SLUICE_RETURN_IF_ERROR(watched.status());
   SLUICE_ASSIGN_OR_RETURN(std::vector<NamedArray> results, host.Sent());
   results.insert(results.begin(), outputs.begin(), outputs.end());
   SLUICE_RETURN_IF_ERROR(host.CheckUninterrupted());
@@ -177,14 +238,18 @@ absl::StatusOr<std::string> RunCommand(const Flags& flags) {
 
   Json json = {{"outputs", Json::array()}};
   std::string text;
-  for (int i = 0; i < results.size(); ++i) {
-    const std::string& name = results[i].name;
-    const TensorType& type = results[i].array.type();
-    Json& list = json[i < outputs.size() ? "outputs" : "output_streams"];
-    list.emplace_back(TensorJson(name, type))["path"] = paths[i];
-    absl::StrAppend(&text, Quoted(name), ": ", type, " -> ", Quoted(paths[i]),
-                    type.dtype == kBF16 ? ", as f32\n" : "\n");
-  }
+  const auto list = [&](const char* key, const NamedArray& tensor,
+                        const std::string& path) {
+    const TensorType& type = tensor.array.type();
+    json[key].emplace_back(TensorJson(tensor.name, type))["path"] = path;
+    absl::StrAppend(&text, Quoted(tensor.name), ": ", type, " -> ",
+                    Quoted(path), type.dtype == kBF16 ? ", as f32\n" : "\n");
+  };
+  for (int i = 0; i < results.size(); ++i)
+    list(i < outputs.size() ? "outputs" : "output_streams", results[i],
+         paths[i]);
+  for (int i = 0; i < watched->size(); ++i)
+    list("watched", (*watched)[i], watched_paths[i]);
   return flags.json ? Dump(json) : text;
 }
 

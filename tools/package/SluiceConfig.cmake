@@ -1,5 +1,5 @@
-# Defines Sluice::sluice. Paths are relative to this file, so the archive may be
-# unpacked anywhere.
+# Defines Sluice::sluice and sluice_kernel_library. Paths are relative to this
+# file, so the archive may be unpacked anywhere.
 get_filename_component(_sluice "${CMAKE_CURRENT_LIST_DIR}/../../.." ABSOLUTE)
 if(NOT TARGET Sluice::sluice)
   add_library(Sluice::sluice SHARED IMPORTED)
@@ -10,3 +10,4 @@ if(NOT TARGET Sluice::sluice)
     INTERFACE_INCLUDE_DIRECTORIES "${_sluice}/include")
 endif()
 unset(_sluice)
+include("${CMAKE_CURRENT_LIST_DIR}/SluiceKernels.cmake")

@@ -14,7 +14,13 @@ from pathlib import Path
 
 # The patterns are mangled names, since a template's readable name starts with
 # its return type. Each part of one is its length and then its text.
-NAMESPACES = ("6sluice", "6sluice8internal", "6sluice9scheduler")
+NAMESPACES = (
+    "6sluice",
+    "6sluice8internal",
+    "6sluice4prim",
+    "6sluice9scheduler",
+    "6sluice10transforms",
+)
 # A name or a function's static variable, then a method's const, & and &&.
 PREFIXES = [
     start + qualifiers

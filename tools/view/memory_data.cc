@@ -10,8 +10,10 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "sluice/backends/lowering/plan/plan.h"
 #include "sluice/backends/lowering/plan/timeline.h"
 #include "sluice/backends/memory_report.h"
@@ -56,6 +58,9 @@ class TimeAxis {
       int branch = 0;
       for (std::string_view part : absl::StrSplit(path, '/')) {
         if (part == "else") branch = 1;
+        if (absl::ConsumePrefix(&part, "case") &&
+            absl::SimpleAtoi(part, &branch))
+          continue;
         const size_t mark = part.find('#');
         if (mark == std::string_view::npos) continue;
         if (op >= 0) site = Enter(site, op, std::exchange(branch, 0));

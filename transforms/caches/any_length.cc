@@ -8,11 +8,15 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "sluice/ir/call_sites.h"
 #include "sluice/ir/control_flow.h"
 #include "sluice/ir/deferred.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/limits.h"
 #include "sluice/ir/status_macros.h"
+#include "sluice/ops/internal/op_call.h"
+#include "sluice/ops/internal/replay.h"
+#include "sluice/ops/internal/state.h"
 #include "sluice/ops/ops.h"
 #include "sluice/ops/primitives/attention.h"
 #include "sluice/ops/primitives/catalog.h"
@@ -187,7 +191,8 @@ class Generalizer {
       return CannotPad();
     fill_.reset();
     const bool is_steady =
-        !AnyVaries(extents_) && op_->primitive.callees().empty() &&
+        !AnyVaries(extents_) &&
+        (op_->primitive.callees().empty() || IsSteadyComposite()) &&
         std::ranges::none_of(
             op_->operands, [&](ValueId value) { return at(value).varies(); }) &&
         IsSameInAllSamples();
@@ -211,7 +216,40 @@ class Generalizer {
     return builder_.Apply(primitive, operands, !op_->updates.empty()).output(0);
   }
 
-  Written AsItIs() { return Apply(op_->primitive); }
+  bool IsGraphSameInAllSamples(GraphId id) const {
+    const Graph& graph = samples_.programs().back().graph(id);
+    return std::ranges::all_of(samples_.programs(),
+                               [&](const Program& program) {
+                                 return id.index() < program.graphs.size() &&
+                                        program.graph(id) == graph;
+                               }) &&
+           std::ranges::all_of(graph.ops, [&](const Op& op) {
+             return std::ranges::all_of(
+                 op.primitive.callees(), [&](GraphId callee) {
+                   return IsGraphSameInAllSamples(callee);
+                 });
+           });
+  }
+
+  // As a user's op is, where no length reaches it.
+  bool IsSteadyComposite() const {
+    const Composite* composite =
+        internal::CompositeOf(samples_.programs().back(), *op_);
+    return composite != nullptr &&
+           !internal::AttentionComposite::From(*composite) &&
+           IsGraphSameInAllSamples(op_->primitive.callees()[0]);
+  }
+
+  Written AsItIs() {
+    if (op_->primitive.callees().empty()) return Apply(op_->primitive);
+    if (graph_ids_.empty()) {
+      const internal::OpCall call("Call", {}, Location::current(),
+                                  internal::Access::StateOf(builder_));
+      graph_ids_ = internal::CopySubgraphs(samples_.programs().back());
+      SLUICE_RETURN_IF_ERROR(call.status());
+    }
+    return Apply(internal::Renumbered(op_->primitive, graph_ids_));
+  }
 
   // For an op that moves the padding with the elements.
   Written Moved(Written result) {
@@ -430,10 +468,12 @@ class Generalizer {
   const Caches& caches_;
   Builder builder_;
   Padder padder_;
-  std::vector<Padded> values_;      // By value of the samples.
-  std::vector<const Op*> makers_;   // Likewise.
-  std::vector<int> readers_;        // Likewise.
-  std::vector<KnownValues> known_;  // By sample.
+  std::vector<Padded> values_;     // By value of the samples.
+  std::vector<const Op*> makers_;  // Likewise.
+  std::vector<GraphId>
+      graph_ids_;             // Of the builder's copies, once one is needed.
+  std::vector<int> readers_;  // Likewise.
+  std::vector<KnownValues> known_;                      // By sample.
   absl::flat_hash_map<std::string, Tensor> variables_;  // Of the caches.
   std::vector<std::pair<Tensor, Tensor>> updates_;
   absl::flat_hash_set<ValueId> shapes_;    // Their numbers lie on lines.

@@ -11,7 +11,7 @@
 #include "sluice/ops/primitives/primitives.h"
 #include "sluice/transforms/caches/any_length.h"
 #include "sluice/transforms/caches/samples.h"
-#include "sluice/transforms/rewriter.h"
+#include "sluice/transforms/rewritten.h"
 
 namespace sluice::transforms {
 namespace {

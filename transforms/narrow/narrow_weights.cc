@@ -1,5 +1,6 @@
 #include "sluice/transforms/narrow/narrow_weights.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -9,7 +10,6 @@
 #include <vector>
 
 #include "absl/container/node_hash_map.h"
-#include "sluice/ir/callee_digests.h"
 #include "sluice/ir/deferred.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/family_definition.h"
@@ -17,6 +17,7 @@
 #include "sluice/ir/verifier.h"
 #include "sluice/transforms/narrow/narrow_form.h"
 #include "sluice/transforms/narrow/weight_uses.h"
+#include "sluice/transforms/rewriter.h"
 
 namespace sluice {
 namespace transforms {
@@ -29,7 +30,8 @@ class Narrower {
  public:
   explicit Narrower(WeightFormat format) : format_(format) {}
 
-  absl::Status Narrow(Program& program, const NarrowingOptions& options) {
+  absl::StatusOr<Program> Narrow(const Program& program,
+                                 const NarrowingOptions& options) {
     const std::scoped_lock lock(mutex_);
     ++round_;
     std::vector<Weight*> fresh;
@@ -48,13 +50,14 @@ class Narrower {
       done += weight->array.type().byte_size();
       if (options.progress) options.progress(done, total);
     }
-    Replace(program);
+    absl::StatusOr<Program> narrow =
+        Rewrite(program, [&](Rewriter& rewriter) { Replace(rewriter); });
     // A family may make a constant for each size.
     constexpr int64_t kRoundsKept = 256;
     absl::erase_if(weights_, [&](const auto& entry) {
       return entry.second.round + kRoundsKept < round_;
     });
-    return absl::OkStatus();
+    return narrow;
   }
 
  private:
@@ -95,58 +98,26 @@ class Narrower {
       FindWeights(entry, fresh);
   }
 
-  void Replace(Program& program) const {
-    for (Graph& graph : program.graphs) Replace(graph);
-    internal::CalleeDigests::StampAll(program);
-    for (auto& [name, entry] : program.entry_points) Replace(entry);
-  }
-
-  // The ops that stand for constants come before all others.
-  void Replace(Graph& graph) const {
+  void Replace(Rewriter& r) const {
     // An op has one execution context, and another would get its wide result.
-    std::vector<bool> is_read_elsewhere(graph.values.size());
-    for (const Op& op : graph.ops) {
-      if (op.context == ExecutionContext::kNormal) continue;
-      for (const ValueId operand : op.operands)
-        is_read_elsewhere[operand.index()] = true;
-    }
-    std::vector<Op> added;
-    for (Graph::Data& constant : std::exchange(graph.constants, {})) {
-      const auto found = weights_.find(KeyOf(constant.array));
-      if (found == weights_.end() || found->second.form.ops.empty() ||
-          is_read_elsewhere[constant.value.index()]) {
-        graph.constants.push_back(std::move(constant));
-      } else {
-        Widen(found->second.form, constant, graph, added);
-      }
-    }
-    graph.ops.insert(graph.ops.begin(), added.begin(), added.end());
-    for (OrderingEdge& edge : graph.edges) {
-      edge = {OpId(edge.before.index() + std::ssize(added)),
-              OpId(edge.after.index() + std::ssize(added))};
-    }
-  }
-
-  static void Widen(const NarrowForm& form, const Graph::Data& constant,
-                    Graph& graph, std::vector<Op>& ops) {
-    const auto define = [&](TensorType type) {
-      graph.values.push_back(std::move(type));
-      return ValueId(std::ssize(graph.values) - 1);
+    const auto is_in_run = [&](OpId op) {
+      return r.graph().op(op).context == ExecutionContext::kNormal;
     };
-    std::vector<ValueId> operands;
-    std::vector<TensorType> types;
-    for (const Array& array : form.arrays) {
-      const bool are_scales = !operands.empty() && !constant.name.empty();
-      graph.constants.push_back({constant.name + (are_scales ? ".scales" : ""),
-                                 operands.emplace_back(define(array.type())),
-                                 array});
-      types.push_back(array.type());
-    }
-    for (const Primitive& primitive : form.ops) {
-      types = primitive.Infer(types, Program()).value();
-      const ValueId result =
-          &primitive == &form.ops.back() ? constant.value : define(types[0]);
-      ops.push_back({primitive, std::exchange(operands, {result}), {result}});
+    for (const auto& [name, value, array] : r.graph().constants) {
+      const auto found = weights_.find(KeyOf(array));
+      if (found == weights_.end() || found->second.form.ops.empty() ||
+          !std::ranges::all_of(r.Users(value), is_in_run)) {
+        continue;
+      }
+      std::vector<Tensor> operands;
+      for (const Array& part : found->second.form.arrays) {
+        const bool are_scales = !operands.empty() && !name.empty();
+        operands.push_back(
+            r.builder().Constant(part, name + (are_scales ? ".scales" : "")));
+      }
+      for (const Primitive& primitive : found->second.form.ops)
+        operands = r.builder().Apply(primitive, operands).outputs();
+      r.Replace(value, operands.empty() ? Tensor() : operands[0]);
     }
   }
 
@@ -161,7 +132,7 @@ absl::StatusOr<FamilyStage> NarrowStage(
     const std::shared_ptr<Narrower>& narrower) {
   SLUICE_RETURN_IF_ERROR(stage.status());
   SLUICE_RETURN_IF_ERROR(Verify(stage->program));
-  SLUICE_RETURN_IF_ERROR(narrower->Narrow(stage->program, {}));
+  SLUICE_ASSIGN_OR_RETURN(stage->program, narrower->Narrow(stage->program, {}));
   if (stage->sequel) {
     stage->sequel->make = [narrower, make = std::move(stage->sequel->make)](
                               absl::Span<const Array> values) {
@@ -178,9 +149,7 @@ absl::StatusOr<Program> NarrowWeights(const Program& program,
                                       WeightFormat format,
                                       const NarrowingOptions& options) {
   SLUICE_RETURN_IF_ERROR(Verify(program));
-  Program narrow = program;
-  SLUICE_RETURN_IF_ERROR(transforms::Narrower(format).Narrow(narrow, options));
-  return narrow;
+  return transforms::Narrower(format).Narrow(program, options);
 }
 
 ProgramFamily NarrowWeights(const ProgramFamily& family, WeightFormat format) {

@@ -74,7 +74,10 @@ bool Command::is_barrier() const {
 
 std::vector<Routine*> Command::bodies() {
   if (auto* branch = std::get_if<Branch>(&action)) {
-    return {&branch->then_routine, &branch->else_routine};
+    std::vector<Routine*> routines;
+    routines.reserve(branch->routines.size());
+    for (Routine& routine : branch->routines) routines.push_back(&routine);
+    return routines;
   }
   if (auto* loop = std::get_if<Loop>(&action)) return {&loop->body};
   return {};

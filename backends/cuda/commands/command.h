@@ -115,11 +115,12 @@ struct Command;
 // In an order in which they can run one after another.
 using Routine = std::vector<Command>;
 
+// As lowering::BranchStep. In a graph, an If may lack its second routine.
 struct Branch {
-  lowering::Address condition;
-  Routine then_routine;
-  Routine else_routine;
-  // The command of the same routine that computes the condition, if known.
+  lowering::Address selector;
+  bool is_switch = false;
+  std::vector<Routine> routines;
+  // The command of the same routine that computes the selector, if known.
   std::optional<int32_t> decided_by;
   Handle handle;
 };

@@ -108,18 +108,20 @@ class Steerer {
 
   KernelCall NewTest(Branch& branch) {
     branch.handle = {handle_count_++};
-    return OneThread(BranchKernel(), {{branch.handle}, {branch.condition}});
+    return OneThread(branch.is_switch ? SwitchKernel(branch.routines.size())
+                                      : BranchKernel(),
+                     {{branch.handle}, {branch.selector}});
   }
 
   void SteerBodies(Branch& branch) {
-    if (DoesNothing(branch.else_routine)) branch.else_routine.clear();
-    // A body must hold a kernel, and only the second may be left out.
-    if (DoesNothing(branch.then_routine)) {
-      branch.then_routine = {
-          {KernelCalls{OneThread(NoOpKernel(), {})}, {}, "nothing"}};
+    // A body must hold a kernel, but an If's second may be left out.
+    if (!branch.is_switch && DoesNothing(branch.routines.back()))
+      branch.routines.pop_back();
+    for (Routine& routine : branch.routines) {
+      if (DoesNothing(routine))
+        routine = {{KernelCalls{OneThread(NoOpKernel(), {})}, {}, "nothing"}};
+      routine = Steer(std::move(routine));
     }
-    branch.then_routine = Steer(std::move(branch.then_routine));
-    branch.else_routine = Steer(std::move(branch.else_routine));
   }
 
   KernelCall Test(const Loop& loop, bool is_first) {

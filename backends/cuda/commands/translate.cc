@@ -39,7 +39,7 @@ using Action = decltype(Command::action);
 // The last of `steps` to write the byte at `condition`, if a short search finds
 // it after the last branch or loop.
 std::optional<int32_t> LastWriter(absl::Span<const Step> steps,
-                                  lowering::Address condition) {
+                                  lowering::Address condition, int64_t bytes) {
   constexpr int32_t kReach = 256;
   const auto count = static_cast<int32_t>(steps.size());
   for (int32_t i = count - 1; i >= std::max(count - kReach, 0); --i) {
@@ -54,7 +54,7 @@ std::optional<int32_t> LastWriter(absl::Span<const Step> steps,
       if (!writes || address.buffer != condition.buffer) return;
       if (offset < reach.begin || offset >= reach.end) return;
       found = true;
-      is_certain &= reach.end - reach.begin == 1;
+      is_certain &= reach.end - reach.begin == bytes;
     });
     if (found) return is_certain ? std::optional(i) : std::nullopt;
   }
@@ -97,8 +97,9 @@ class Translator {
     for (const Step& step : block.steps) {
       SLUICE_ASSIGN_OR_RETURN(Action action, ActionOf(step));
       if (auto* branch = std::get_if<Branch>(&action)) {
-        branch->decided_by =
-            LastWriter({block.steps.data(), routine.size()}, branch->condition);
+        branch->decided_by = LastWriter(
+            {block.steps.data(), routine.size()}, branch->selector,
+            std::get<lowering::BranchStep>(step.work).selector_bytes());
       }
       routine.push_back({std::move(action), step.after, step.name});
     }
@@ -176,11 +177,12 @@ class Translator {
     return KernelCalls();
   }
 
-  absl::StatusOr<Action> ActionOf(const lowering::IfStep& work,
+  absl::StatusOr<Action> ActionOf(const lowering::BranchStep& work,
                                   const Step& /*step*/) {
-    Branch branch = {.condition = work.condition};
-    SLUICE_ASSIGN_OR_RETURN(branch.then_routine, RoutineOf(work.then_block));
-    SLUICE_ASSIGN_OR_RETURN(branch.else_routine, RoutineOf(work.else_block));
+    Branch branch = {work.selector, work.is_switch};
+    for (const lowering::Block& block : work.blocks) {
+      SLUICE_ASSIGN_OR_RETURN(branch.routines.emplace_back(), RoutineOf(block));
+    }
     return branch;
   }
 

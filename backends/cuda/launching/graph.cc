@@ -155,19 +155,19 @@ class Recorder {
   }
 
   absl::StatusOr<Node> Add(const Branch& branch, const Place& place) {
-    std::vector<const Routine*> bodies = {&branch.then_routine};
-    if (!branch.else_routine.empty()) bodies.push_back(&branch.else_routine);
-    return AddConditional(CU_GRAPH_COND_TYPE_IF, branch.handle, bodies, place);
+    return AddConditional(
+        branch.is_switch ? CU_GRAPH_COND_TYPE_SWITCH : CU_GRAPH_COND_TYPE_IF,
+        branch.handle, branch.routines, place);
   }
 
   absl::StatusOr<Node> Add(const Loop& loop, const Place& place) {
-    return AddConditional(CU_GRAPH_COND_TYPE_WHILE, loop.handle, {&loop.body},
-                          place);
+    return AddConditional(CU_GRAPH_COND_TYPE_WHILE, loop.handle,
+                          {&loop.body, 1}, place);
   }
 
   absl::StatusOr<Node> AddConditional(CUgraphConditionalNodeType type,
                                       Handle handle,
-                                      absl::Span<const Routine* const> bodies,
+                                      absl::Span<const Routine> bodies,
                                       const Place& place) {
     CUgraphNodeParams parameters = BlankNode(CU_GRAPH_NODE_TYPE_CONDITIONAL);
     CUDA_CONDITIONAL_NODE_PARAMS& conditional = parameters.conditional;
@@ -177,7 +177,7 @@ class Recorder {
     conditional.ctx = gpu_.context();
     SLUICE_ASSIGN_OR_RETURN(const Node node, AddNode(parameters, place));
     for (int i = 0; i < bodies.size(); ++i) {
-      SLUICE_RETURN_IF_ERROR(Fill(conditional.phGraph_out[i], *bodies[i]));
+      SLUICE_RETURN_IF_ERROR(Fill(conditional.phGraph_out[i], bodies[i]));
     }
     return node;
   }

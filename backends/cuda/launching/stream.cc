@@ -1,5 +1,6 @@
 #include "sluice/backends/cuda/launching/stream.h"
 
+#include <array>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -90,8 +91,13 @@ class Walker {
   }
 
   absl::Status Do(const Branch& branch) {
-    SLUICE_ASSIGN_OR_RETURN(const bool holds, Test(branch.condition));
-    return Run(holds ? branch.then_routine : branch.else_routine);
+    std::array<std::byte, sizeof(int32_t)> selector = {};
+    SLUICE_RETURN_IF_ERROR(
+        Read(branch.selector,
+             {selector.data(), branch.is_switch ? selector.size() : 1}));
+    return Run(branch.routines[lowering::ChosenBranch(
+        selector.data(), branch.is_switch,
+        static_cast<int>(branch.routines.size()))]);
   }
 
   absl::Status DoSlices(const Loop& loop) {
@@ -123,11 +129,14 @@ class Walker {
     return absl::OkStatus();
   }
 
+  absl::Status Read(lowering::Address from, absl::Span<std::byte> to) {
+    SLUICE_RETURN_IF_ERROR(queue_.Download(Resolve(bases_, from), to));
+    return queue_.Wait();
+  }
+
   absl::StatusOr<bool> Test(lowering::Address condition) {
     std::byte value = {};
-    SLUICE_RETURN_IF_ERROR(
-        queue_.Download(Resolve(bases_, condition), {&value, 1}));
-    SLUICE_RETURN_IF_ERROR(queue_.Wait());
+    SLUICE_RETURN_IF_ERROR(Read(condition, {&value, 1}));
     return value != std::byte{0};
   }
 

@@ -9,7 +9,7 @@
 #include "sluice/backends/lowering/graph/speculation.h"
 #include "sluice/ir/program.h"
 #include "sluice/ir/streams.h"
-#include "sluice/transforms/rewriter.h"
+#include "sluice/transforms/rewritten.h"
 
 namespace sluice::lowering {
 

@@ -9,6 +9,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "sluice/ir/analysis.h"
+#include "sluice/ir/call_sites.h"
 #include "sluice/ir/control_flow.h"
 #include "sluice/ir/streams.h"
 
@@ -132,7 +133,7 @@ BodyRegion BranchBody(const AnalysedProgram& program, const FlatOp& op,
     if (needed[result]) Deliver(output.value, result, branch);
     ++result;
   }
-  // By tensor, since both branches may take the same one.
+  // By tensor, since several branches may take the same one.
   absl::flat_hash_map<ValueId, int32_t> updated;
   const std::vector<ValueId>& tensors = op.source->operands;
   for (const int32_t slot : op.source->updates)
@@ -150,21 +151,24 @@ BodyRegion BranchBody(const AnalysedProgram& program, const FlatOp& op,
 
 std::vector<BodyRegion> BodiesOf(const AnalysedProgram& program,
                                  const FlatGraph& graph, const FlatOp& op) {
-  const auto* branch = op.As<prim::If>();
-  if (branch == nullptr && !op.traits.is_loop) return {};
+  const bool is_switch = op.As<prim::Switch>() != nullptr;
+  const bool branches = is_switch || op.As<prim::If>() != nullptr;
+  if (!branches && !op.traits.is_loop) return {};
   std::vector<bool> needed;
   needed.reserve(op.results.size());
   for (const ValueId result : op.results)
     needed.push_back(graph.needed[result.index()]);
 
   std::vector<BodyRegion> bodies;
-  if (branch != nullptr) {
-    bodies.push_back(
-        BranchBody(program, op, needed, branch->then_graph, "then/", 1));
-    const auto else_slot =
-        static_cast<int32_t>(1 + bodies[0].region.inputs.size());
-    bodies.push_back(BranchBody(program, op, needed, branch->else_graph,
-                                "else/", else_slot));
+  if (branches) {
+    int32_t slot = 1;
+    for (const GraphId id : op.source->primitive.callees()) {
+      const int number = static_cast<int>(bodies.size());
+      bodies.push_back(BranchBody(program, op, needed, id,
+                                  internal::BranchName(is_switch, number) + "/",
+                                  slot));
+      slot += static_cast<int32_t>(bodies.back().region.inputs.size());
+    }
   } else if (const auto* repeat = op.As<prim::Repeat>()) {
     if (repeat->count != 0)
       bodies.push_back(LoopBody(program, op, needed, repeat->body, 0));

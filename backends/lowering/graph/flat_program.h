@@ -39,7 +39,7 @@ struct FlatOp {
   // Of the barrier that ends a call: how many ops just before it are the call.
   int32_t enclosed = 0;
   OpTraits traits;
-  // Of an If, both branches. Of a loop that may run, its body.
+  // Of an If or a Switch, all branches. Of a loop that may run, its body.
   std::vector<FlatBody> bodies;
 
   template <typename T>
@@ -66,7 +66,7 @@ struct FlatGraph {
   const TensorType& type(ValueId id) const { return *types[id.index()]; }
 };
 
-// A branch of an If, or the body of a loop.
+// A branch of an If or a Switch, or the body of a loop.
 struct FlatBody {
   static constexpr int32_t kNextCondition = -1;
 

@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "sluice/backends/lowering/graph/flat_program.h"
-#include "sluice/transforms/rewriter.h"
+#include "sluice/transforms/rewritten.h"
 
 namespace sluice::lowering {
 

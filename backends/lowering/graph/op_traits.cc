@@ -38,6 +38,7 @@ OpTraits TraitsOf(const Primitive& primitive) {
       [](const prim::Launch*)         -> OpTraits { return {.layout = kRowMajor}; },
       [](const prim::Call*)           -> OpTraits { return {}; },
       [](const prim::If*)             -> OpTraits { return {.layout = kRowMajor}; },
+      [](const prim::Switch*)         -> OpTraits { return {.layout = kRowMajor}; },
       [](const prim::Repeat*)         -> OpTraits { return {.layout = kRowMajor, .is_loop = true}; },
       [](const prim::While*)          -> OpTraits { return {.first = kCondition, .layout = kRowMajor, .is_loop = true}; },
       [](const prim::Receive*)        -> OpTraits { return {}; },

@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "sluice/ir/program.h"
-#include "sluice/transforms/rewriter.h"
+#include "sluice/transforms/rewritten.h"
 
 namespace sluice::lowering {
 

@@ -136,7 +136,9 @@ struct Describer {
 
   void operator()(TransferStep& step) const { Visit(step.item, step.receives); }
 
-  void operator()(IfStep& step) const { visit(step.condition, {0, 1}, kReads); }
+  void operator()(BranchStep& step) const {
+    visit(step.selector, {0, step.selector_bytes()}, kReads);
+  }
 
   void operator()(LoopStep& step) const {
     if (step.condition) visit(*step.condition, {0, 1}, kReads);
@@ -173,8 +175,11 @@ void ForEachAccess(Block& block, AccessVisitor visit) {
 }
 
 std::vector<Block*> BlocksOf(Work& work) {
-  if (auto* branch = std::get_if<IfStep>(&work)) {
-    return {&branch->then_block, &branch->else_block};
+  if (auto* branch = std::get_if<BranchStep>(&work)) {
+    std::vector<Block*> blocks;
+    blocks.reserve(branch->blocks.size());
+    for (Block& block : branch->blocks) blocks.push_back(&block);
+    return blocks;
   }
   if (auto* loop = std::get_if<LoopStep>(&work)) return {&loop->body};
   return {};

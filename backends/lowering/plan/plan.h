@@ -8,7 +8,10 @@
 #ifndef SLUICE_BACKENDS_LOWERING_PLAN_PLAN_H_
 #define SLUICE_BACKENDS_LOWERING_PLAN_PLAN_H_
 
+#include <algorithm>
+#include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <limits>
 #include <optional>
 #include <string>
@@ -209,12 +212,24 @@ struct Block {
   std::vector<Step> steps;
 };
 
-// A condition is one byte, 0 or 1.
-struct IfStep {
-  Address condition;
-  Block then_block;
-  Block else_block;
+// Runs one of its blocks. A condition is one byte, 0 or 1, and chooses the
+// first of two if it is 1. The selector of a switch is an i32, which is
+// clamped.
+struct BranchStep {
+  int64_t selector_bytes() const { return is_switch ? sizeof(int32_t) : 1; }
+
+  Address selector;
+  bool is_switch = false;
+  std::vector<Block> blocks;
 };
+
+// The block that the selector with these bytes chooses, of `count`.
+inline int ChosenBranch(const std::byte* selector, bool is_switch, int count) {
+  if (!is_switch) return *selector != std::byte{0} ? 0 : 1;
+  int32_t index = 0;
+  std::memcpy(&index, selector, sizeof(index));
+  return std::clamp(index, 0, count - 1);
+}
 
 // Runs `body` while the condition, if any, holds (tested before each pass; the
 // body rewrites it) and at most `max_trips` times, which is at least 1. With a
@@ -238,7 +253,7 @@ using Work =
     std::variant<FusedStep, MatMulStep, ConvStep, BlockMatMulStep, PoolStep,
                  PackStep, ScanStep, SortStep, ScatterStep, AttentionStep,
                  AttentionGradientStep, FetchStep, LaunchStep, TransferStep,
-                 IfStep, LoopStep, BarrierStep>;
+                 BranchStep, LoopStep, BarrierStep>;
 
 struct Step {
   Work work;

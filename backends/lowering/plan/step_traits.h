@@ -47,7 +47,10 @@ inline StepTraits TraitsOf(const Work& work) {
           [](const FetchStep&) { return T{.name = "fetch", .is_pure = true}; },
           [](const LaunchStep&) { return T{.name = "launch"}; },
           [](const TransferStep&) { return T{.name = "transfer"}; },
-          [](const IfStep&) { return T{.name = "if", .holds_blocks = true}; },
+          [](const BranchStep& step) {
+            return T{.name = step.is_switch ? "switch" : "if",
+                     .holds_blocks = true};
+          },
           [](const LoopStep&) {
             return T{.name = "loop", .holds_blocks = true};
           },

@@ -15,6 +15,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "sluice/backends/lowering/plan/step_traits.h"
+#include "sluice/ir/call_sites.h"
 #include "sluice/ir/errors.h"
 
 namespace sluice::lowering {
@@ -212,10 +213,11 @@ struct WorkPrinter {
               " on stream ", step.stream);
   }
 
-  void operator()(const IfStep& step) const {
-    text.Line("condition at ", ToText(step.condition));
-    Print(step.then_block, "then", text);
-    Print(step.else_block, "else", text);
+  void operator()(const BranchStep& step) const {
+    text.Line(step.is_switch ? "index" : "condition", " at ",
+              ToText(step.selector));
+    for (int i = 0; i < step.blocks.size(); ++i)
+      Print(step.blocks[i], internal::BranchName(step.is_switch, i), text);
   }
 
   void operator()(const LoopStep& step) const {

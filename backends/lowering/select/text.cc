@@ -4,9 +4,11 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "sluice/backends/lowering/plan/text.h"
+#include "sluice/ir/call_sites.h"
 #include "sluice/ir/program.h"
 
 namespace sluice::lowering {
@@ -19,11 +21,14 @@ void Print(const Draft& draft, std::string_view title, IndentedText& text) {
     for (int i = 0; i < draft.steps.size(); ++i) {
       Print(draft.steps[i], i, text);
       const std::vector<Draft>& bodies = draft.notes[i].bodies;
+      const auto* branch = std::get_if<BranchStep>(&draft.steps[i].work);
       text.Indent([&] {
-        if (bodies.size() == 1) Print(bodies[0], "body", text);
-        if (bodies.size() != 2) return;
-        Print(bodies[0], "then", text);
-        Print(bodies[1], "else", text);
+        for (int k = 0; k < bodies.size(); ++k) {
+          Print(bodies[k],
+                branch != nullptr ? internal::BranchName(branch->is_switch, k)
+                                  : "body",
+                text);
+        }
       });
     }
   });

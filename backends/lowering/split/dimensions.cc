@@ -185,6 +185,7 @@ class DimensionTable {
   }
 
   void Fill(const prim::If*) { AddThroughBodies(); }
+  void Fill(const prim::Switch*) { AddThroughBodies(); }
   void Fill(const prim::Repeat*) { AddThroughBodies(); }
   void Fill(const prim::While*) { AddThroughBodies(); }
 

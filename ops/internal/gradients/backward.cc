@@ -12,9 +12,11 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
+#include "sluice/ir/call_sites.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/ops/internal/axes.h"
+#include "sluice/ops/internal/gradients/dependence.h"
 #include "sluice/ops/internal/gradients/pullbacks.h"
 #include "sluice/ops/internal/precision.h"
 
@@ -217,7 +219,7 @@ class BackwardPass {
     forward.sums.resize(op.operands.size());
     std::vector<Views> lent(op.operands.size());
     absl::flat_hash_set<ValueId> taken;
-    for (int slot = 0; slot < lent.size() && !op.primitive.As<prim::If>();
+    for (int slot = 0; slot < lent.size() && !IsBranching(op.primitive);
          ++slot) {
       std::optional<Views> views = ViewsOfRunningSum(op.operands[slot]);
       if (!forward.wanted[slot] || !views || !taken.insert(views->root).second)
@@ -292,46 +294,6 @@ Tensors Backward(Draft& draft, const ValueIds& results, const Tensors& seeds,
     gradients[i] = pass.GradientOf(wanted[i]);
   }
   return gradients;
-}
-
-std::vector<bool> Downstream(Draft& draft, const ValueIds& sources) {
-  const Graph& graph = OpCall::Current().builder()->GraphOf(draft);
-  std::vector<bool> is_source(graph.values.size());
-  std::vector<bool> reached(graph.values.size());
-  auto mark = [&](const ValueIds& values, bool depends) {
-    for (ValueId value : values) {
-      const TensorType& type = graph.type(value);
-      reached[value.index()] = (depends || is_source[value.index()]) &&
-                               IsFloat(type.dtype) && type.element_count() > 0;
-    }
-  };
-  auto any = [&](const ValueIds& values) {
-    return std::ranges::any_of(values,
-                               [&](ValueId v) { return reached[v.index()]; });
-  };
-  for (ValueId value : sources) is_source[value.index()] = true;
-  mark(sources, true);
-  for (int64_t i = 0; i < graph.ops.size(); ++i) {
-    mark(graph.ops[i].results, any(graph.ops[i].operands));
-    if (const auto found = draft.rules.find(OpId(i));
-        found != draft.rules.end()) {
-      const Rule& rule = found->second;
-      mark(rule.results, rule.pullback && any(rule.operands));
-    }
-  }
-  return reached;
-}
-
-std::vector<bool> Upstream(const Graph& graph, const ValueIds& sinks) {
-  std::vector<bool> reached(graph.values.size());
-  for (ValueId value : sinks) reached[value.index()] = true;
-  for (auto op = graph.ops.rbegin(); op != graph.ops.rend(); ++op) {
-    if (std::ranges::any_of(op->results,
-                            [&](ValueId v) { return reached[v.index()]; })) {
-      for (ValueId operand : op->operands) reached[operand.index()] = true;
-    }
-  }
-  return reached;
 }
 
 Tensor WithRule(Tensor result, const Tensors& operands,

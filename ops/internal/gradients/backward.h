@@ -47,11 +47,6 @@ Tensors Backward(Draft& draft, const ValueIds& results, const Tensors& seeds,
                  const ValueIds& wanted, Recall recall,
                  const Tensors& sums = {});
 
-// By value: whether it has a gradient and depends on one of `sources`.
-std::vector<bool> Downstream(Draft& draft, const ValueIds& sources);
-// By value: whether one of `sinks` depends on it.
-std::vector<bool> Upstream(const Graph& graph, const ValueIds& sinks);
-
 // Returns `result`, whose gradient with respect to `operands` is now that of
 // Rule::pullback. It must be the result of a new op.
 Tensor WithRule(Tensor result, const Tensors& operands,

@@ -1,9 +1,8 @@
-// Gradients through Call and If.
+// Gradients through Call, If and Switch.
 //
 // Nothing runs twice. The forward op is widened to output the values that the
-// backward half takes: for an If, those of the branch that ran.
+// backward half takes: among branches, those of the one that ran.
 
-#include <array>
 #include <cstdint>
 #include <string>
 #include <utility>
@@ -11,6 +10,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
+#include "sluice/ir/call_sites.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/ops/internal/axes.h"
@@ -21,12 +21,12 @@
 namespace sluice::internal {
 namespace {
 
-// A graph that a Call or If runs once, and its part of the op.
+// A graph that a site runs once, and its part of the op.
 struct Side {
   Derivative derivative;
   int first = 0;  // The slot of its first input.
   Tensors seeds;  // For derivative.provided, and then for derivative.summed.
-  // The gradients of tensors that only the other branch takes by reference.
+  // The gradients of tensors that only other branches take by reference.
   std::vector<std::pair<ValueId, Tensor>> passed;
 };
 
@@ -89,26 +89,26 @@ absl::StatusOr<Tensors> CallPullback(const prim::Call& call,
 
 // Returns, for each side, the values of its forward half's outputs. The sides'
 // further outputs share those of the op wherever their types allow.
-absl::StatusOr<std::array<ValueIds, 2>> WidenIf(
-    const std::array<Side, 2>& sides, int64_t count, Draft& draft, OpId id) {
+absl::StatusOr<std::vector<ValueIds>> WidenBranches(
+    const Primitive& primitive, const std::vector<Side>& sides, int64_t count,
+    Draft& draft, OpId id) {
   std::vector<TensorType> types;
-  std::array<Ints, 2> places;
-  absl::flat_hash_map<std::string, Ints> unshared;
-  for (int s = 0; s < 2; ++s) {
+  std::vector<Ints> places(sides.size(), Consecutive(0, count));
+  for (int64_t i = 0; i < count; ++i)
+    types.push_back(OutputType(sides[0].derivative.forward, i));
+  absl::flat_hash_map<std::string, Ints> places_by_type;
+  for (int s = 0; s < sides.size(); ++s) {
     const GraphId half = sides[s].derivative.forward;
-    for (int64_t i = 0; i < Callee(half).outputs.size(); ++i) {
+    absl::flat_hash_map<std::string, size_t> taken;
+    for (int64_t i = count; i < Callee(half).outputs.size(); ++i) {
       const TensorType type = OutputType(half, i);
-      Ints& alike = unshared[absl::StrCat(type)];
-      if (s == 1 && i < count) {
-        places[s].push_back(i);
-      } else if (s == 1 && !alike.empty()) {
-        places[s].push_back(alike.back());
-        alike.pop_back();
-      } else {
-        if (s == 0 && i >= count) alike.push_back(i);
-        places[s].push_back(std::ssize(types));
+      const std::string key = absl::StrCat(type);
+      Ints& alike = places_by_type[key];
+      if (taken[key] == alike.size()) {
+        alike.push_back(std::ssize(types));
         types.push_back(type);
       }
+      places[s].push_back(alike[taken[key]++]);
     }
   }
   auto widened = [&](int s) {
@@ -130,26 +130,31 @@ absl::StatusOr<std::array<ValueIds, 2>> WidenIf(
                     return all;
                   });
   };
-  const prim::If wider = {widened(0), widened(1)};
+  std::vector<GraphId> wider(sides.size());
+  for (int s = 0; s < sides.size(); ++s) wider[s] = widened(s);
   SLUICE_RETURN_IF_ERROR(OpCall::Current().status());
-  const ValueIds all = Widen(draft, id, wider);
-  std::array<ValueIds, 2> outputs;
-  for (int s = 0; s < 2; ++s) {
+  const ValueIds all = Widen(draft, id, WithCallees(primitive, wider));
+  std::vector<ValueIds> outputs(sides.size());
+  for (int s = 0; s < sides.size(); ++s) {
     for (int64_t place : places[s]) outputs[s].push_back(all[place]);
   }
   return outputs;
 }
 
-absl::StatusOr<Tensors> IfPullback(const prim::If& branch,
-                                   const Forward& forward, Draft& draft,
-                                   OpId id) {
+absl::StatusOr<Tensors> BranchPullback(const Forward& forward, Draft& draft,
+                                       OpId id) {
+  const Primitive& primitive = forward.op.primitive;
   const ValueIds& operands = forward.op.operands;
-  const int64_t count = std::ssize(Callee(branch.then_graph).outputs);
-  const int split = 1 + Callee(branch.then_graph).inputs.size();
-  std::array<Side, 2> sides;
-  SLUICE_ASSIGN_OR_RETURN(sides[0], SideOf(forward, branch.then_graph, 1));
-  SLUICE_ASSIGN_OR_RETURN(sides[1], SideOf(forward, branch.else_graph, split));
-  SLUICE_ASSIGN_OR_RETURN(const auto outputs, WidenIf(sides, count, draft, id));
+  const int64_t count =
+      std::ssize(forward.op.results) - std::ssize(forward.op.updates);
+  std::vector<Side> sides;
+  for (int first = 1; const GraphId branch : primitive.callees()) {
+    SLUICE_ASSIGN_OR_RETURN(sides.emplace_back(),
+                            SideOf(forward, branch, first));
+    first += static_cast<int>(Callee(branch).inputs.size());
+  }
+  SLUICE_ASSIGN_OR_RETURN(const auto outputs,
+                          WidenBranches(primitive, sides, count, draft, id));
 
   // One gradient for each tensor, at the first slot that has it.
   Ints slots;
@@ -187,8 +192,10 @@ absl::StatusOr<Tensors> IfPullback(const prim::If& branch,
           return gradients;
         });
   };
-  const prim::If back = {backward(0), backward(1)};
-  const Tensors found = OutputsOf(back, all, slots.size());
+  std::vector<GraphId> back(sides.size());
+  for (int s = 0; s < sides.size(); ++s) back[s] = backward(s);
+  const Tensors found =
+      OutputsOf(WithCallees(primitive, back), all, slots.size());
   Tensors gradients(operands.size());
   for (int i = 0; i < slots.size(); ++i) gradients[slots[i]] = found[i];
   return gradients;
@@ -202,15 +209,8 @@ absl::StatusOr<Tensors> ControlPullback(const Forward& forward, Draft& draft,
   if (const auto* call = primitive.As<prim::Call>()) {
     return CallPullback(*call, forward, draft, id);
   }
-  if (const auto* branch = primitive.As<prim::If>()) {
-    return IfPullback(*branch, forward, draft, id);
-  }
-  if (const auto* loop = primitive.As<prim::Repeat>()) {
-    return RepeatPullback(*loop, forward, draft, id);
-  }
-  return InvalidArgument("it has no derivative, since its number of passes is ",
-                         "not known; use Repeat, or give it one with ",
-                         "WithGradient");
+  return IsBranching(primitive) ? BranchPullback(forward, draft, id)
+                                : LoopPullback(forward, draft, id);
 }
 
 }  // namespace sluice::internal

@@ -1,16 +1,20 @@
-// The gradient through Repeat.
+// The gradient through Repeat, and through a While that has a trip limit.
 //
 // The forward loop stacks the values that each pass saves, and a second loop
-// runs the body's backward half over them, from the last pass to the first.
+// runs the body's backward half over them, from the last pass to the first. A
+// While counts its passes, and its condition is one more carried value.
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <string>
 #include <vector>
 
+#include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/ops/elementwise.h"
 #include "sluice/ops/internal/axes.h"
+#include "sluice/ops/internal/gradients/dependence.h"
 #include "sluice/ops/internal/gradients/derivative.h"
 #include "sluice/ops/internal/gradients/pullbacks.h"
 #include "sluice/ops/internal/gradients/saving.h"
@@ -21,13 +25,17 @@ namespace {
 
 class LoopRule {
  public:
-  LoopRule(const prim::Repeat& loop, const Forward& forward)
+  // With `is_conditional`, the count is a limit, and the first carried value
+  // says whether to go on. The op then has no result for that one.
+  LoopRule(const prim::Repeat& loop, bool is_conditional,
+           const Forward& forward)
       : loop_(loop),
+        first_(is_conditional ? 1 : 0),
         forward_(forward),
         carried_(std::ssize(Callee(loop.body).outputs)),
         name_(Callee(loop.body).name) {
-    for (int i = 0; i < carried_; ++i) {
-      states_.push_back({i, i, true, forward.gradients[i]});
+    for (int i = first_; i < carried_; ++i) {
+      states_.push_back({i, i, true, forward.gradients[states_.size()]});
     }
     for (int32_t slot : forward.op.updates) {
       states_.push_back({slot, carried_ + slot, slot >= carried_,
@@ -43,15 +51,20 @@ class LoopRule {
       }
       return WithSums(gradients);
     }
+    const std::vector<State> all_states = states_;
     SLUICE_RETURN_IF_ERROR(Differentiate());
     const GraphId recording = Record();
     SLUICE_RETURN_IF_ERROR(OpCall::Current().status());
-    const Tensors found = Unwind(Widen(draft, id, prim::Call{recording}));
+    const ValueIds outputs = Widen(draft, id, prim::Call{recording});
+    const Tensor passes =
+        first_ > 0 ? forward_.recall(outputs.back()) : Tensor();
+    const Tensors found = Unwind(outputs, passes);
     auto next = found.begin();
     for (const State& state : states_) {
       if (state.feeds_back) gradients[state.slot] = *next;
       ++next;
     }
+    if (passes.ok()) AddWhatNoPassLeaves(all_states, passes, gradients);
     gradients = WithSums(gradients);
     for (int64_t slot : fixed_) {
       const Tensor& sum = *next++;
@@ -80,6 +93,21 @@ class LoopRule {
     bool feeds_back;
     Tensor seed;
   };
+
+  // Without a pass, every result is its operand. Unwinding shows that only for
+  // the states that it feeds back.
+  void AddWhatNoPassLeaves(const std::vector<State>& all_states,
+                           const Tensor& passes, Tensors& gradients) const {
+    for (const State& state : all_states) {
+      const bool is_unwound =
+          state.feeds_back &&
+          std::ranges::count(states_, state.source, &State::source) > 0;
+      if (is_unwound || !state.seed.ok() || !forward_.wanted[state.slot])
+        continue;
+      gradients[state.slot] =
+          Plus(gradients[state.slot], Select(Equal(passes, 0), state.seed, 0));
+    }
+  }
 
   // Keeps the states that, over any number of passes, both depend on a wanted
   // operand and affect a result that has a gradient.
@@ -145,7 +173,7 @@ class LoopRule {
   }
 
   // A graph that does what the op does, and also outputs a stack for each saved
-  // value that varies.
+  // value that varies, and for a While the number of passes.
   GraphId Record() const {
     std::vector<Derivative::Saved> stacked;
     Parameters added;
@@ -164,8 +192,10 @@ class LoopRule {
     const Parameters own = ParametersOf(Callee(loop_.body));
     Parameters all = own;
     all.insert(all.begin() + carried_, added.begin(), added.end());
+    all.erase(all.begin(), all.begin() + first_);
 
-    const GraphId body = Define(name_ + "/pass", all, [&](const Tensors& in) {
+    const GraphId body = Define(name_ + "/pass", all, [&](Tensors in) {
+      if (first_ > 0) in.insert(in.begin(), Filled(own[0].type, 1));
       const Tensors inputs =
           Chained({Part(in, 0, carried_), Part(in, rest, std::ssize(in))});
       const Tensors outputs = RunForward(derivative_, inputs);
@@ -185,16 +215,22 @@ class LoopRule {
       for (const Parameter& each : added) {
         operands.push_back(Filled(each.type, 0));
       }
-      return OutputsOf(prim::Repeat{body, loop_.count},
+      // A While has no output for its condition, so its count is among these.
+      return OutputsOf(LoopOf(body),
                        Chained({operands, Part(in, carried_, std::ssize(in))}),
                        rest - 1);
     });
   }
 
+  Primitive LoopOf(GraphId body) const {
+    if (first_ > 0) return prim::While{body, loop_.count};
+    return prim::Repeat{body, loop_.count};
+  }
+
   // Runs the backward half from the last pass to the first. Returns the
   // gradients of the states, then those of the fixed inputs, whose sums over
   // the passes are at least f32.
-  Tensors Unwind(const ValueIds& outputs) const {
+  Tensors Unwind(const ValueIds& outputs, const Tensor& passes) const {
     Tensors operands;
     for (const State& state : states_) {
       operands.push_back(OrZeros(state.seed, forward_.types[state.slot]));
@@ -205,8 +241,9 @@ class LoopRule {
           OrZeros(forward_.sums[slot], {WideDType(type.dtype), type.shape}));
     }
     const int64_t count = std::ssize(operands);
-    operands.push_back(AsTensor(loop_.count - 1, kI64));
-    auto stack = outputs.begin() + carried_;
+    operands.push_back(first_ > 0 ? passes - 1
+                                  : AsTensor(loop_.count - 1, kI64));
+    auto stack = outputs.begin() + carried_ - first_;
     for (const Derivative::Saved& saved : derivative_.saved) {
       operands.push_back(Varies(saved) ? forward_.recall(*stack++)
                                        : forward_.operand(saved.index));
@@ -229,6 +266,7 @@ class LoopRule {
                  }
                  const Tensors shares = RunBackward(derivative_, arguments);
                  Tensors next;
+                 if (first_ > 0) next.push_back(pass > 0);
                  for (const State& state : states_) {
                    next.push_back(
                        OrZeros(state.feeds_back ? shares[state.slot] : Tensor(),
@@ -238,10 +276,12 @@ class LoopRule {
                  next.push_back(pass - 1);
                  return next;
                });
-    return OutputsOf(prim::Repeat{body, loop_.count}, operands, count);
+    if (first_ > 0) operands.insert(operands.begin(), passes > 0);
+    return OutputsOf(LoopOf(body), operands, count);
   }
 
   prim::Repeat loop_;
+  int first_;  // Of the carried values that are results.
   const Forward& forward_;
   int64_t carried_;
   std::string name_;
@@ -252,10 +292,30 @@ class LoopRule {
 
 }  // namespace
 
-absl::StatusOr<Tensors> RepeatPullback(const prim::Repeat& loop,
-                                       const Forward& forward, Draft& draft,
-                                       OpId id) {
-  return LoopRule(loop, forward).Run(draft, id);
+absl::StatusOr<Tensors> LoopPullback(const Forward& forward, Draft& draft,
+                                     OpId id) {
+  if (const auto* loop = forward.op.primitive.As<prim::Repeat>())
+    return LoopRule(*loop, /*is_conditional=*/false, forward).Run(draft, id);
+  const prim::While& loop = *forward.op.primitive.As<prim::While>();
+  if (loop.max_trips == prim::While::kUnlimited) {
+    return InvalidArgument("it has no derivative, since its passes have no ",
+                           "limit; give it max_trips, or a gradient with ",
+                           "WithGradient");
+  }
+  // This body takes the condition too, and so carries all its outputs.
+  Parameters parameters = ParametersOf(Callee(loop.body));
+  parameters.insert(parameters.begin(), {forward.types[0]});
+  const GraphId body =
+      Define(Callee(loop.body).name, parameters, [&](const Tensors& in) {
+        Tensors outputs =
+            OutputsOf(prim::Call{loop.body}, Part(in, 1, std::ssize(in)),
+                      Callee(loop.body).outputs.size());
+        outputs[0] = Reshaped(outputs[0], in[0].shape());
+        return outputs;
+      });
+  SLUICE_RETURN_IF_ERROR(OpCall::Current().status());
+  return LoopRule({body, loop.max_trips}, /*is_conditional=*/true, forward)
+      .Run(draft, id);
 }
 
 }  // namespace sluice::internal

@@ -22,9 +22,8 @@ Tensor AddPart(const Forward& forward, const Tensor& sum);
 absl::StatusOr<Tensors> ControlPullback(const Forward& forward, Draft& draft,
                                         OpId id);
 
-absl::StatusOr<Tensors> RepeatPullback(const prim::Repeat& loop,
-                                       const Forward& forward, Draft& draft,
-                                       OpId id);
+absl::StatusOr<Tensors> LoopPullback(const Forward& forward, Draft& draft,
+                                     OpId id);
 Tensor ScalarPullback(ScalarFunction function, const Forward& forward,
                       int slot);
 Tensor ConvPullback(const prim::Conv& conv, const Forward& forward, int slot);

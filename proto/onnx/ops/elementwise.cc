@@ -132,18 +132,22 @@ Results Activation(Context& n) {
   return As(kFormula(n, Widen(x)), x.dtype());
 }
 
+// Where it is not chosen, an overflow would still spoil a gradient or a check.
+Tensor NegativePart(const Tensor& x) { return Select(x > 0, 0, x); }
+
 Tensor Celu(Context& n, const Tensor& x) {
   const float alpha = n.Float("alpha", 1);
-  return Select(x > 0, x, alpha * Expm1(x / alpha));
+  return Select(x > 0, x, alpha * Expm1(NegativePart(x) / alpha));
 }
 
 Tensor Elu(Context& n, const Tensor& x) {
-  return Select(x > 0, x, n.Float("alpha", 1) * Expm1(x));
+  return Select(x > 0, x, n.Float("alpha", 1) * Expm1(NegativePart(x)));
 }
 
 Tensor Selu(Context& n, const Tensor& x) {
   const float alpha = n.Float("alpha", 1.67326319f);
-  return n.Float("gamma", 1.05070102f) * Select(x > 0, x, alpha * Expm1(x));
+  return n.Float("gamma", 1.05070102f) *
+         Select(x > 0, x, alpha * Expm1(NegativePart(x)));
 }
 
 Tensor HardSigmoid(Context& n, const Tensor& x) {

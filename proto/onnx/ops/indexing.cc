@@ -54,11 +54,17 @@ Tensor FlatIndices(Context& n, const Tensor& x, const Tensor& indices,
     return n.Invalid(indices, " addresses more axes than ", x);
   const Tensor wide = As(indices, kI64);
   Tensor flat = Sum(Slice(wide, -1, {0, 0}), -1, kKeep);
+  Tensor is_outside;
   for (int64_t axis = first; axis < end; ++axis) {
     Tensor i = Slice(wide, -1, {axis - first, axis - first + 1});
     i = Select(i < 0, i + Extent(x, axis), i);
     flat = axis == first ? i : flat * Extent(x, axis) + i;
+    const Tensor is_below = i < 0;
+    const Tensor is_bad = is_below | (i >= Extent(x, axis));
+    is_outside = axis == first ? is_bad : is_outside | is_bad;
   }
+  // A coordinate that is out of range must not pass for another element.
+  if (is_outside.ok()) flat = Select(is_outside, kMaxTensorBytes, flat);
   return Squeeze(flat, -1);
 }
 

@@ -1,6 +1,7 @@
 // Softmax and the normalisations. On f16 and bf16 they compute in f32.
 
 #include <cstdint>
+#include <limits>
 
 #include "sluice/ir/limits.h"
 #include "sluice/ops/ops.h"
@@ -129,7 +130,9 @@ Results ImportLpNorm(Context& n) {
   if (p != 1 && p != 2) return n.Invalid("p must be 1 or 2, not ", p);
   const Tensor norm =
       p == 1 ? Sum(Abs(x), axis, kKeep) : Sqrt(Sum(Square(x), axis, kKeep));
-  return As(Select(Equal(norm, 0), 0, x / norm), n.Input(0).dtype());
+  return As(
+      x / Select(Equal(norm, 0), std::numeric_limits<double>::infinity(), norm),
+      n.Input(0).dtype());
 }
 
 Results ImportMeanVarianceNorm(Context& n) {

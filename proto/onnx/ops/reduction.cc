@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <string_view>
 
@@ -71,7 +72,12 @@ Tensor LogSumExp(const Operand& x, const Axes& axes, ReduceOptions options) {
   const Tensor real = Real(x);
   Tensor shift = Max(real, axes, kKeep);
   shift = Select(IsFinite(shift), shift, 0);
-  const Tensor result = shift + Log(Sum(Exp(real - shift), axes, kKeep));
+  const Tensor sum = Sum(Exp(real - shift), axes, kKeep);
+  // A row that a mask hides whole is no fault to a checked run.
+  const Tensor is_masked = Equal(sum, 0);
+  const Tensor result =
+      Select(is_masked, -std::numeric_limits<double>::infinity(),
+             shift + Log(Select(is_masked, 1, sum)));
   return options.keep_dims ? result : Squeeze(result, axes);
 }
 
@@ -114,15 +120,15 @@ Results ImportTopK(Context& n) {
 Tensor LikelihoodLoss(Context& n, const Tensor& log_probabilities) {
   const Tensor target = As(n.Input(1), kI64);
   const DType dtype = log_probabilities.dtype();
-  const Tensor weight = n.Has(2) ? Take(Widen(n.Input(2)), target)
-                                 : n.builder().Full({dtype, target.shape()}, 1);
   const std::optional<int64_t> ignored = n.Find<int64_t>("ignore_index");
   auto counted = [&](const Tensor& x) {
     return ignored ? Select(Equal(target, *ignored), 0, x) : x;
   };
-  Tensor loss =
-      counted(-Squeeze(Gather(log_probabilities, ExpandDims(target, 1), 1), 1) *
-              weight);
+  const Tensor place = counted(target);
+  const Tensor weight = n.Has(2) ? Take(Widen(n.Input(2)), place)
+                                 : n.builder().Full({dtype, target.shape()}, 1);
+  Tensor loss = counted(
+      -Squeeze(Gather(log_probabilities, ExpandDims(place, 1), 1), 1) * weight);
   const std::string_view mode = n.Choice("reduction", {"mean", "none", "sum"});
   if (mode == "none") return loss;
   const Tensor total = Sum(loss);

@@ -18,7 +18,14 @@ namespace sluice::onnx {
 namespace {
 
 Results ImportConstant(Context& n) {
-  if (auto value = n.Find<Array>("value")) return n.builder().Constant(*value);
+  if (auto value = n.Find<Array>("value")) {
+    // Some exporters write their weights so.
+    const bool is_weight = n.scope().options().for_training &&
+                           IsFloat(value->dtype()) &&
+                           value->element_count() > 1 && n.output_count() == 1;
+    return is_weight ? n.scope().Initializer(n.node().outputs[0], *value)
+                     : n.builder().Constant(*value);
+  }
   if (auto value = n.Find<int64_t>("value_int")) {
     return n.builder().Constant(Array::Scalar(*value));
   }

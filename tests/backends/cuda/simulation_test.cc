@@ -3,6 +3,7 @@
 
 #include <cuda.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <numeric>
@@ -100,6 +101,26 @@ TEST_F(Simulation, ARunIsOneLaunchAndOneWait) {
       {"cuGraphLaunch", 1},       {"cuMemcpyDtoHAsync", 1},
       {"cuStreamSynchronize", 1}, {"cuCtxPopCurrent", 1}};
   EXPECT_EQ(simulator().calls(), expected);
+}
+
+TEST_F(Simulation, ASwitchIsOneConditionalNode) {
+  Builder b;
+  const Tensor x = b.Input("x", {kF32, {}});
+  std::vector<Invocation> branches;
+  branches.reserve(5);
+  for (int factor = 0; factor < 5; ++factor) {
+    branches.push_back(
+        {b.Subgraph(
+             "scale", [=](const Tensor& t) { return t * factor; }, x),
+         {x}});
+  }
+  b.Output("y", Switch(Cast(x, kI32), branches).output(0));
+  Session session = Create(b.Build().value()).value();
+  for (const float value : {-2.F, 1.F, 3.F, 9.F}) {
+    EXPECT_EQ(session.Run({{"x", Array::Scalar(value)}}).value()[0],
+              Array::Scalar(value * std::clamp(value, 0.F, 4.F)));
+  }
+  EXPECT_EQ(simulator().calls()["cuGraphConditionalHandleCreate"], 1);
 }
 
 // The benchmark's loop: a While around a cheap If.

@@ -75,9 +75,13 @@ void PlaceTest::TearDown() {
 
 absl::StatusOr<Session> PlaceTest::Create(const Program& program,
                                           std::vector<Kernel> kernels) {
-  SessionOptions options = {.threads = GetParam() == "OneThread" ? 1 : 0,
-                            .kernels = std::move(kernels),
-                            .cuda = {.cache_directory = ""}};
+  return CreateWith(program, {.kernels = std::move(kernels)});
+}
+
+absl::StatusOr<Session> PlaceTest::CreateWith(const Program& program,
+                                              SessionOptions options) {
+  options.threads = GetParam() == "OneThread" ? 1 : 0;
+  options.cuda.cache_directory = "";
   if (GetParam().starts_with("Gpu")) options.device = Device::Cuda();
   if (simulator_ == nullptr) return Session::Create(program, options);
 

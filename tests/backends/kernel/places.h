@@ -29,6 +29,9 @@ class PlaceTest : public ::testing::TestWithParam<std::string> {
 
   absl::StatusOr<Session> Create(const Program& program,
                                  std::vector<Kernel> kernels = SampleKernels());
+  // `options` need not name the place.
+  absl::StatusOr<Session> CreateWith(const Program& program,
+                                     SessionOptions options);
   // Of a program that must work.
   Session SessionOf(const Builder& builder);
 

@@ -69,9 +69,10 @@ inline std::string Outline(const Block& block) {
       }
     } else if (const auto* loop = std::get_if<LoopStep>(&step.work)) {
       word += "(" + Outline(loop->body) + ")";
-    } else if (const auto* branch = std::get_if<IfStep>(&step.work)) {
-      word += "(" + Outline(branch->then_block) + "|" +
-              Outline(branch->else_block) + ")";
+    } else if (const auto* branch = std::get_if<BranchStep>(&step.work)) {
+      for (const Block& each : branch->blocks)
+        word += (&each == branch->blocks.data() ? "(" : "|") + Outline(each);
+      word += ")";
     }
   }
   return absl::StrJoin(words, " ");

@@ -8,6 +8,7 @@
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "sluice/ops/ops.h"
 #include "sluice/tests/backends/sizes/cases.h"
 #include "sluice/tests/backends/testing.h"
 #include "sluice/tests/proto/onnx/model_text.h"
@@ -63,6 +64,32 @@ TEST_F(Caches, KeptOrPassedNothingIsPlannedForEachToken) {
       EXPECT_EQ(session.cache_length(), keeps ? 8 : 0);
     }
   }
+}
+
+TEST_F(Caches, AUsersOpThatSeesNoLengthNeedsNoMorePlans) {
+  path_ = Save(DecoderText(DecoderStyle::kMaskAndPositions, ""));
+  int custom = 0;
+  const CustomOp linear = {.name = "test.Linear",
+                           .body = [](Builder&, const auto& in) {
+                             return std::vector{MatMul(in[0], in[1])};
+                           }};
+  const OnnxOp product = [&](Builder&, const OnnxNode& node) {
+    if (node.inputs[1].rank() != 2)
+      return std::vector{MatMul(node.inputs[0], node.inputs[1])};
+    ++custom;
+    return Apply(linear, node.inputs).outputs();
+  };
+  backend_ = std::make_shared<WatchedBackend>();
+  Session session = SessionFactory::Create(
+                        ImportOnnxFamily(path_, {.keep_caches = true,
+                                                 .ops = {{"MatMul", product}}})
+                            .value(),
+                        {}, backend_)
+                        .value();
+  Conversation talk(path_, session, 1);
+  talk.Say(3);
+  EXPECT_EQ(PlansFor(talk, 5), 1);
+  EXPECT_GT(custom, 0);
 }
 
 TEST_F(Caches, GrowAndAreForked) {

@@ -159,5 +159,30 @@ TEST(NodeSuite, EveryCasePassesOrIsRefusedAsListed) {
   std::cout << passed << " of " << folders.size() << " cases pass\n";
 }
 
+// An op's own ops must not trip the check, as by counting on a clamped index.
+TEST(NodeSuite, CheckingFindsNoFaultWhereResultsAreFinite) {
+  for (const fs::path& folder : onnx::NodeCaseFolders()) {
+    const absl::StatusOr<onnx::NodeCase> found = onnx::ImportNodeCase(folder);
+    if (!found.ok()) continue;
+    std::vector<NamedArray> inputs;
+    for (const Graph::Input& input : found->program.main().inputs)
+      inputs.push_back({input.name, found->options.inputs.at(input.name)});
+    const auto run = [&](bool check) {
+      return Session::Create(found->program, {.threads = 1, .check = check})
+          .value()
+          .Run(inputs);
+    };
+    const absl::Status status = run(true).status();
+    if (status.ok()) continue;
+    const auto is_finite = [](const NamedArray& output) {
+      const Array wide = output.array.Cast(kF64).value();
+      return std::ranges::all_of(wide.values<double>(),
+                                 [](double x) { return std::isfinite(x); });
+    };
+    EXPECT_FALSE(std::ranges::all_of(run(false).value(), is_finite))
+        << folder.filename() << ": " << status;
+  }
+}
+
 }  // namespace
 }  // namespace sluice

@@ -83,7 +83,8 @@ class Site {
     this.graph = graphs[binding?.graph ?? 0];
     this.caller = caller;
     this.binding = binding;
-    this.role = caller?.op.callees.length > 1 ? ["then", "else"][branch] : "";
+    const roles = { If: ["then", "else"][branch], Switch: `case${branch}` };
+    this.role = roles[caller?.op.label] ?? "";
     this.prefix = caller ? `${caller.name}/${this.role && `${this.role}/`}` : "";
   }
 

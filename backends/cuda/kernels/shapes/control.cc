@@ -30,6 +30,14 @@ Kernel BranchKernel() {
                    "cudaGraphSetConditional(handle, Load(condition) != 0);\n"));
 }
 
+Kernel SwitchKernel(size_t branches) {
+  return DefineKernel(
+      "switch", 1, {"u64 handle", "const i32* index"},
+      absl::StrCat(kAwaitInputs,
+                   "cudaGraphSetConditional(handle, Min(Max(Load(index), 0), ",
+                   branches - 1, "));\n"));
+}
+
 Kernel LoopTestKernel(const LoopTest& test) {
   std::string body = absl::StrCat(
       test.has_feeds ? kAwaitInputsAlone : kAwaitInputs,

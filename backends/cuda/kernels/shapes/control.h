@@ -5,6 +5,7 @@
 #ifndef SLUICE_BACKENDS_CUDA_KERNELS_SHAPES_CONTROL_H_
 #define SLUICE_BACKENDS_CUDA_KERNELS_SHAPES_CONTROL_H_
 
+#include <cstddef>
 #include <cstdint>
 
 #include "sluice/backends/cuda/kernels/kernel.h"
@@ -30,6 +31,9 @@ inline constexpr int kWordCount = 4;
 
 // (handle, const uint8_t* condition). Runs before an IF node.
 Kernel BranchKernel();
+
+// (handle, const int32_t* index). Runs before a SWITCH node with these bodies.
+Kernel SwitchKernel(size_t branches);
 
 // What a loop's test is for. It runs before the WHILE node, and last in its
 // body.

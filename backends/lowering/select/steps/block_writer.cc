@@ -366,10 +366,11 @@ class BlockWriter {
   }
 
   // The ops that work on views alone.
-  template <OneOf<prim::Scan, prim::ArgSort, prim::Dequantize, prim::Scatter,
-                  prim::Pool, prim::Launch, prim::If, prim::Repeat, prim::While,
-                  SplitLoop, prim::Receive, prim::Send, Fetch, FetchRows>
-                T>
+  template <
+      OneOf<prim::Scan, prim::ArgSort, prim::Dequantize, prim::Scatter,
+            prim::Pool, prim::Launch, prim::If, prim::Switch, prim::Repeat,
+            prim::While, SplitLoop, prim::Receive, prim::Send, Fetch, FetchRows>
+          T>
   void WriteAlone(const T& primitive, int32_t i) {
     const FlatOp& op = graph_.ops[i];
     writer_.Begin(TaskFor({i}));

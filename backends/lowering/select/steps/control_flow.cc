@@ -60,36 +60,7 @@ Results WriteLoop(StepWriter& writer, const Site& site,
   return results;
 }
 
-}  // namespace
-
-std::vector<ValueId> ReplacedInputs(const FlatGraph& graph,
-                                    const Binding& binding) {
-  constexpr int32_t kNoReader = kNoMaker - 1;
-  const std::vector<int32_t> makers = Makers(graph);
-  // By value: the last op that reads it.
-  std::vector<int32_t> readers(graph.types.size(), kNoReader);
-  for (int32_t i = 0; i < graph.ops.size(); ++i) {
-    for (ValueId operand : graph.ops[i].operands) readers[operand.index()] = i;
-  }
-  absl::flat_hash_map<BufferId, int> inputs;
-  for (int i = 0; i < graph.inputs.size(); ++i)
-    inputs[binding.sources[i].address.buffer] = i;
-  std::vector<ValueId> replaced(graph.types.size());
-  for (int i = 0; i < graph.outputs.size(); ++i) {
-    const auto found = inputs.find(binding.destinations[i].address.buffer);
-    if (found == inputs.end() ||
-        binding.sources[found->second] != binding.destinations[i])
-      continue;
-    const ValueId input = graph.inputs[found->second];
-    const ValueId output = graph.outputs[i];
-    if (readers[input.index()] == makers[output.index()])
-      replaced[output.index()] = input;
-  }
-  return replaced;
-}
-
-Results WriteSteps(StepWriter& writer, const prim::If& /*branch*/,
-                   const Site& site) {
+Results WriteBranches(StepWriter& writer, const Site& site, bool is_switch) {
   const Op& op = *site.op.source;
   std::vector<View> results;
   results.reserve(site.types.size());
@@ -141,9 +112,48 @@ Results WriteSteps(StepWriter& writer, const prim::If& /*branch*/,
     bodies.push_back(
         WriteBlock(writer.state(), body.graph, binding, arena, body.name));
   }
-  writer.WriteControl(IfStep{.condition = site.operands[0].address}, 0,
-                      std::move(bodies));
+  writer.WriteControl(BranchStep{site.operands[0].address, is_switch,
+                                 std::vector<Block>(site.op.bodies.size())},
+                      0, std::move(bodies));
   return results;
+}
+
+}  // namespace
+
+std::vector<ValueId> ReplacedInputs(const FlatGraph& graph,
+                                    const Binding& binding) {
+  constexpr int32_t kNoReader = kNoMaker - 1;
+  const std::vector<int32_t> makers = Makers(graph);
+  // By value: the last op that reads it.
+  std::vector<int32_t> readers(graph.types.size(), kNoReader);
+  for (int32_t i = 0; i < graph.ops.size(); ++i) {
+    for (ValueId operand : graph.ops[i].operands) readers[operand.index()] = i;
+  }
+  absl::flat_hash_map<BufferId, int> inputs;
+  for (int i = 0; i < graph.inputs.size(); ++i)
+    inputs[binding.sources[i].address.buffer] = i;
+  std::vector<ValueId> replaced(graph.types.size());
+  for (int i = 0; i < graph.outputs.size(); ++i) {
+    const auto found = inputs.find(binding.destinations[i].address.buffer);
+    if (found == inputs.end() ||
+        binding.sources[found->second] != binding.destinations[i])
+      continue;
+    const ValueId input = graph.inputs[found->second];
+    const ValueId output = graph.outputs[i];
+    if (readers[input.index()] == makers[output.index()])
+      replaced[output.index()] = input;
+  }
+  return replaced;
+}
+
+Results WriteSteps(StepWriter& writer, const prim::If& /*branch*/,
+                   const Site& site) {
+  return WriteBranches(writer, site, /*is_switch=*/false);
+}
+
+Results WriteSteps(StepWriter& writer, const prim::Switch& /*branch*/,
+                   const Site& site) {
+  return WriteBranches(writer, site, /*is_switch=*/true);
 }
 
 Results WriteSteps(StepWriter& writer, const prim::Repeat& loop,

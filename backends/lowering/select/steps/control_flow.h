@@ -23,6 +23,8 @@ namespace sluice::lowering {
 std::vector<ValueId> ReplacedInputs(const FlatGraph& graph,
                                     const Binding& binding);
 
+Results WriteSteps(StepWriter& writer, const prim::Switch& branch,
+                   const Site& site);
 Results WriteSteps(StepWriter& writer, const prim::If& branch,
                    const Site& site);
 Results WriteSteps(StepWriter& writer, const prim::Repeat& loop,

@@ -42,6 +42,7 @@ struct Node : Object {
   std::vector<CUgraph> graph_handles;
   std::shared_ptr<Condition> condition;
   bool repeats = false;
+  bool is_switch = false;
 };
 
 struct Graph : Object {
@@ -137,9 +138,11 @@ CUresult MakeBodies(CUgraph graph, CUDA_CONDITIONAL_NODE_PARAMS& conditional,
                     Node& node) {
   World& world = TheWorld();
   node.repeats = conditional.type == CU_GRAPH_COND_TYPE_WHILE;
-  SLUICE_RULE(node.repeats || conditional.type == CU_GRAPH_COND_TYPE_IF);
-  SLUICE_RULE(conditional.size == 1 ||
-              (conditional.size == 2 && !node.repeats));
+  node.is_switch = conditional.type == CU_GRAPH_COND_TYPE_SWITCH;
+  SLUICE_RULE(node.repeats || node.is_switch ||
+              conditional.type == CU_GRAPH_COND_TYPE_IF);
+  SLUICE_RULE(conditional.size >= 1);
+  SLUICE_RULE(node.is_switch || conditional.size <= (node.repeats ? 1 : 2));
   SLUICE_RULE(!Contexts().empty() && conditional.ctx == Contexts().back());
   node.condition =
       world.Find<Condition>(std::bit_cast<const void*>(conditional.handle));
@@ -184,7 +187,7 @@ bool Execute(const Node& node) {
       Violate("a conditional node", "its handle was not set");
       return false;
     }
-    const size_t body = *value != 0 ? 0 : 1;
+    const size_t body = node.is_switch ? *value : *value != 0 ? 0 : 1;
     if (body >= node.graphs.size()) return true;
     if (!Execute(*node.graphs[body])) return false;
     if (!node.repeats) return true;
