@@ -7,6 +7,7 @@
 #define SLUICE_SLUICE_H_
 
 // IWYU pragma: begin_exports
+#include "sluice/backends/byte_text.h"
 #include "sluice/backends/kernel/launch.h"
 #include "sluice/backends/runtime.h"
 #include "sluice/backends/session.h"
@@ -21,6 +22,7 @@
 #include "sluice/ir/verifier.h"
 #include "sluice/ops/ops.h"
 #include "sluice/ops/primitives/primitives.h"
+#include "sluice/proto/onnx/description.h"
 #include "sluice/proto/onnx/import.h"
 #include "sluice/proto/program_file.h"
 #include "sluice/proto/tensor_files.h"

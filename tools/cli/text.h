@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "absl/status/statusor.h"
+#include "sluice/backends/byte_text.h"  // IWYU pragma: export
 #include "sluice/ir/printable.h"
 
 namespace sluice::cli {
@@ -20,12 +20,6 @@ std::string OneLine(std::string_view text);
 // A file name for the output `name`, which is at `position` among the outputs.
 // Unsafe bytes become %NN. Different outputs get different names.
 std::string OutputFileName(std::string_view name, int position);
-
-// "512 bytes" or "1.50 MiB (1572864 bytes)".
-std::string FormatBytes(int64_t bytes);
-
-// "4096", "64MiB", "64M" (the same) or "1.5 GB" (a power of ten), in any case.
-absl::StatusOr<int64_t> ParseBytes(std::string_view text);
 
 // "1 op" or "2 ops".
 std::string Counted(int64_t count, std::string_view noun);

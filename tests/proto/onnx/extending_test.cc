@@ -8,6 +8,7 @@
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "sluice/ops/ops.h"
+#include "sluice/proto/onnx/description.h"
 #include "sluice/tests/proto/onnx/model_text.h"
 #include "sluice/transforms/compose/embed.h"
 
@@ -94,6 +95,23 @@ TEST_F(ExtendingTest, ForTrainingEveryWeightKeepsItsName) {
                                                  {"variance", -3},
                                                  {"outer", 28},
                                                  {"inner", 7}}));
+}
+
+TEST_F(ExtendingTest, AModelIsDescribedThoughItCannotBeImported) {
+  const OnnxDescription found =
+      DescribeOnnx(
+          Save(In("x", "batch 3", kInt64) + In("w", "1") +
+                   Floats("w", "1", "2") + Out("y") + Op("y", "Unknown", "x w"),
+               "producer_name: 'me' metadata_props { key: 'a' value: 'b' }"))
+          .value();
+  ASSERT_EQ(found.inputs.size(), 1);
+  EXPECT_EQ(found.inputs[0].type, "tensor(int64)");
+  EXPECT_EQ(found.inputs[0].shape, (SymbolicShape{"batch", 3}));
+  EXPECT_EQ(found.outputs.at(0).shape, std::nullopt);
+  EXPECT_EQ(found.producer_name, "me");
+  EXPECT_EQ(found.metadata.at("a"), "b");
+  EXPECT_THAT(DescribeOnnx(Write("bad.onnx", "text")).status(),
+              FailsWith("not an ONNX model"));
 }
 
 TEST_F(ExtendingTest, AConstantNodeCanHoldAWeight) {
