@@ -357,6 +357,8 @@ absl::Status CheckEdges(const Program& program, GraphId id, const Block& block,
     const std::vector<int> steps = StepsOf(block, name(op));
     for (OpId follower : Followers(graph, op)) {
       for (int later : StepsOf(block, name(follower))) {
+        // Reading a late weight computes nothing, and may start ahead.
+        if (block.steps[later].name.ends_with("/fetch")) continue;
         for (int earlier : steps) {
           // Ops that were fused are computed together, by the same steps.
           // But the slices of two ops in one loop would take turns.
@@ -365,9 +367,10 @@ absl::Status CheckEdges(const Program& program, GraphId id, const Block& block,
               !steps_name.ends_with(" in slices"))
             continue;
           if (ancestors[later][earlier]) continue;
-          return FailedPrecondition("step ", later, ", of ", name(follower),
-                                    ", does not wait for step ", earlier,
-                                    ", of ", name(op));
+          return FailedPrecondition("step ", Quoted(block.steps[later].name),
+                                    ", of ", name(follower),
+                                    ", does not wait for step ",
+                                    Quoted(steps_name), ", of ", name(op));
         }
       }
     }

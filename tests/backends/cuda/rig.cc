@@ -54,6 +54,8 @@ absl::StatusOr<Session> CudaTest::Create(const Program& program,
 
 void CudaTest::Send(const absl::LogEntry& entry) {
   if (entry.log_severity() < absl::LogSeverity::kWarning) return;
+  // The builder's: random programs have updates that nothing reads.
+  if (entry.source_basename() == "unread_updates.cc") return;
   const std::scoped_lock lock(mutex_);
   warnings_.emplace_back(entry.text_message());
 }
