@@ -47,8 +47,12 @@ def _compiler_flags(ctx, context):
     flags.add_all(context.system_includes, before_each = "-isystem")
     return flags
 
+def _is_checked(target, ctx):
+    is_ours = CcInfo in target and not target.label.workspace_name
+    return is_ours and "checked_elsewhere" not in ctx.rule.attr.tags
+
 def _clang_tidy(target, ctx):
-    if CcInfo not in target or target.label.workspace_name:
+    if not _is_checked(target, ctx):
         return []
     context = target[CcInfo].compilation_context
     files = getattr(ctx.rule.files, "srcs", [])
@@ -87,7 +91,7 @@ clang_tidy = aspect(
 )
 
 def _headers_alone(target, ctx):
-    if CcInfo not in target or target.label.workspace_name:
+    if not _is_checked(target, ctx):
         return []
     context = target[CcInfo].compilation_context
     files = getattr(ctx.rule.files, "srcs", []) + getattr(ctx.rule.files, "hdrs", [])

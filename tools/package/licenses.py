@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 # Headers and schemas, which leave no file of their own in the archive.
-COMPILED_IN = {"cli11", "dlpack", "nlohmann_json", "onnx"}
+COMPILED_IN = {"cli11", "dlpack", "nanobind", "nlohmann_json", "onnx"}
 
 
 def main() -> None:

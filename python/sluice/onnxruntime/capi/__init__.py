@@ -1,0 +1,1 @@
+"""Where ONNX Runtime's clients look for its exceptions."""
