@@ -47,8 +47,8 @@ def loss_of(weights: Arrays, data: Arrays) -> Any:
 def train(start: Arrays, loss: Callable[[Arrays], Any], rate: float) -> Any:
     """The loss before each of ten steps of AdamW."""
     weights = {name: value.astype(complex) for name, value in start.items()}
-    means = dict.fromkeys(weights, 0.0)
-    squares = dict.fromkeys(weights, 0.0)
+    means: Arrays = dict.fromkeys(weights, 0.0)
+    squares: Arrays = dict.fromkeys(weights, 0.0)
     losses = []
     for step in range(1, 11):
         losses.append(loss(weights).real)

@@ -228,7 +228,7 @@ void PrefixConstants(Program& program, const std::string& prefix) {
 absl::StatusOr<Program> WithVariables(const Program& program,
                                       const EmbedOptions& options,
                                       std::set<std::string>& trainable) {
-  const Program own = {program.graphs};
+  Program own = {program.graphs};
   SLUICE_RETURN_IF_ERROR(Verify(own));
   SLUICE_RETURN_IF_ERROR(TopologicalOrder(own.main()).status());
   if (!options.trainable) return own;

@@ -93,6 +93,7 @@ absl::StatusOr<std::vector<ValueIds>> WidenBranches(
     const Primitive& primitive, const std::vector<Side>& sides, int64_t count,
     Draft& draft, OpId id) {
   std::vector<TensorType> types;
+  types.reserve(count);
   std::vector<Ints> places(sides.size(), Consecutive(0, count));
   for (int64_t i = 0; i < count; ++i)
     types.push_back(OutputType(sides[0].derivative.forward, i));
