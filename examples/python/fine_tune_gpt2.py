@@ -12,7 +12,7 @@ ids = encode(Path(sys.argv[1]).read_text(), return_tensors="pt")[0]
 batches = ids[: len(ids) // 2048 * 2048].view(-1, 2, 1024)
 
 b = sluice.Builder()
-parameters = dict(gpt2.named_parameters(remove_duplicate=False))
+parameters = dict(gpt2.named_parameters())
 model = b.embed(sluice.from_torch(gpt2, batches[0]), trainable=parameters)
 x = b.input("x", sluice.i64[2, 1024])
 labels = sluice.pad(x[:, 1:], (0, 0), (0, 1), -1)  # The last token predicts nothing.

@@ -41,7 +41,7 @@ std::string NumpyNameOf(DType dtype) {
 // A number, a list, or an array that cannot be read as it is.
 nb::object AsNumpy(nb::handle object, std::optional<DType> dtype) {
   const nb::module_ numpy = nb::module_::import_("numpy");
-  const nb::object array = numpy.attr("asarray")(object);
+  nb::object array = numpy.attr("asarray")(object);
   const nb::object own = array.attr("dtype");
   if (nb::hasattr(object, "dtype"))
     return array.attr("astype")(own.attr("newbyteorder")("="), "C");
@@ -61,7 +61,9 @@ nb::object AsNumpy(nb::handle object, std::optional<DType> dtype) {
 Array ShareArray(nb::handle object, std::optional<DType> dtype) {
   using HostTensor = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
   const auto owner = std::make_shared<HostTensor>();
-  const bool is_array = nb::try_cast(object, *owner);
+  const bool is_array =
+      nb::try_cast(object, *owner) && owner->itemsize() > 0 &&
+      reinterpret_cast<uintptr_t>(owner->data()) % owner->itemsize() == 0;
   if (!is_array && !nb::try_cast(AsNumpy(object, dtype), *owner)) {
     throw nb::type_error(
         absl::StrCat("expected an array of numbers on the host, but this ",
@@ -71,7 +73,7 @@ Array ShareArray(nb::handle object, std::optional<DType> dtype) {
   Array array = Check(
       Array::Share(WritableViewOf(*owner).type(),
                    {owner, static_cast<const std::byte*>(owner->data())}));
-  if (is_array || dtype != kBF16 || nb::hasattr(object, "dtype")) return array;
+  if (dtype != kBF16 || array.dtype() != kF32) return array;
   return Check(array.Cast(kBF16));
 }
 
@@ -98,13 +100,19 @@ nb::object ToNumpy(Array array) {
       .cast();
 }
 
-BufferView ViewOf(const nb::ndarray<nb::ro>& tensor) {
-  const BufferView view = WritableViewOf(tensor);
-  return {view.data(), view.type(), view.device()};
-}
-
-BufferView ViewOf(const nb::ndarray<>& tensor) {
-  return WritableViewOf(tensor);
+BorrowedTensors::BorrowedTensors(const std::vector<nb::any>& objects,
+                                 bool writes) {
+  for (const nb::any& object : objects) {
+    nb::ndarray<> writable;
+    if (!nb::try_cast(object, tensors_.emplace_back(), /*convert=*/false) ||
+        (writes && !nb::try_cast(object, writable, /*convert=*/false))) {
+      throw nb::type_error(writes ? "an output must be a writable tensor"
+                                  : "an input must be a tensor");
+    }
+    const BufferView view = WritableViewOf(tensors_.back());
+    views_.push_back(
+        writes ? view : BufferView(view.data(), view.type(), view.device()));
+  }
 }
 
 }  // namespace sluice::python

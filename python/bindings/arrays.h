@@ -4,6 +4,7 @@
 #define SLUICE_PYTHON_BINDINGS_ARRAYS_H_
 
 #include <optional>
+#include <vector>
 
 #include "nanobind/nanobind.h"
 #include "nanobind/ndarray.h"
@@ -12,7 +13,8 @@
 namespace sluice::python {
 
 // Shares the object's memory if that is contiguous. Numbers and lists become
-// `dtype`, or without one what a literal would: bool, i32 or f32.
+// `dtype`, or without one what a literal would: bool, i32 or f32. For bf16, an
+// f32 array is rounded.
 Array ShareArray(nanobind::handle object, std::optional<DType> dtype = {});
 
 // For what Sluice keeps, and Python may go on to change.
@@ -22,8 +24,17 @@ Array CopyArray(nanobind::handle object, std::optional<DType> dtype = {});
 // that becomes f32.
 nanobind::object ToNumpy(Array array);
 
-BufferView ViewOf(const nanobind::ndarray<nanobind::ro>& tensor);
-BufferView ViewOf(const nanobind::ndarray<>& tensor);
+// Views of contiguous tensors on any device, which it keeps alive.
+class BorrowedTensors {
+ public:
+  BorrowedTensors(const std::vector<nanobind::any>& objects, bool writes);
+
+  const std::vector<BufferView>& views() const { return views_; }
+
+ private:
+  std::vector<nanobind::ndarray<nanobind::ro>> tensors_;
+  std::vector<BufferView> views_;
+};
 
 }  // namespace sluice::python
 

@@ -121,6 +121,12 @@ Embedded EmbedProgram(Builder& b, const Program& program,
   };
   Embedded embedded = Embed(b, program, {name, is_chosen, prefix}, Here());
   Check(embedded.graph.status());
+  // Some may be missing, as an exporter drops the parameters that nothing
+  // reads.
+  if (!chosen.empty() && embedded.weights.empty())
+    throw nb::value_error(
+        ("no weight has a name of `trainable`, such as " + *chosen.begin())
+            .c_str());
   return embedded;
 }
 

@@ -98,7 +98,7 @@ template <>
 struct type_caster<sluice::Operand>
     : sluice::python::ParameterCaster<sluice::Operand> {
   static constexpr auto Name =
-      const_name<sluice::Tensor>() + const_name(" | float");
+      const_name<sluice::Tensor>() + const_name(" | float | numpy.generic");
 };
 template <>
 struct type_caster<sluice::Operands>

@@ -37,7 +37,7 @@ Invocation InvocationOf(const Subgraph& graph, nb::handle arguments) {
 }
 
 Invocation BranchOf(const nb::tuple& branch) {
-  if (branch.size() == 0 || !nb::isinstance<Subgraph>(branch[0]))
+  if (branch.empty() || !nb::isinstance<Subgraph>(branch[0]))
     throw nb::type_error("a branch is a tuple of a subgraph and its arguments");
   return InvocationOf(
       nb::cast<Subgraph>(branch[0]),
@@ -122,6 +122,11 @@ void DefineControlFlow(nb::module_& m) {
                    graph == nb::cast<Subgraph>(other);
           },
           "other"_a.none())
+      .def("__repr__",
+           [](nb::handle graph) {
+             return nb::str("<Subgraph {0.name!r} {0.inputs} -> {0.outputs}>")
+                 .format(graph);
+           })
       .def("__hash__",
            [](const Subgraph& graph) { return graph.id().index(); });
 

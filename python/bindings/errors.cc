@@ -47,6 +47,21 @@ PyObject* ExceptionFor(absl::StatusCode code) {
   }
 }
 
+// Before Python 3.12, an error may be a class and its arguments, with the
+// traceback apart.
+nb::object ExceptionOf(nb::python_error& error) {
+  error.restore();
+  PyObject* type = nullptr;
+  PyObject* value = nullptr;
+  PyObject* traceback = nullptr;
+  PyErr_Fetch(&type, &value, &traceback);
+  PyErr_NormalizeException(&type, &value, &traceback);
+  if (traceback != nullptr) PyException_SetTraceback(value, traceback);
+  Py_XDECREF(type);
+  Py_XDECREF(traceback);
+  return nb::steal(value);
+}
+
 // A std::source_location is a pointer to this, by the ABI of GCC and Clang.
 struct SourceLine {
   const char* file;
@@ -63,8 +78,9 @@ void SetError(const absl::Status& status) noexcept {
     const nb::object exception = nb::steal(std::exchange(raised, nullptr));
     return PyErr_SetObject(exception.type().ptr(), exception.ptr());
   }
-  const nb::object message = nb::steal(
-      PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
+  // Users' names need not be UTF-8.
+  const nb::object message = nb::steal(PyUnicode_DecodeUTF8(
+      std::string(text).c_str(), std::ssize(text), "backslashreplace"));
   if (message) PyErr_SetObject(ExceptionFor(status.code()), message.ptr());
 }
 
@@ -79,8 +95,9 @@ absl::Status CallBack(absl::FunctionRef<void()> code) noexcept {
   try {
     UnlessEnding(code);
     return absl::OkStatus();
-  } catch (const nb::python_error& error) {
-    nb::steal(std::exchange(raised, error.value().inc_ref().ptr())).reset();
+  } catch (nb::python_error& error) {
+    nb::steal(std::exchange(raised, ExceptionOf(error).release().ptr()))
+        .reset();
     return absl::AbortedError(kCallbackRaised);
   } catch (const std::bad_alloc&) {
     return absl::ResourceExhaustedError("out of memory");

@@ -18,24 +18,33 @@ void OnInterrupt(int number) {
 
 }  // namespace
 
-const std::atomic<bool>* WatchForInterrupt() {
+InterruptWatch::InterruptWatch() {
   static const auto kMainThread =
       nanobind::cast<unsigned long>(nanobind::module_::import_("threading")
                                         .attr("main_thread")()
                                         .attr("ident"));
-  if (PyThread_get_thread_ident() != kMainThread) return nullptr;
-  interrupted = false;
-  // The handler stays, which saves two system calls in each run. But a notebook
-  // puts Python's back before each cell.
+  if (PyThread_get_thread_ident() != kMainThread) return;
+  flag_ = &interrupted;
   struct sigaction action = {};
   sigaction(SIGINT, nullptr, &action);
-  if ((action.sa_flags & SA_SIGINFO) == 0 && action.sa_handler != OnInterrupt &&
-      action.sa_handler != SIG_DFL && action.sa_handler != SIG_IGN) {
-    pythons_handler = action.sa_handler;
-    action.sa_handler = OnInterrupt;
-    sigaction(SIGINT, &action, nullptr);
-  }
-  return &interrupted;
+  // A callback of another run has the flag as that run left it.
+  if (action.sa_handler == OnInterrupt) return;
+  interrupted = false;
+  if ((action.sa_flags & SA_SIGINFO) != 0 || action.sa_handler == SIG_DFL ||
+      action.sa_handler == SIG_IGN)
+    return;
+  replaced_ = action;
+  pythons_handler = action.sa_handler;
+  action.sa_handler = OnInterrupt;
+  sigaction(SIGINT, &action, nullptr);
+}
+
+InterruptWatch::~InterruptWatch() {
+  if (!replaced_) return;
+  struct sigaction latest = {};
+  sigaction(SIGINT, &*replaced_, &latest);
+  // A callback may have set a handler of its own.
+  if (latest.sa_handler != OnInterrupt) sigaction(SIGINT, &latest, nullptr);
 }
 
 }  // namespace sluice::python

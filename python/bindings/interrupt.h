@@ -4,13 +4,27 @@
 #define SLUICE_PYTHON_BINDINGS_INTERRUPT_H_
 
 #include <atomic>
+#include <csignal>
+#include <optional>
 
 namespace sluice::python {
 
-// A cleared flag that SIGINT sets, before Python's handler sees the signal as
-// usual. Null off the main thread, which Python never interrupts. Needs the
-// GIL.
-const std::atomic<bool>* WatchForInterrupt();
+// While it lives, SIGINT sets a flag, and then goes to Python's handler as
+// usual. It must be made with the GIL.
+class InterruptWatch {
+ public:
+  InterruptWatch();
+  InterruptWatch(const InterruptWatch&) = delete;
+  InterruptWatch& operator=(const InterruptWatch&) = delete;
+  ~InterruptWatch();
+
+  // Null off the main thread, which Python never interrupts.
+  const std::atomic<bool>* flag() const { return flag_; }
+
+ private:
+  const std::atomic<bool>* flag_ = nullptr;
+  std::optional<struct sigaction> replaced_;
+};
 
 }  // namespace sluice::python
 

@@ -84,6 +84,10 @@ void DefineProgram(nb::module_& m) {
             return schedule;
           },
           "Orders the main graph for the least memory.")
+      .def("__repr__",
+           [](nb::handle p) {
+             return nb::str("<Program {0.inputs} -> {0.outputs}>").format(p);
+           })
       .def("__str__", Listing);
   m.def("load", LoadProgram, "path"_a, Waits(), "Reads a saved program.");
 }

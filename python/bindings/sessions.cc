@@ -1,5 +1,6 @@
 // Sessions, their runs, and memory reports.
 
+#include <bit>
 #include <cstdint>
 #include <filesystem>
 #include <map>
@@ -49,9 +50,8 @@ void DefineWithOptions(auto& scope, const char* name, auto use,
             .threads = threads,
             .effort = max_effort ? Effort::kMax : Effort::kDefault,
             .memory_budget = CountOf(memory_budget),
-            // NOLINTNEXTLINE(performance-no-int-to-ptr)
             .cuda = {.allow_tf32 = allow_tf32,
-                     .stream = reinterpret_cast<void*>(stream)},
+                     .stream = std::bit_cast<void*>(stream)},
             .total_memory = CountOf(total_memory),
             .allow_splitting = allow_splitting,
             .max_cached_plans = max_cached_plans,
@@ -124,7 +124,8 @@ class Run {
   }
 
   auto operator()(auto function) {
-    options_.cancel = WatchForInterrupt();
+    const InterruptWatch watch;
+    options_.cancel = watch.flag();
     auto result = Released([&] { return function(options_); });
     if (!result.ok() && PyErr_CheckSignals() != 0) throw nb::python_error();
     return result;
@@ -189,25 +190,16 @@ ArraysByName RunSession(Session& session, const std::optional<ByName>& given,
   return results;
 }
 
-absl::Status RunSessionInto(Session& session,
-                            const std::vector<nb::ndarray<nb::ro>>& inputs,
-                            const std::vector<nb::ndarray<>>& outputs,
-                            const std::optional<ByName>& feeds,
-                            const std::optional<ByName>& sinks,
-                            std::optional<double> timeout,
-                            const std::string& entry_point,
-                            const std::optional<Sizes>& sizes) {
-  const auto views = [](const auto& tensors) {
-    std::vector<BufferView> all;
-    all.reserve(tensors.size());
-    for (const auto& tensor : tensors) all.push_back(ViewOf(tensor));
-    return all;
-  };
-  const std::vector<BufferView> in = views(inputs);
-  const std::vector<BufferView> out = views(outputs);
+absl::Status RunSessionInto(
+    Session& session, const std::vector<nb::any>& inputs,
+    const std::vector<nb::any>& outputs, const std::optional<ByName>& feeds,
+    const std::optional<ByName>& sinks, std::optional<double> timeout,
+    const std::string& entry_point, const std::optional<Sizes>& sizes) {
+  const BorrowedTensors in(inputs, /*writes=*/false);
+  const BorrowedTensors out(outputs, /*writes=*/true);
   return Run(feeds, sinks, timeout, entry_point,
              sizes)([&](const RunOptions& options) {
-    return session.RunInto(in, out, options);
+    return session.RunInto(in.views(), out.views(), options);
   });
 }
 
@@ -261,7 +253,10 @@ void DefineReports(nb::module_& m) {
       .def_prop_ro(
           "outputs",
           [](const PlanSummary& plan) { return TypesOf(plan.outputs); })
-      .def_ro("memory", &PlanSummary::memory);
+      .def_ro("memory", &PlanSummary::memory)
+      .def("__repr__", [](nb::handle plan) {
+        return nb::str("{0.inputs} -> {0.outputs}\n{0.memory}").format(plan);
+      });
   DefineWithOptions<>(
       m, "plan_memory",
       [](const auto& program, const SessionOptions& options) {
@@ -357,7 +352,7 @@ void DefineSessions(nb::module_& m) {
           "A session with the same weights and code, and its own arena and "
           "variables.");
   const auto define_run = [&](const char* name, auto function, const char* doc,
-                              auto... first) {
+                              const auto&... first) {
     session.def(name, function, first..., nb::kw_only(),
                 "input_streams"_a = nb::none(), "output_streams"_a = nb::none(),
                 "timeout"_a = nb::none(), "entry_point"_a = "",
@@ -371,7 +366,7 @@ void DefineSessions(nb::module_& m) {
   define_run("run_into", RunSessionInto,
              "Runs on contiguous tensors of any library and device, in the "
              "order of `inputs` and `outputs`.",
-             "inputs"_a.noconvert(), "outputs"_a.noconvert());
+             "inputs"_a, "outputs"_a);
   DefineState(session);
 }
 

@@ -18,8 +18,8 @@ using ShapeTuple = nb::typed<nb::tuple, int, nb::ellipsis>;
 
 void DefineTypes(nb::module_& m) {
   nb::enum_<DType> dtypes(m, "DType",
-                          "An element type. f32[2, 3] is a TensorType, and f32 "
-                          "alone that of a scalar.");
+                          "An element type. f32[2, 3] is a TensorType, and "
+                          "f32[()] that of a scalar.");
   for (const DType dtype : kAllDTypes)
     dtypes.value(dtype == kBool ? "bool_" : std::string(NameOf(dtype)).c_str(),
                  dtype);
@@ -79,30 +79,27 @@ void DefineDims(nb::module_& m) {
       .def("__repr__", &Dim::label);
 }
 
-using OneOrMoreDims = std::variant<Dim, std::vector<Dim>>;
-
-DimList ListOf(const OneOrMoreDims& dims) {
-  return std::visit([](const auto& given) { return DimList(given, Here()); },
-                    dims);
-}
-
 // As in NumPy, for the leading positional axes.
-Tensor Subscript(const Tensor& x,
-                 const std::vector<std::variant<int64_t, nb::slice>>& keys) {
+Tensor Subscript(const Tensor& x, const nb::tuple& keys) {
   if (std::ssize(keys) > x.rank())
     throw nb::index_error(absl::StrCat("too many indices for ", x).c_str());
   std::vector<SliceRange> ranges;
   Ints dropped;
-  for (const auto& key : keys) {
-    if (const auto* slice = std::get_if<nb::slice>(&key)) {
+  for (const nb::handle key : keys) {
+    if (nb::isinstance<nb::slice>(key)) {
       const auto part = [&](const char* name) {
-        return nb::cast<std::optional<int64_t>>(slice->attr(name));
+        return nb::cast<std::optional<int64_t>>(key.attr(name));
       };
       ranges.push_back({part("start"), part("stop"), part("step").value_or(1)});
       continue;
     }
     const int64_t extent = x.shape()[ranges.size()];
-    const int64_t index = std::get<int64_t>(key);
+    int64_t index = 0;
+    if (nb::isinstance<nb::bool_>(key) || !PyIndex_Check(key.ptr()) ||
+        !nb::try_cast(key, index))
+      throw nb::type_error(
+          "an index is an integer, a slice or a Dim; for a list or a tensor, "
+          "use sluice.take");
     if (index < -extent || index >= extent)
       throw nb::index_error(
           absl::StrCat("index ", index, " is out of range for ", x).c_str());
@@ -131,11 +128,13 @@ void DefineOperators(nb::class_<Tensor>& tensor) {
         ("__r" + name + "__").c_str(),
         [=](const Tensor& x, const Operand& y) { return function(y, x); },
         nb::is_operator());
-    if (update == nullptr) return;
-    tensor.def(
-        ("__i" + name + "__").c_str(),
-        [=](const Tensor& x, const Operand& y) { return (x.*update)(y); },
-        nb::is_operator());
+    tensor.def(("__i" + name + "__").c_str(),
+               [=](const Tensor& x, const Operand& y) {
+                 const Operand target(x, y.where());
+                 return update != nullptr ? (x.*update)(y)
+                                          : Assign(target, function(target, y));
+               },
+               nb::is_operator());
   };
   combine("add", Add, &Tensor::operator+=);
   combine("sub", Sub, &Tensor::operator-=);
@@ -173,7 +172,6 @@ void DefineTensors(nb::module_& m) {
           "inputs", [](const Operation& op) { return op.inputs(); }, "By slot.")
       .def_prop_ro("outputs", [](const Operation& op) { return op.outputs(); });
 
-  using Key = std::variant<int64_t, nb::slice>;
   tensor.def_prop_ro("type", [](const Tensor& x) { return x.type(); })
       .def_prop_ro("dtype", &Tensor::dtype)
       .def_prop_ro(
@@ -185,12 +183,27 @@ void DefineTensors(nb::module_& m) {
           "dims", [](const Tensor& x) { return x.dims(); }, "The named axes.")
       .def_prop_ro("producer", &Tensor::producer,
                    "The op that made its current version.")
-      .def("__getitem__",
-           [](const Tensor& x, const Key& key) { return Subscript(x, {key}); })
-      .def("__getitem__", Subscript)
-      .def("__getitem__",
-           [](const Tensor& x, const OneOrMoreDims& dims) {
-             return x[ListOf(dims)];
+      .def(
+          "__getitem__",
+          [](const Tensor& x, nb::handle key) {
+            if (nb::isinstance<Dim>(key))
+              return x[DimList(nb::cast<Dim>(key), Here())];
+            if (std::vector<Dim> dims; nb::try_cast(key, dims))
+              return x[DimList(dims, Here())];
+            return Subscript(x, nb::isinstance<nb::tuple>(key)
+                                    ? nb::borrow<nb::tuple>(key)
+                                    : nb::make_tuple(key));
+          },
+          "key"_a.none(),
+          "Names the leading axes by Dims, or slices them by integers and "
+          "slices.")
+      .def("__iter__",
+           [](const Tensor& x) {
+             if (x.rank() == 0) throw nb::type_error("a scalar has no rows");
+             nb::list rows;
+             for (int64_t i = 0; i < x.shape()[0]; ++i)
+               rows.append(Subscript(x, nb::make_tuple(i)));
+             return nb::typed<nb::iterator, Tensor>(nb::iter(rows));
            })
       .def(
           "order",

@@ -1,10 +1,32 @@
 """Scopes, which mark the ops that this thread creates. Each is a decorator too."""
 
+import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from typing import Literal
 
 from ._core import _Scope
+
+
+class OpenScopes(threading.local):
+    def __init__(self) -> None:
+        self.has_ended: dict[_Scope, bool] = {}  # The innermost comes last.
+
+
+OPEN = OpenScopes()
+
+
+@contextmanager
+def opened(scope: _Scope) -> Iterator[None]:
+    """Generators may end scopes in any order, but they must close in reverse."""
+    has_ended = OPEN.has_ended
+    has_ended[scope] = False
+    try:
+        yield
+    finally:
+        has_ended[scope] = True
+        while has_ended is OPEN.has_ended and next(reversed(has_ended.values()), False):
+            has_ended.popitem()[0].close()
 
 
 @contextmanager
@@ -16,7 +38,7 @@ def in_sequence(mode: bool | Literal["pass"] = True) -> Iterator[None]:
     """
     if not isinstance(mode, bool) and mode != "pass":
         raise TypeError(f'the mode must be True, False or "pass", not {mode!r}')
-    with closing(_Scope.sequence([True, False, "pass"].index(mode))):
+    with opened(_Scope.sequence([True, False, "pass"].index(mode))):
         yield
 
 
@@ -25,12 +47,12 @@ def in_context(
     context: Literal["load-weights", "normal", "store-weights"],
 ) -> Iterator[None]:
     """Sets when the main graph's ops run."""
-    with closing(_Scope.context(context)):
+    with opened(_Scope.context(context)):
         yield
 
 
 @contextmanager
 def name_scope(name: str) -> Iterator[None]:
     """Prefixes the names of ops in listings and messages."""
-    with closing(_Scope.name(name)):
+    with opened(_Scope.name(name)):
         yield

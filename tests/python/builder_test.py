@@ -35,7 +35,12 @@ def test_operators_agree_with_numpy(b):
     ]
     x = b.variable("x", array)
     expected = [f(array).tolist() for f in formulas]
-    assert evaluate(b, *(f(x) for f in formulas)) == expected
+    results, same = [f(x) for f in formulas], x
+    x **= 2
+    assert evaluate(b, *results, *same) == expected + (array**2).tolist()
+    for key in ([0, 1], True, np.array([0, 1]), None):
+        with pytest.raises(TypeError, match="take"):
+            x[key]
 
 
 def test_keywords_reach_the_ops(b):
@@ -79,6 +84,17 @@ def test_an_unordered_block_is_one_step_of_an_ordered_one(b):
         both()
         small / 1
     assert order(b) == ["Sub", "Mul", "Add", "Div"]
+
+
+def test_scopes_may_end_in_any_order(b):
+    def scoped(name):
+        with sluice.name_scope(name):
+            yield
+
+    first, second = scoped("a"), scoped("b")
+    next(first), next(second), first.close(), second.close()
+    -b.variable("x", 1)
+    assert order(b) == ["Neg"]
 
 
 def test_a_scope_orders_only_its_own_context(b):
@@ -177,6 +193,8 @@ def test_an_embedded_program_trains(b):
     sluice.sgd_update(model.weights, gradients, learning_rate=0.125)
     assert model.weight_names == ["scale"]
     assert evaluate(b, loss, *model.weights) == [49, -0.5]
+    with pytest.raises(ValueError, match="typo"):
+        b.embed(inner.build(), trainable=["typo"])
 
 
 def test_gradients_can_be_given_and_laid_out(b):

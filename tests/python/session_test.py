@@ -1,5 +1,6 @@
 """Sessions, arrays, streams, interruption, and the lives of objects."""
 
+import faulthandler
 import gc
 import itertools
 import os
@@ -44,7 +45,8 @@ def test_arrays_pass_in_any_layout(name):
     frozen = x.copy()
     frozen.flags.writeable = False
     swapped = x.astype(x.dtype.newbyteorder())
-    for given in (x, np.asfortranarray(x), frozen, swapped, x.tolist()):
+    misaligned = np.frombuffer(b"." + x.tobytes(), x.dtype, offset=1).reshape(2, 3)
+    for given in (x, misaligned, np.asfortranarray(x), frozen, swapped, x.tolist()):
         y = session.run({"x": given})["y"]
         assert y.dtype == x.dtype and y.flags.writeable
         assert y.tolist() == (x * 2).tolist()
@@ -149,6 +151,11 @@ def test_a_callbacks_exception_comes_back_as_itself():
         with pytest.raises(KeyError) as caught:
             echoing().run(input_streams={"in": items}, output_streams={"out": take})
         assert caught.value is error
+    with pytest.raises(ZeroDivisionError) as caught:
+        echoing().run(
+            input_streams={"in": (1 // 0 for _ in "a")}, output_streams={"out": print}
+        )
+    assert caught.traceback[-1].name == "<genexpr>"
 
 
 def test_a_run_frees_the_gil_and_stops_at_ctrl_c():
@@ -164,6 +171,17 @@ def test_a_run_frees_the_gil_and_stops_at_ctrl_c():
     assert session.read_variable("passes") > 0
     with pytest.raises(TimeoutError):
         session.run(timeout=0.01)
+
+
+def test_a_handler_that_chains_still_reaches_python():
+    session = sluice.Session(doubling(i32[()]))
+    session.run({"x": 1})
+    with open(os.devnull, "w") as nowhere:
+        faulthandler.register(signal.SIGINT, nowhere, chain=True)
+        session.run({"x": 1})
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+        faulthandler.unregister(signal.SIGINT)
 
 
 def test_objects_may_go_in_any_order():

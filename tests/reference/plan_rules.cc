@@ -367,10 +367,9 @@ absl::Status CheckEdges(const Program& program, GraphId id, const Block& block,
               !steps_name.ends_with(" in slices"))
             continue;
           if (ancestors[later][earlier]) continue;
-          return FailedPrecondition("step ", Quoted(block.steps[later].name),
-                                    ", of ", name(follower),
-                                    ", does not wait for step ",
-                                    Quoted(steps_name), ", of ", name(op));
+          return FailedPrecondition("step ", later, ", of ", name(follower),
+                                    ", does not wait for step ", earlier,
+                                    ", of ", name(op));
         }
       }
     }

@@ -11,6 +11,7 @@ Usage: make_wheel.py WHEEL ENVIRONMENT TOOL LIBRARY MODULE...
 
 import base64
 import hashlib
+import os
 import re
 import shutil
 import subprocess
@@ -60,7 +61,7 @@ def isolate(binaries: list[Path], libraries: dict[str, Path], folder: Path) -> N
             for name in output_of(PATCHELF, "--print-needed", file).split():
                 if name in libraries:
                     flags += ["--replace-needed", name, private_name(name)]
-            path = "$ORIGIN/" + str(folder.relative_to(file.parent, walk_up=True))
+            path = "$ORIGIN/" + os.path.relpath(folder, file.parent)
             output_of(PATCHELF, "--rename-dynamic-symbols", renames.name, file)
             output_of(PATCHELF, *flags, "--force-rpath", "--set-rpath", path, file)
 
@@ -109,7 +110,7 @@ def main(
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
         package = root / "sluice"
-        ignored = shutil.ignore_patterns("__pycache__")
+        ignored = shutil.ignore_patterns("__pycache__", "*.pyi")
         shutil.copytree("python/sluice", package, ignore=ignored)
         places = {tool: package / "_bin", library: package / "_lib"}
         binaries = []
@@ -123,7 +124,10 @@ def main(
 
         stubs = ["-m", "sluice._core", "-i", folder, "-o", str(package / "_core.pyi")]
         output_of(sys.executable, "-B", "-m", "nanobind.stubgen", "-q", "-P", *stubs)
-        info = write_metadata(root, output_of(binaries[0], "--version").split()[1])
+        version = output_of(binaries[0], "--version").split()[1]
+        with (package / "__init__.py").open("a") as source:
+            source.write(f'\n__version__ = "{version}"\n')
+        info = write_metadata(root, version)
         licenses = [sys.executable, "tools/package/licenses.py"]
         output_of(*licenses, environment, info / "licenses", *libraries.values())
         output_of(*licenses, sys.prefix, info / "licenses/python")

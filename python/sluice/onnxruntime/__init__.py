@@ -37,3 +37,7 @@ def set_default_logger_severity(severity: int) -> None:
 
 def disable_telemetry_events() -> None:
     """Does nothing, as Sluice sends none."""
+
+
+def set_default_logger_verbosity(verbosity: int) -> None:
+    """Does nothing, as there is no such log."""

@@ -139,5 +139,18 @@ class InferenceSession:
             return {_providers.CPU: dict(self._settings)}
         return {self._provider: {"device_id": "0"} | self._settings, _providers.CPU: {}}
 
+    def set_providers(
+        self,
+        providers: _providers.Providers | None = None,
+        provider_options: Sequence[_providers.Settings] | None = None,
+    ) -> None:
+        """Accepts only what the session has."""
+        chosen = _providers.choose(providers, provider_options)
+        if chosen != (self._provider, self._settings):
+            raise unsupported("set_providers to another provider; make a new session")
+
+    def disable_fallback(self) -> None:
+        """Does nothing, as a run never moves to another device."""
+
     def get_session_options(self) -> SessionOptions:
         return self._options

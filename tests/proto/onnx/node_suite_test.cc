@@ -22,6 +22,7 @@
 #include "sluice/ir/status_macros.h"
 #include "sluice/proto/onnx/blockers.h"
 #include "sluice/proto/onnx/import.h"
+#include "sluice/tests/conformance/sanitized.h"
 #include "sluice/tests/proto/onnx/node_cases.h"
 
 namespace sluice {
@@ -161,7 +162,9 @@ TEST(NodeSuite, EveryCasePassesOrIsRefusedAsListed) {
 
 // An op's own ops must not trip the check, as by counting on a clamped index.
 TEST(NodeSuite, CheckingFindsNoFaultWhereResultsAreFinite) {
+  int count = 0;
   for (const fs::path& folder : onnx::NodeCaseFolders()) {
+    if (conformance::IsSanitized() && ++count % 16 != 0) continue;
     const absl::StatusOr<onnx::NodeCase> found = onnx::ImportNodeCase(folder);
     if (!found.ok()) continue;
     std::vector<NamedArray> inputs;

@@ -1,0 +1,57 @@
+"""from_torch and to_torch, against PyTorch itself. Skipped where that is missing."""
+
+import copy
+
+import pytest
+import sluice
+
+torch = pytest.importorskip("torch")
+
+
+class Tied(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words = torch.nn.Embedding(5, 3)
+        self.norm = torch.nn.BatchNorm1d(3)
+        self.head = torch.nn.Linear(3, 5)
+        self.head.weight = self.words.weight
+
+    def forward(self, ids, labels):
+        logits = self.head(self.norm(self.words(ids)))
+        loss = torch.nn.functional.cross_entropy(logits, labels)
+        return {"loss": loss, "linear": logits, "labels": labels}
+
+
+def test_a_step_is_pytorchs_and_is_written_back():
+    torch.manual_seed(0)
+    module = Tied().eval()
+    twin = copy.deepcopy(module)
+    ids, labels = torch.tensor([0, 1, 4]), torch.tensor([2, 2, 3])
+    program = sluice.from_torch(module, {"ids": ids, "labels": ids})
+    assert list(program.outputs) == ["loss", "linear", "labels_output"]
+
+    b = sluice.Builder()
+    model = b.embed(program, trainable=dict(module.named_parameters()))
+    loss = model.graph(b.constant(ids), b.constant(labels), model.state)[0]
+    sluice.sgd_update(model.weights, sluice.grad(loss, model.weights), learning_rate=1)
+    session = sluice.Session(b.build())
+    session.run()
+    sluice.to_torch(session, module)
+
+    twin(ids, labels)["loss"].backward()
+    torch.optim.SGD(twin.parameters(), lr=1).step()
+    torch.testing.assert_close(module.state_dict(), twin.state_dict())
+
+
+def test_tensors_pass_through_dlpack():
+    module = torch.nn.Linear(2, 3).to(torch.bfloat16).eval()
+    x = torch.ones(4, 2, dtype=torch.bfloat16)
+    session = sluice.Session(sluice.from_torch(module, x))
+    assert session.outputs == {"output": sluice.bf16[4, 3]}
+    session.run_into([x], [y := torch.zeros(4, 3, dtype=torch.bfloat16)])
+    torch.testing.assert_close(y, module(x))
+
+
+def test_an_update_that_would_be_lost_is_refused():
+    with pytest.raises(NotImplementedError, match="running_mean"):
+        sluice.from_torch(torch.nn.BatchNorm1d(3), torch.ones(2, 3))
