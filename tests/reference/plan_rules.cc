@@ -319,6 +319,8 @@ bool Computes(const lowering::Step& step, const std::string& op) {
         [&](const lowering::Step& inner) { return Computes(inner, op); });
   }
   if (step.name.find(" in slices") != std::string::npos) return false;
+  // Reading a late weight computes nothing. It may start ahead, or be repeated.
+  if (step.name.ends_with("/fetch")) return false;
   const std::vector<std::string_view> names = absl::StrSplit(step.name, ", ");
   return std::ranges::any_of(names, [&](std::string_view name) {
     return name == op || name.starts_with(op + "/");
@@ -357,8 +359,6 @@ absl::Status CheckEdges(const Program& program, GraphId id, const Block& block,
     const std::vector<int> steps = StepsOf(block, name(op));
     for (OpId follower : Followers(graph, op)) {
       for (int later : StepsOf(block, name(follower))) {
-        // Reading a late weight computes nothing, and may start ahead.
-        if (block.steps[later].name.ends_with("/fetch")) continue;
         for (int earlier : steps) {
           // Ops that were fused are computed together, by the same steps.
           // But the slices of two ops in one loop would take turns.
