@@ -78,8 +78,11 @@ absl::StatusOr<OnnxDescription> DescribeOnnx(
   for (const auto& tensor : graph.initializer())
     initialized.insert(tensor.name());
   for (const auto& input : graph.input()) {
-    if (!initialized.contains(input.name()))
+    if (initialized.contains(input.name())) {
+      found.initialized_inputs.push_back(input.name());
+    } else {
       found.inputs.push_back(onnx::DescribeValue(input));
+    }
   }
   for (const auto& output : graph.output())
     found.outputs.push_back(onnx::DescribeValue(output));

@@ -34,6 +34,9 @@ struct OnnxDescription {
   std::string graph_name;
   std::string graph_description;
   std::map<std::string, std::string> metadata;
+
+  // The inputs that have an initializer, and are imported as constants.
+  std::vector<std::string> initialized_inputs;
 };
 
 // It reads no weights.

@@ -94,29 +94,33 @@ void DefineProgram(nb::module_& m) {
 
 void DefineFamily(nb::module_& m) {
   using Build = nb::typed<nb::callable, Program(Sizes)>;
-  nb::class_<ProgramFamily>(m, "ProgramFamily", "A program for each size.")
+  nb::class_<ProgramFamily>(m, "ProgramFamily", "A program for each size.",
+                            nb::dynamic_attr(), nb::is_weak_referenceable())
       .def(
           "__init__",
-          [](ProgramFamily* self,
+          [](nb::pointer_and_handle<ProgramFamily> self,
              const std::map<std::string, SymbolicShape>& inputs,
              const Build& build, const std::vector<std::string>& other_sizes) {
             std::vector<SymbolicInput> list;
             list.reserve(inputs.size());
             for (const auto& [name, shape] : inputs)
               list.push_back({name, shape});
+            Retain(self.h, build);
             // Sluice copies and drops the function without the GIL.
-            const std::shared_ptr<const nb::object> held(
-                new nb::object(build), [](const nb::object* object) {
+            const std::shared_ptr<const nb::object> family(
+                new nb::object(nb::weakref(self.h)),
+                [](const nb::object* object) {
                   if (!nb::is_alive()) return;
                   const WithGil gil;
                   delete object;
                 });
-            new (self) ProgramFamily(
+            new (self.p) ProgramFamily(
                 list,
-                [held](const Sizes& sizes) -> absl::StatusOr<Program> {
+                [family](const Sizes& sizes) -> absl::StatusOr<Program> {
                   Program program;
                   absl::Status status = CallBack([&] {
-                    if (!nb::try_cast((*held)(sizes), program))
+                    if (!nb::try_cast((*family)().attr(kRetained)(sizes),
+                                      program))
                       throw nb::type_error(
                           "a family's function must return a Program");
                   });
@@ -180,20 +184,10 @@ void DefineOnnx(nb::module_& m) {
       .def_ro("version", &OnnxDescription::version)
       .def_ro("graph_name", &OnnxDescription::graph_name)
       .def_ro("graph_description", &OnnxDescription::graph_description)
-      .def_ro("metadata", &OnnxDescription::metadata);
+      .def_ro("metadata", &OnnxDescription::metadata)
+      .def_ro("initialized_inputs", &OnnxDescription::initialized_inputs);
   m.def("describe_onnx", DescribeOnnx, "path"_a, Waits(),
         "A model's inputs, outputs and metadata. It reads no weights.");
-}
-
-WeightFormat WeightFormatNamed(const std::string& name) {
-  using enum WeightFormat;
-  for (const auto& [known, format] :
-       {std::pair("f16", kF16), std::pair("bf16", kBF16), std::pair("q8", kQ8),
-        std::pair("q4", kQ4)}) {
-    if (name == known) return format;
-  }
-  throw nb::value_error(
-      "the format must be \"f16\", \"bf16\", \"q8\" or \"q4\"");
 }
 
 }  // namespace
@@ -207,13 +201,15 @@ void DefinePrograms(nb::module_& m) {
   m.def(
       "narrow_weights",
       [](const Program& program, const std::string& format) {
-        return NarrowWeights(program, WeightFormatNamed(format));
+        return NarrowWeights(program, Check(ParseWeightFormat(format)));
       },
       "program"_a, "format"_a, Waits(), kNarrowing);
   m.def(
       "narrow_weights",
       [](const ProgramFamily& family, const std::string& format) {
-        return NarrowWeights(family, WeightFormatNamed(format));
+        return Retaining(
+            NarrowWeights(family, Check(ParseWeightFormat(format))),
+            nb::find(family));
       },
       "program"_a, "format"_a, kNarrowing);
 }

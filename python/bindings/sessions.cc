@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -315,11 +316,16 @@ void DefineSessions(nb::module_& m) {
 
   nb::class_<Session> session(
       m, "Session",
-      "A program made ready for one device, with all of its memory allocated.");
-  DefineWithOptions<Session*>(
+      "A program made ready for one device, with all of its memory allocated.",
+      nb::dynamic_attr());
+  DefineWithOptions<nb::pointer_and_handle<Session>>(
       session, "__init__",
-      [](Session* self, const auto& program, const SessionOptions& options) {
-        new (self) Session(
+      []<typename Source>(nb::pointer_and_handle<Session> self,
+                          const Source& program,
+                          const SessionOptions& options) {
+        if constexpr (std::is_same_v<Source, ProgramFamily>)
+          Retain(self.h, nb::find(program));
+        new (self.p) Session(
             Check(Released([&] { return Session::Create(program, options); })));
       },
       "Sizes are numbers of bytes, or text such as \"256MiB\". `memory_budget` "
@@ -348,7 +354,11 @@ void DefineSessions(nb::module_& m) {
            "entry_point"_a = "", Waits(),
            "Plans these sizes now, so that no run has to.")
       .def(
-          "fork", [](Session& self) { return self.Fork(); }, Waits(),
+          "fork",
+          [](nb::pointer_and_handle<Session> self) {
+            return Retaining(Check(Released([&] { return self.p->Fork(); })),
+                             nb::getattr(self.h, kRetained, nb::none()));
+          },
           "A session with the same weights and code, and its own arena and "
           "variables.");
   const auto define_run = [&](const char* name, auto function, const char* doc,

@@ -1,11 +1,12 @@
 """PyTorch's modules, by way of its own ONNX exporter."""
 
+import math
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ._core import Program, Session, import_onnx
+from ._core import Builder, Program, Session, assign, import_onnx
 
 
 def from_torch(
@@ -16,7 +17,8 @@ def from_torch(
     The examples are a tensor, a tuple of arguments or a dict of keyword arguments.
     The inputs have the names of the arguments of `forward`, and the weights those of
     the module's parameters and buffers. The outputs have the keys of a dict that
-    `forward` returns, and are otherwise "output", or "output_0" and so on.
+    `forward` returns, and are otherwise "output", or "output_0" and so on. A buffer
+    that `forward` updates, as a batch norm does in training, becomes a variable.
 
     Without `for_training`, weights may be folded into one another, which can make
     inference faster. PyTorch's exporter needs the packages onnx and onnxscript.
@@ -31,26 +33,87 @@ def from_torch(
         examples = ()
     elif not isinstance(examples, tuple | list):
         examples = (examples,)
-    # Its optimiser would fold weights, and lose their names.
-    exported = torch.onnx.export(
-        module,
-        tuple(examples),
-        kwargs=keywords,
-        dynamo=True,
-        optimize=False,
-        verbose=False,
-    )
-    if updated := exported.exported_program.graph_signature.buffers_to_mutate:
-        raise NotImplementedError(
-            f"the module updates its buffer {next(iter(updated.values()))!r}, which "
-            "the exporter would lose; call eval() on the layers that keep statistics"
+
+    def export() -> Any:
+        # Its optimiser would fold weights, and lose their names.
+        return torch.onnx.export(
+            module,
+            tuple(examples),
+            kwargs=keywords,
+            dynamo=True,
+            optimize=False,
+            custom_translation_table={
+                torch.ops.aten._native_batch_norm_legit_functional.default: batch_norm
+            },
+            verbose=False,
         )
-    name_tied_weights(exported.model.graph, module)
-    name_outputs(exported.model.graph, exported.exported_program.call_spec.out_spec)
+
+    exported = export()
+    layout = exported.exported_program.call_spec.out_spec
+    updated = exported.exported_program.graph_signature.buffers_to_mutate.values()
+    buffers = {name: module.get_buffer(name) for name in updated}
+    if buffers:
+        # The exporter drops updates, so the module returns their results too.
+        with module.register_forward_hook(
+            lambda own, _, y: (y, [own.get_buffer(name).clone() for name in buffers])
+        ):
+            exported = export()
+    graph = exported.model.graph
+    name_tied_weights(graph, module)
+    name_outputs(graph, len(graph.outputs) - len(buffers), layout)
+    for name in buffers:
+        graph.inputs.append(graph.initializers.pop(name))
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "module.onnx")
         exported.save(path, external_data=True)
-        return import_onnx(path, for_training=for_training)
+        program = import_onnx(path, for_training=for_training)
+    return with_variables(program, buffers) if buffers else program
+
+
+def batch_norm(
+    x: Any,
+    weight: Any,
+    bias: Any,
+    mean: Any,
+    variance: Any,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> tuple[Any, ...]:
+    """In training. The exporter's own translation is that of inference."""
+    from onnxscript import opset18 as op
+
+    zeros = op.Sub(mean, mean)
+    y, new_mean, share = op.BatchNormalization(
+        x,
+        op.Add(zeros, 1.0) if weight is None else weight,
+        zeros if bias is None else bias,
+        mean,
+        zeros,
+        epsilon=eps,
+        momentum=1 - momentum,
+        training_mode=1,
+    )
+    # PyTorch keeps the unbiased variance, and ONNX the biased.
+    count = math.prod(x.shape) // x.shape[1]
+    kept = op.Mul(variance, 1 - momentum)
+    new_variance = op.Add(kept, op.Mul(share, count / (count - 1)))
+    # Only PyTorch's own backward pass reads the second and the third.
+    return y, op.Identity(zeros), op.Identity(zeros), new_mean, new_variance
+
+
+def with_variables(program: Program, buffers: Mapping[str, Any]) -> Program:
+    """The program's last inputs are the buffers, and its last outputs their updates."""
+    b = Builder()
+    inputs = [b.input(*x) for x in program.inputs.items() if x[0] not in buffers]
+    variables = [b.variable(name, tensor) for name, tensor in buffers.items()]
+    module = b.embed(program, name="module")
+    outputs = module.graph(inputs, variables, module.state)
+    for name, output in zip(program.outputs, outputs[: -len(buffers)], strict=False):
+        b.output(name, output)
+    for variable, value in zip(variables, outputs[-len(buffers) :], strict=True):
+        assign(variable, value)
+    return b.build()
 
 
 def name_tied_weights(graph: Any, module: Any) -> None:
@@ -64,12 +127,11 @@ def name_tied_weights(graph: Any, module: Any) -> None:
             graph.register_initializer(weight)
 
 
-def name_outputs(graph: Any, layout: Any) -> None:
-    """The exporter names them after its nodes."""
+def name_outputs(graph: Any, count: int, layout: Any) -> None:
+    """Names the first `count`, which the exporter names after its nodes."""
     from onnxscript import ir
     from torch.utils._pytree import tree_unflatten
 
-    count = len(graph.outputs)
     places = tree_unflatten(range(layout.num_leaves), layout)
     names = [f"output_{i}" for i in range(count)] if count > 1 else ["output"]
     if isinstance(places, Mapping) and list(places.values()) == list(range(count)):

@@ -65,6 +65,9 @@ def test_options_are_heeded_ignored_or_refused_by_name():
     options.add_session_config_entry("sluice.memory_budget", "1")
     with pytest.raises(MemoryError):
         ort.InferenceSession(BYTES, options).run(None, {"x": np.ones((4, 2), "f4")})
+    ort.preload_dlls()
+    with pytest.raises(NotImplementedError, match="LD_LIBRARY_PATH"):
+        ort.preload_dlls(directory="cuda")
     options.enable_profiling = True
     with pytest.raises(NotImplementedError, match="enable_profiling"):
         ort.InferenceSession(BYTES, options)
@@ -80,6 +83,14 @@ def test_errors_have_onnx_runtimes_classes(tmp_path):
         session.run(None, {"x": np.ones((1, 2))})
     with pytest.raises(errors.InvalidArgument, match="'z'"):
         session.run(["z"], {"x": [[1, 2]]})
+
+
+def test_feeding_an_initializer_is_refused_by_name():
+    model = onnx.ModelProto.FromString(BYTES)
+    model.graph.input.append(onnx.helper.make_tensor_value_info("w", 1, [2, 2]))
+    session = ort.InferenceSession(model.SerializeToString())
+    with pytest.raises(NotImplementedError, match="initializer 'w'"):
+        session.run(None, {"x": [[1, 2]], "w": np.ones((2, 2), "f4")})
 
 
 def test_install_takes_the_modules_name():

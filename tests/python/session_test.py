@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -104,6 +105,24 @@ def test_a_family_is_a_function():
     assert session.prepare({"n": 5}).outputs == {"y": i32[5]}
     with pytest.raises(LookupError, match="three"):
         session.run({"x": [1, 2, 3]})
+
+
+def test_a_family_lives_as_long_as_its_sessions():
+    class Model:
+        def __init__(self):
+            family = sluice.ProgramFamily({"x": ["n"]}, self.build)
+            self.session = sluice.Session(sluice.narrow_weights(family, "f16"))
+
+        def build(self, sizes):
+            return doubling(i32[sizes["n"]])
+
+    model = Model()
+    fork, model = model.session.fork(), weakref.ref(model)
+    gc.collect()
+    assert fork.run({"x": [1, 2, 3]})["y"].tolist() == [2, 4, 6]
+    del fork
+    gc.collect()
+    assert model() is None
 
 
 def test_files_and_variables(tmp_path):

@@ -1,11 +1,10 @@
-"""from_torch and to_torch, against PyTorch itself. Skipped where that is missing."""
+"""from_torch and to_torch, against PyTorch itself."""
 
 import copy
 
 import pytest
 import sluice
-
-torch = pytest.importorskip("torch")
+import torch
 
 
 class Tied(torch.nn.Module):
@@ -22,9 +21,10 @@ class Tied(torch.nn.Module):
         return {"loss": loss, "linear": logits, "labels": labels}
 
 
-def test_a_step_is_pytorchs_and_is_written_back():
+@pytest.mark.parametrize("keeps_statistics", [False, True])
+def test_a_step_is_pytorchs_and_is_written_back(keeps_statistics):
     torch.manual_seed(0)
-    module = Tied().eval()
+    module = Tied().train(keeps_statistics)
     twin = copy.deepcopy(module)
     ids, labels = torch.tensor([0, 1, 4]), torch.tensor([2, 2, 3])
     program = sluice.from_torch(module, {"ids": ids, "labels": ids})
@@ -52,6 +52,17 @@ def test_tensors_pass_through_dlpack():
     torch.testing.assert_close(y, module(x))
 
 
-def test_an_update_that_would_be_lost_is_refused():
-    with pytest.raises(NotImplementedError, match="running_mean"):
-        sluice.from_torch(torch.nn.BatchNorm1d(3), torch.ones(2, 3))
+@pytest.mark.parametrize("affine", [False, True])
+def test_updated_buffers_are_variables(affine):
+    torch.manual_seed(0)
+    norm = torch.nn.BatchNorm2d(3, affine=affine)
+    module = torch.nn.Sequential(torch.nn.Conv2d(2, 3, 1), norm)
+    twin = copy.deepcopy(module)
+    session = sluice.Session(sluice.from_torch(module, torch.ones(4, 2, 5, 5)))
+    torch.testing.assert_close(module.state_dict(), twin.state_dict())
+    assert list(session.variables) == [name for name, _ in module.named_buffers()]
+    for x in torch.randn(3, 4, 2, 5, 5):
+        y = torch.from_numpy(session.run({"input": x})["output"])
+        torch.testing.assert_close(y, twin(x))
+    sluice.to_torch(session, module)
+    torch.testing.assert_close(module.state_dict(), twin.state_dict())

@@ -305,14 +305,8 @@ void AddCommands(CLI::App& app, Flags& flags, Command*& chosen) {
       ->required();
   AddParsed(convert, "--weights", "f16|bf16|q8|q4",
             "Store the weights of products and lookups in 16, 8 or 4 bits",
-            [&](const std::string& text) {
-              using enum WeightFormat;
-              const std::map<std::string, WeightFormat> formats = {
-                  {"f16", kF16}, {"bf16", kBF16}, {"q8", kQ8}, {"q4", kQ4}};
-              if (!formats.contains(text))
-                return InvalidArgument(Quoted(text),
-                                       " is not f16, bf16, q8 or q4");
-              flags.weights = formats.at(text);
+            [&](const std::string& text) -> absl::Status {
+              SLUICE_ASSIGN_OR_RETURN(flags.weights, ParseWeightFormat(text));
               return absl::OkStatus();
             });
 

@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <string_view>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -144,6 +145,14 @@ absl::StatusOr<FamilyStage> NarrowStage(
 
 }  // namespace
 }  // namespace transforms
+
+absl::StatusOr<WeightFormat> ParseWeightFormat(std::string_view text) {
+  if (text == "f16") return WeightFormat::kF16;
+  if (text == "bf16") return WeightFormat::kBF16;
+  if (text == "q8") return WeightFormat::kQ8;
+  if (text == "q4") return WeightFormat::kQ4;
+  return InvalidArgument(Quoted(text), " is not f16, bf16, q8 or q4");
+}
 
 absl::StatusOr<Program> NarrowWeights(const Program& program,
                                       WeightFormat format,

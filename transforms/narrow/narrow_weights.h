@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "sluice/ir/program.h"
@@ -19,6 +20,9 @@ enum class WeightFormat : uint8_t {
   kQ8,
   kQ4,
 };
+
+// "f16", "bf16", "q8" or "q4".
+absl::StatusOr<WeightFormat> ParseWeightFormat(std::string_view text);
 
 struct NarrowingOptions {
   // Is called after each weight, with the bytes that have been read so far and

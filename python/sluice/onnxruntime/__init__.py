@@ -11,6 +11,7 @@ from ._options import ExecutionOrder as ExecutionOrder
 from ._options import GraphOptimizationLevel as GraphOptimizationLevel
 from ._options import RunOptions as RunOptions
 from ._options import SessionOptions as SessionOptions
+from ._options import unsupported as _unsupported
 from ._providers import get_all_providers as get_all_providers
 from ._providers import get_available_providers as get_available_providers
 from ._providers import get_device as get_device
@@ -41,3 +42,14 @@ def disable_telemetry_events() -> None:
 
 def set_default_logger_verbosity(verbosity: int) -> None:
     """Does nothing, as there is no such log."""
+
+
+def preload_dlls(
+    cuda: bool = True,
+    cudnn: bool = True,
+    msvc: bool = True,
+    directory: str | None = None,
+) -> None:
+    """Does nothing, as Sluice opens CUDA's libraries when it first needs them."""
+    if directory:
+        raise _unsupported("preload_dlls from a directory; add it to LD_LIBRARY_PATH")

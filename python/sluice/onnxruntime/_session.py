@@ -89,6 +89,8 @@ class InferenceSession:
         try:
             outputs = self._session.run(input_feed)
         except (ValueError, IndexError) as error:
+            if fed := sorted(input_feed.keys() & self._model.initialized_inputs):
+                raise unsupported(f"feeding the initializer {fed[0]!r}") from None
             raise errors.InvalidArgument(str(error)) from None
         if not output_names:
             return list(outputs.values())
