@@ -13,3 +13,8 @@ environment_prefix(
     name = "sluice_torch",
     file = "//tests/python:environment.yml",
 )
+
+environment_prefix(
+    name = "sluice_mpi",
+    file = "//tools/mpi:environment.yml",
+)

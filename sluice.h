@@ -9,6 +9,7 @@
 // IWYU pragma: begin_exports
 #include "sluice/backends/byte_text.h"
 #include "sluice/backends/kernel/launch.h"
+#include "sluice/backends/replicas.h"
 #include "sluice/backends/runtime.h"
 #include "sluice/backends/session.h"
 #include "sluice/ir/array.h"

@@ -96,6 +96,12 @@ struct MemoryReport {
   // A size has no bound, or depends on data, so a run may need more than this.
   bool may_grow = false;
 
+  int replicas = 1;  // All the figures are those of each.
+  // In a run, of which a loop with a condition counts as one pass. The bytes
+  // are those of the algorithms that send least.
+  int64_t collectives = 0;
+  int64_t sent_bytes = 0;
+
   // The estimated time of a run, where that without a budget is 1.
   double relative_time() const {
     return 1 + recomputation_cost + splitting_cost + late_weight_cost;

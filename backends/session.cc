@@ -8,7 +8,6 @@
 #include <mutex>
 #include <optional>
 #include <ranges>
-#include <set>
 #include <string>
 #include <string_view>
 #include <thread>
@@ -18,6 +17,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/functional/function_ref.h"
 #include "sluice/backends/lowering/plan/plan.h"
+#include "sluice/backends/lowering/replicas/bind.h"
 #include "sluice/backends/session/arguments.h"
 #include "sluice/backends/session/checkpoint.h"
 #include "sluice/backends/session/family_runner.h"
@@ -26,6 +26,8 @@
 #include "sluice/backends/session/named_tensors.h"
 #include "sluice/backends/session/open_backend.h"
 #include "sluice/backends/session/planning.h"
+#include "sluice/backends/session/replica.h"
+#include "sluice/backends/session/replica_setup.h"
 #include "sluice/backends/session/session_factory.h"
 #include "sluice/backends/session/shared_session.h"
 #include "sluice/ir/errors.h"
@@ -64,8 +66,16 @@ struct Session::State {
           shared->room.arena_bytes));
     }
     auto state = std::make_unique<State>(std::move(shared), arena);
-    SLUICE_RETURN_IF_ERROR(state->instance.Allocate(state->shared->variables,
-                                                    state->shared->room));
+    if (const SharedSession& common = *state->shared;
+        common.replication.count > 1) {
+      SLUICE_ASSIGN_OR_RETURN(collectives::Cluster * cluster,
+                              collectives::Cluster::Join());
+      state->replica =
+          std::make_unique<Replica>(common.replication, *cluster,
+                                    common.replica_timeout, state->instance);
+    }
+    SLUICE_RETURN_IF_ERROR(state->instance.Allocate(
+        state->shared->StoredVariables(), state->shared->room));
     for (const auto& [name, plan] : std::views::reverse(state->shared->plans)) {
       SLUICE_RETURN_IF_ERROR(state->instance.Select(plan));
     }
@@ -82,8 +92,7 @@ struct Session::State {
     SLUICE_ASSIGN_OR_RETURN(std::unique_ptr<State> state,
                             Allocate(std::move(created.shared), options.arena));
     for (const Graph::Data& variable : created.variables) {
-      SLUICE_RETURN_IF_ERROR(
-          state->instance.Write(variable.name, variable.array));
+      SLUICE_RETURN_IF_ERROR(state->Write(variable.name, variable.array));
     }
     return Session(std::move(state));
   }
@@ -128,28 +137,98 @@ struct Session::State {
   }
 
   // For such work.
+  absl::Status Write(const std::string& variable, const Array& value) {
+    return replica != nullptr ? replica->Write(variable, value)
+                              : instance.Write(variable, value);
+  }
+
   absl::Status WriteAll(absl::Span<const NamedArray> values) {
     for (const auto& [name, array] : values)
-      SLUICE_RETURN_IF_ERROR(instance.Write(name, array));
+      SLUICE_RETURN_IF_ERROR(Write(name, array));
     if (values.size() == shared->variables.size())
       instance.set_variable_state(VariableState::kWholeRun);
     return absl::OkStatus();
   }
 
-  absl::Status Save(absl::Span<const NamedType> variables,
-                    const std::filesystem::path& path) {
-    return InTurn([&] {
-      if (instance.variable_state() == VariableState::kUndefined) {
-        return FailedPrecondition(
-            "no checkpoint is saved, for the latest run failed and left the ",
-            "variables undefined");
-      }
-      return checkpoint::Save(
-          variables,
-          [&](int index) { return instance.Read(variables[index].name); },
-          path);
-    });
+  // Does what all replicas must do together, if `is_joint`. Should it fail
+  // before they have met, the others learn why.
+  absl::Status WithPeers(bool is_joint, collectives::Occasion occasion,
+                         absl::FunctionRef<absl::Status()> work) {
+    if (!is_joint || holder == std::this_thread::get_id()) return work();
+    collectives::Peers& peers = replica->peers();
+    const std::scoped_lock turn(peers.cluster());
+    const int64_t votes = peers.votes();
+    absl::Status status = work();
+    if (!status.ok() && peers.votes() == votes)
+      peers.Vote({.occasion = occasion, .failure = status}).IgnoreError();
+    return status;
   }
+
+  absl::Status RunWithPeers(const RunOptions& options,
+                            absl::FunctionRef<absl::Status()> run) {
+    return WithPeers(shared->communicating.contains(options.entry_point),
+                     collectives::Occasion::kRun, run);
+  }
+
+  bool shares_checkpoints() const { return !shared->communicating.empty(); }
+
+  // All the variables, or those that are `listed`.
+  absl::Status Save(const std::filesystem::path& path,
+                    std::optional<absl::Span<const std::string>> listed) {
+    return WithPeers(
+        shares_checkpoints(), collectives::Occasion::kSave,
+        [&]() -> absl::Status {
+          SLUICE_ASSIGN_OR_RETURN(
+              const std::vector<NamedType> variables,
+              listed ? checkpoint::Listed(shared->variables, *listed)
+                     : shared->variables);
+          return InTurn([&] {
+            if (instance.variable_state() == VariableState::kUndefined) {
+              return FailedPrecondition(
+                  "no checkpoint is saved, for the latest run failed and left "
+                  "the ",
+                  "variables undefined");
+            }
+            if (shares_checkpoints()) return replica->Save(variables, path);
+            return checkpoint::Save(
+                variables,
+                [&](int index) { return instance.Read(variables[index].name); },
+                path);
+          });
+        });
+  }
+
+  // Returns the names of those that it has loaded.
+  absl::StatusOr<std::vector<std::string>> Load(
+      const std::filesystem::path& path,
+      std::optional<absl::Span<const std::string>> listed) {
+    std::vector<std::string> names;
+    SLUICE_RETURN_IF_ERROR(WithPeers(
+        shares_checkpoints(), collectives::Occasion::kLoad,
+        [&]() -> absl::Status {
+          const int index = shared->replication.index;
+          SLUICE_ASSIGN_OR_RETURN(
+              const std::vector<NamedArray> values,
+              listed ? checkpoint::OpenPart(shared->variables, *listed, path,
+                                            index)
+                     : checkpoint::Open(shared->variables, path, index));
+          for (const NamedArray& value : values) names.push_back(value.name);
+          return InTurn([&] {
+            if (shares_checkpoints())
+              SLUICE_RETURN_IF_ERROR(replica->peers()
+                                         .Agree({collectives::Occasion::kLoad})
+                                         .status());
+            return WriteAll(values);
+          });
+        }));
+    return names;
+  }
+
+  absl::Status Run(absl::Span<const NamedArray> inputs,
+                   const RunOptions& options, std::vector<NamedArray>& results);
+  absl::Status RunInto(absl::Span<const BufferView> inputs,
+                       absl::Span<const BufferView> outputs,
+                       const RunOptions& options);
 
   absl::Status CheckOutputs(absl::Span<const NamedType> input_ports,
                             absl::Span<const BufferView> inputs,
@@ -165,6 +244,7 @@ struct Session::State {
 
   std::shared_ptr<const SharedSession> shared;  // Outlives the instance.
   Instance instance;
+  std::unique_ptr<Replica> replica;  // If there are others.
   std::optional<FamilyRunner> family;
   std::mutex mutex;
   std::atomic<std::thread::id> holder;  // Of the mutex.
@@ -192,6 +272,7 @@ absl::StatusOr<Session> SessionFactory::Create(
 absl::StatusOr<lowering::Plan> SessionFactory::Plan(
     const Program& program, const SessionOptions& options,
     lowering::LowerOptions how, lowering::Target* target) {
+  SLUICE_ASSIGN_OR_RETURN(how.replication, ReplicationFor(program, options));
   if (target != nullptr)
     return LowerFor(*target, program, options, std::move(how));
   SLUICE_ASSIGN_OR_RETURN(const auto backend, OpenBackend(options));
@@ -200,6 +281,9 @@ absl::StatusOr<lowering::Plan> SessionFactory::Plan(
 
 absl::StatusOr<Session> Session::Create(const Program& program,
                                         const SessionOptions& options) {
+  // First, since the replicas on this machine decide its share of the cores.
+  if (options.replicas != 1 && lowering::UsesReplicas(program))
+    SLUICE_RETURN_IF_ERROR(JoinReplicas().status());
   SLUICE_ASSIGN_OR_RETURN(auto backend, OpenBackend(options));
   return SessionFactory::Create(program, options, std::move(backend));
 }
@@ -283,41 +367,37 @@ absl::StatusOr<PlanSummary> Session::Prepare(const Sizes& sizes,
   return (*plan)->summary;
 }
 
-absl::StatusOr<Outputs> Session::Run(absl::Span<const NamedArray> inputs,
-                                     const RunOptions& options) {
-  std::vector<NamedArray> results;
+absl::Status Session::State::Run(absl::Span<const NamedArray> inputs,
+                                 const RunOptions& options,
+                                 std::vector<NamedArray>& results) {
   const auto allocate = [&](absl::Span<const NamedType> ports) {
     return AllocateOutputs(ports, results);
   };
-  if (std::optional<FamilyRunner>& family = state_->family) {
+  if (family) {
     FamilyRunner& runner = *family;
     std::vector<NamedView> views;
     views.reserve(inputs.size());
     for (const auto& [name, array] : inputs)
       views.push_back({name, BufferView::Reading(array)});
-    SLUICE_RETURN_IF_ERROR(state_->RunInTurn(
-        [&] { return runner.Run(views, allocate, options); }));
-  } else {
-    SLUICE_ASSIGN_OR_RETURN(const ReadyPlanPtr* plan,
-                            state_->shared->PlanOf(options.entry_point));
-    SLUICE_ASSIGN_OR_RETURN(
-        const std::vector<BufferView> views,
-        arguments::InputsByName((*plan)->summary.inputs, inputs));
-    SLUICE_ASSIGN_OR_RETURN(const std::vector<BufferView> outputs,
-                            allocate((*plan)->summary.outputs));
-    SLUICE_RETURN_IF_ERROR(RunInto(views, outputs, options));
+    return RunInTurn([&] { return runner.Run(views, allocate, options); });
   }
-  return Outputs(std::move(results));
+  SLUICE_ASSIGN_OR_RETURN(const ReadyPlanPtr* plan,
+                          shared->PlanOf(options.entry_point));
+  SLUICE_ASSIGN_OR_RETURN(
+      const std::vector<BufferView> views,
+      arguments::InputsByName((*plan)->summary.inputs, inputs));
+  SLUICE_ASSIGN_OR_RETURN(const std::vector<BufferView> outputs,
+                          allocate((*plan)->summary.outputs));
+  return RunInto(views, outputs, options);
 }
 
-absl::Status Session::RunInto(absl::Span<const BufferView> inputs,
-                              absl::Span<const BufferView> outputs,
-                              const RunOptions& options) {
-  const SharedSession& shared = *state_->shared;
-  if (std::optional<FamilyRunner>& family = state_->family) {
+absl::Status Session::State::RunInto(absl::Span<const BufferView> inputs,
+                                     absl::Span<const BufferView> outputs,
+                                     const RunOptions& options) {
+  if (family) {
     FamilyRunner& runner = *family;
     SLUICE_ASSIGN_OR_RETURN(const absl::Span<const NamedType> ports,
-                            shared.InputsOf(options.entry_point));
+                            shared->InputsOf(options.entry_point));
     SLUICE_RETURN_IF_ERROR(
         arguments::CheckCount("input", ports, inputs.size()));
     std::vector<NamedView> views;
@@ -326,28 +406,48 @@ absl::Status Session::RunInto(absl::Span<const BufferView> inputs,
       views.push_back({ports[i].name, inputs[i]});
     const auto place = [&](absl::Span<const NamedType> types)
         -> absl::StatusOr<std::vector<BufferView>> {
-      SLUICE_RETURN_IF_ERROR(
-          state_->CheckOutputs(ports, inputs, types, outputs));
+      SLUICE_RETURN_IF_ERROR(CheckOutputs(ports, inputs, types, outputs));
       return std::vector(outputs.begin(), outputs.end());
     };
-    return state_->RunInTurn([&] { return runner.Run(views, place, options); });
+    return RunInTurn([&] { return runner.Run(views, place, options); });
   }
   SLUICE_RETURN_IF_ERROR(CheckNoSizes(options.sizes));
   SLUICE_ASSIGN_OR_RETURN(const ReadyPlanPtr* plan,
-                          shared.PlanOf(options.entry_point));
+                          shared->PlanOf(options.entry_point));
   const PlanSummary& ports = (*plan)->summary;
   SLUICE_RETURN_IF_ERROR(
-      arguments::CheckBuffers("input", ports.inputs, inputs, shared.device));
+      arguments::CheckBuffers("input", ports.inputs, inputs, shared->device));
   SLUICE_RETURN_IF_ERROR(
-      state_->CheckOutputs(ports.inputs, inputs, ports.outputs, outputs));
-  return state_->RunInTurn(
-      [&] { return state_->instance.Run(*plan, inputs, outputs, options); });
+      CheckOutputs(ports.inputs, inputs, ports.outputs, outputs));
+  return RunInTurn(
+      [&] { return instance.Run(*plan, inputs, outputs, options); });
+}
+
+absl::StatusOr<Outputs> Session::Run(absl::Span<const NamedArray> inputs,
+                                     const RunOptions& options) {
+  std::vector<NamedArray> results;
+  SLUICE_RETURN_IF_ERROR(state_->RunWithPeers(
+      options, [&] { return state_->Run(inputs, options, results); }));
+  return Outputs(std::move(results));
+}
+
+absl::Status Session::RunInto(absl::Span<const BufferView> inputs,
+                              absl::Span<const BufferView> outputs,
+                              const RunOptions& options) {
+  return state_->RunWithPeers(
+      options, [&] { return state_->RunInto(inputs, outputs, options); });
 }
 
 absl::StatusOr<Array> Session::ReadVariable(std::string_view name) {
-  SLUICE_RETURN_IF_ERROR(
-      arguments::IndexOf("variable", variables(), name).status());
-  return state_->GetInTurn<Array>([&] { return state_->instance.Read(name); });
+  SLUICE_ASSIGN_OR_RETURN(const int index,
+                          arguments::IndexOf("variable", variables(), name));
+  Replica* replica = state_->replica.get();
+  if (replica == nullptr || !replica->IsSharded(name))
+    return state_->GetInTurn<Array>(
+        [&] { return state_->instance.Read(name); });
+  const std::scoped_lock turn(replica->peers().cluster());
+  return state_->GetInTurn<Array>(
+      [&] { return replica->Gather(variables()[index]); });
 }
 
 absl::Status Session::WriteVariable(std::string_view name, const Array& value) {
@@ -355,7 +455,8 @@ absl::Status Session::WriteVariable(std::string_view name, const Array& value) {
                           arguments::IndexOf("variable", variables(), name));
   SLUICE_RETURN_IF_ERROR(
       arguments::CheckType("variable", variables()[index], value.type()));
-  return state_->InTurn([&] { return state_->instance.Write(name, value); });
+  return state_->InTurn(
+      [&] { return state_->Write(variables()[index].name, value); });
 }
 
 absl::StatusOr<std::vector<Array>> Session::Watched(std::string_view name) {
@@ -364,36 +465,21 @@ absl::StatusOr<std::vector<Array>> Session::Watched(std::string_view name) {
 }
 
 absl::Status Session::SaveCheckpoint(const std::filesystem::path& path) {
-  return state_->Save(variables(), path);
+  return state_->Save(path, std::nullopt);
 }
 
 absl::Status Session::SavePartialCheckpoint(
     const std::filesystem::path& path, absl::Span<const std::string> names) {
-  std::vector<NamedType> listed;
-  for (const std::string& name : std::set(names.begin(), names.end())) {
-    SLUICE_ASSIGN_OR_RETURN(const int index,
-                            arguments::IndexOf("variable", variables(), name));
-    listed.push_back(variables()[index]);
-  }
-  return state_->Save(listed, path);
+  return state_->Save(path, names);
 }
 
 absl::Status Session::LoadCheckpoint(const std::filesystem::path& path) {
-  SLUICE_ASSIGN_OR_RETURN(const std::vector<NamedArray> values,
-                          checkpoint::Open(variables(), path));
-  return state_->InTurn([&] { return state_->WriteAll(values); });
+  return state_->Load(path, std::nullopt).status();
 }
 
 absl::StatusOr<std::vector<std::string>> Session::LoadPartialCheckpoint(
     const std::filesystem::path& path, absl::Span<const std::string> names) {
-  SLUICE_ASSIGN_OR_RETURN(const std::vector<NamedArray> values,
-                          checkpoint::OpenPart(variables(), names, path));
-  SLUICE_RETURN_IF_ERROR(
-      state_->InTurn([&] { return state_->WriteAll(values); }));
-  std::vector<std::string> loaded;
-  loaded.reserve(values.size());
-  for (const NamedArray& value : values) loaded.push_back(value.name);
-  return loaded;
+  return state_->Load(path, names);
 }
 
 int64_t Session::cache_length() const {
@@ -418,6 +504,8 @@ absl::StatusOr<Session> Session::Fork(const std::optional<BufferView>& arena) {
                               state_->instance.Read(variable.name));
       SLUICE_RETURN_IF_ERROR(fork->instance.Write(variable.name, value));
     }
+    if (fork->replica != nullptr)
+      fork->replica->CopyDigestsFrom(*state_->replica);
     fork->instance.set_variable_state(variable_state());
     if (fork->caches() != nullptr)
       SLUICE_RETURN_IF_ERROR(fork->caches()->CopyFrom(*state_->caches()));

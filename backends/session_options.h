@@ -9,10 +9,12 @@
 #include <string>
 #include <vector>
 
+#include "absl/time/time.h"
 #include "sluice/backends/buffer_view.h"
 #include "sluice/backends/cuda_options.h"
 #include "sluice/backends/device.h"
 #include "sluice/backends/kernel/kernel.h"
+#include "sluice/backends/replicas.h"
 #include "sluice/ir/program_family.h"
 #include "sluice/scheduler/problem.h"
 
@@ -63,6 +65,15 @@ struct SessionOptions {
   // The tensors that Session::Watched is to give: ops as a listing names them,
   // scopes for their last op, inputs or weights. "GRAPH:NAME" chooses a graph.
   std::vector<std::string> watch = {};
+
+  // For a program with collectives.
+
+  // 0 means all the processes that were launched, and 1 this one alone. Only
+  // planning takes a number that was not launched.
+  int replicas = 0;
+  Sharding sharding = Sharding::kNone;
+  // How long to wait for another replica before giving it up for dead.
+  absl::Duration replica_timeout = absl::Minutes(10);
 };
 
 }  // namespace sluice

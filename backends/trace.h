@@ -26,6 +26,9 @@ struct Trace {
   // What other threads did of steps that were split, in no order. It is not
   // kept beyond kMaxEvents either.
   std::vector<Event> parts;
+  // Each collective from its start until it was seen to have finished.
+  // Likewise.
+  std::vector<Event> collectives = {};
 };
 
 }  // namespace sluice

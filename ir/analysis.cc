@@ -100,7 +100,7 @@ std::vector<OrderingEdge> Dependencies(const Graph& graph,
   OpId last_effect;
   for (int i = 0; i < graph.ops.size(); ++i) {
     const OpId reader(i);
-    if (effects.Has(graph.ops[i])) {
+    if (effects.UsesStream(graph.ops[i])) {
       if (last_effect.valid()) edges.push_back({last_effect, reader});
       last_effect = reader;
     }

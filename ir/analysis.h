@@ -24,8 +24,8 @@ std::vector<ValueId> FirstVersions(const Graph& graph);
 std::vector<ValueId> LastVersions(const Graph& graph);
 
 // Everything that must happen in order, possibly with duplicates: producers
-// before readers, readers of a value before its update, each effect before the
-// next, and the ordering edges.
+// before readers, readers of a value before its update, each use of a stream
+// before the next, and the ordering edges.
 std::vector<OrderingEdge> Dependencies(const Graph& graph,
                                        const Effects& effects = {});
 

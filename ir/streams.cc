@@ -1,6 +1,5 @@
 #include "sluice/ir/streams.h"
 
-#include <algorithm>
 #include <cstddef>
 #include <optional>
 #include <string>
@@ -9,6 +8,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "sluice/ir/call_sites.h"
+#include "sluice/ir/collectives.h"
 #include "sluice/ir/errors.h"
 
 namespace sluice {
@@ -49,19 +49,22 @@ Effects::Effects(const Program& program) : by_graph_(program.graphs.size()) {
   // Callees come first, and the main graph last.
   for (size_t i = 1; i <= by_graph_.size(); ++i) {
     const size_t graph = i % by_graph_.size();
-    by_graph_[graph] = std::ranges::any_of(
-        program.graphs[graph].ops, [&](const Op& op) { return Has(op); });
+    for (const Op& op : program.graphs[graph].ops)
+      by_graph_[graph] |= KindsOf(op);
   }
 }
 
-bool Effects::Has(GraphId graph) const {
-  return graph.index() < std::ssize(by_graph_) && by_graph_[graph.index()];
+int Effects::KindsOf(GraphId graph) const {
+  return graph.index() < std::ssize(by_graph_) ? by_graph_[graph.index()] : 0;
 }
 
-bool Effects::Has(const Op& op) const {
-  return op.primitive.As<prim::Receive>() || op.primitive.As<prim::Send>() ||
-         std::ranges::any_of(op.primitive.callees(),
-                             [&](GraphId callee) { return Has(callee); });
+int Effects::KindsOf(const Op& op) const {
+  if (op.primitive.As<prim::Receive>() || op.primitive.As<prim::Send>())
+    return kStream;
+  if (op.primitive.As<prim::Collective>()) return kCollective;
+  int kinds = 0;
+  for (const GraphId callee : op.primitive.callees()) kinds |= KindsOf(callee);
+  return kinds;
 }
 
 absl::StatusOr<std::vector<HostStream>> StreamsOf(const Program& program) {

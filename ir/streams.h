@@ -1,8 +1,8 @@
 // Host streams: the primitives that talk to the host during a run.
 //
 // They are effects, and so is every op that runs a graph with one inside. The
-// effects of a graph happen in creation order, whatever their streams, and each
-// exactly once: no pass may drop, repeat or reorder one.
+// transfers of a graph happen in creation order, whatever their streams, and
+// each exactly once: no pass may drop, repeat or reorder one.
 
 #ifndef SLUICE_IR_STREAMS_H_
 #define SLUICE_IR_STREAMS_H_
@@ -48,7 +48,7 @@ struct Send {
 
 }  // namespace prim
 
-// Which ops are effects.
+// Which ops are effects: those that use a stream, and collectives.
 class Effects {
  public:
   // Knows of no callee that has one.
@@ -56,11 +56,22 @@ class Effects {
   // Each subgraph of `program` must call only earlier ones.
   explicit Effects(const Program& program);
 
-  bool Has(GraphId graph) const;
-  bool Has(const Op& op) const;
+  bool Has(GraphId graph) const { return KindsOf(graph) != 0; }
+  bool Has(const Op& op) const { return KindsOf(op) != 0; }
+
+  bool UsesStream(const Op& op) const { return (KindsOf(op) & kStream) != 0; }
+  bool Communicates(GraphId graph) const {
+    return (KindsOf(graph) & kCollective) != 0;
+  }
 
  private:
-  std::vector<bool> by_graph_;
+  static constexpr int kStream = 1;
+  static constexpr int kCollective = 2;
+
+  int KindsOf(GraphId graph) const;
+  int KindsOf(const Op& op) const;
+
+  std::vector<int> by_graph_;
 };
 
 struct HostStream {

@@ -26,7 +26,7 @@ constexpr int64_t kMaxInlinedParts = 16 * kMaxInlinedOps;
 // What a caller needs to know of a graph that has been checked.
 struct Summary {
   bool sound = false;
-  bool has_streams = false;
+  bool has_effects = false;
   int depth = 0;
   int64_t inlined_ops = 0;
   int64_t inlined_parts = 0;
@@ -177,8 +177,9 @@ class GraphVerifier {
     summary_.inlined_ops = std::max(summary_.inlined_ops, other.inlined_ops);
     summary_.inlined_parts =
         std::max(summary_.inlined_parts, other.inlined_parts);
-    if (!summary_.has_streams && !other.has_streams) return absl::OkStatus();
-    return InvalidArgument("neither it nor the body may use a stream");
+    if (!summary_.has_effects && !other.has_effects) return absl::OkStatus();
+    return InvalidArgument(
+        "neither it nor the body may use a stream or a collective");
   }
 
   absl::Status CheckGradient(const CustomGradient& gradient) const {
@@ -276,8 +277,7 @@ class GraphVerifier {
   }
 
   absl::StatusOr<bool> CheckCallees(const Op& op) {
-    summary_.has_streams |= op.primitive.As<prim::Send>() != nullptr ||
-                            op.primitive.As<prim::Receive>() != nullptr;
+    summary_.has_effects |= Effects().Has(op);
     ++summary_.inlined_ops;
     summary_.inlined_parts += std::ssize(op.operands);
     for (GraphId callee : op.primitive.callees()) {
@@ -293,7 +293,7 @@ class GraphVerifier {
       const Summary& summary = summaries_[callee.index()];
       if (!summary.sound) return false;
       summary_.depth = std::max(summary_.depth, summary.depth + 1);
-      summary_.has_streams |= summary.has_streams;
+      summary_.has_effects |= summary.has_effects;
       summary_.inlined_ops += summary.inlined_ops;
       summary_.inlined_parts += summary.inlined_parts;
     }
@@ -390,18 +390,19 @@ class GraphVerifier {
   Summary summary_;
 };
 
-// The host serves streams only during a run.
-absl::Status CheckStreams(const Program& program) {
+// The host serves streams, and the replicas meet, only during a run.
+absl::Status CheckEffects(const Program& program) {
   const Effects effects(program);
   if (!effects.Has(kMainGraph)) return absl::OkStatus();
   const Graph& main = program.main();
   for (int i = 0; i < main.ops.size(); ++i) {
     const Op& op = main.ops[i];
     if (op.context == ExecutionContext::kNormal || !effects.Has(op)) continue;
-    return InvalidArgument("graph ", Quoted(main.name), ", ",
-                           main.OpName(OpId(i)),
-                           ": streams exist only during a run, so the ",
-                           NameOf(op.context), " context cannot use one");
+    return InvalidArgument(
+        "graph ", Quoted(main.name), ", ", main.OpName(OpId(i)),
+        effects.UsesStream(op) ? ": streams" : ": collectives",
+        " exist only during a run, so the ", NameOf(op.context),
+        " context cannot use one");
   }
   return StreamsOf(program).status();
 }
@@ -433,7 +434,7 @@ absl::Status Verify(const Program& program) {
     summaries[id.index()] = GraphVerifier(program, id, summaries, faults).Run();
   }
   if (faults.shown.empty()) {
-    SLUICE_RETURN_IF_ERROR(CheckStreams(program));
+    SLUICE_RETURN_IF_ERROR(CheckEffects(program));
     return CheckEntryPoints(program);
   }
   if (faults.hidden > 0) {

@@ -26,6 +26,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "sluice/ir/array.h"
+#include "sluice/ir/collectives.h"
 #include "sluice/ir/primitive.h"
 #include "sluice/ir/program.h"
 #include "sluice/ir/tensor_type.h"
@@ -104,6 +105,10 @@ class Builder {
   Tensor Receive(std::string stream, const TensorType& type,
                  Location where = Location::current());
   Operation Send(std::string stream, const Operand& tensor);
+
+  // The number of this replica within its group, as an i64 of rank 0.
+  Tensor ReplicaIndex(ReplicaGroups groups = {},
+                      Location where = Location::current());
 
   // These are ops, so they hold no memory in the program and can be updated.
   Tensor Full(const TensorType& type, const Operand& value);

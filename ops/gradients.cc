@@ -13,6 +13,7 @@
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/ops/builder.h"
+#include "sluice/ops/collectives.h"
 #include "sluice/ops/elementwise.h"
 #include "sluice/ops/internal/axes.h"
 #include "sluice/ops/internal/batched_sites.h"
@@ -292,17 +293,33 @@ absl::Status CheckGivenRule(const Subgraph& graph, const Tensors& gradients) {
 }  // namespace
 
 std::vector<Tensor> Grad(const Operand& loss,
-                         const std::vector<Tensor>& tensors) {
+                         const std::vector<Tensor>& tensors,
+                         const GradOptions& options) {
   std::vector<Operand> operands = {loss};
   operands.insert(operands.end(), tensors.begin(), tensors.end());
   const OpCall call("Grad", operands, loss.where());
   const Tensor target = internal::AsTensor(loss);
-  return OrInert(tensors.size(),
-                 [&] { return FindGradients(target, tensors); });
+  return OrInert(tensors.size(), [&]() -> absl::StatusOr<Tensors> {
+    SLUICE_ASSIGN_OR_RETURN(Tensors gradients, FindGradients(target, tensors));
+    if (!options.data_parallel) return gradients;
+    for (Tensor& gradient : gradients)
+      gradient = AllReduce(gradient, ReduceOp::kMean);
+    return gradients;
+  });
+}
+
+Tensor Grad(const Operand& loss, const Tensor& tensor,
+            const GradOptions& options) {
+  return Grad(loss, std::vector{tensor}, options)[0];
+}
+
+std::vector<Tensor> Grad(const Operand& loss,
+                         const std::vector<Tensor>& tensors) {
+  return Grad(loss, tensors, {});
 }
 
 Tensor Grad(const Operand& loss, const Tensor& tensor) {
-  return Grad(loss, std::vector{tensor})[0];
+  return Grad(loss, tensor, {});
 }
 
 std::vector<Tensor> Jvp(const std::vector<Tensor>& outputs,

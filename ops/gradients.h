@@ -27,6 +27,18 @@ std::vector<Tensor> Grad(const Operand& loss,
                          const std::vector<Tensor>& tensors);
 Tensor Grad(const Operand& loss, const Tensor& tensor);
 
+struct GradOptions {
+  // Gives the gradient of the mean of all replicas' losses, so replicas that
+  // start alike and each take a share of the batch stay alike.
+  bool data_parallel = false;
+};
+
+std::vector<Tensor> Grad(const Operand& loss,
+                         const std::vector<Tensor>& tensors,
+                         const GradOptions& options);
+Tensor Grad(const Operand& loss, const Tensor& tensor,
+            const GradOptions& options);
+
 // How `outputs` change as `inputs` change in the direction of `tangents`: the
 // product of their Jacobian with those. Each result is like its output.
 std::vector<Tensor> Jvp(const std::vector<Tensor>& outputs,

@@ -6,6 +6,7 @@
 // IWYU pragma: begin_exports
 #include "sluice/ops/attention.h"
 #include "sluice/ops/builder.h"
+#include "sluice/ops/collectives.h"
 #include "sluice/ops/control_flow.h"
 #include "sluice/ops/custom_op.h"
 #include "sluice/ops/dim.h"

@@ -5,12 +5,14 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 #include <utility>
 #include <variant>
 #include <vector>
 
 #include "absl/functional/overload.h"
 #include "sluice/backends/cpu/attention/attention_kernel.h"
+#include "sluice/backends/cpu/collectives.h"
 #include "sluice/backends/cpu/fetch.h"
 #include "sluice/backends/cpu/fused/fused_kernel.h"
 #include "sluice/backends/cpu/launch.h"
@@ -20,6 +22,7 @@
 #include "sluice/backends/cpu/sequential_steps.h"
 #include "sluice/backends/cpu/sort.h"
 #include "sluice/backends/cpu/transfers.h"
+#include "sluice/backends/lowering/plan/communication.h"
 #include "sluice/backends/session/host_link.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
@@ -34,10 +37,15 @@ bool Holds(const Context& context, const Address& condition) {
   return *context.At(condition) != std::byte{0};
 }
 
+// Is set for a control step that has a collective inside.
+using JointName = std::optional<std::string>;
+
 class BranchKernel final : public Kernel {
  public:
-  BranchKernel(const lowering::BranchStep& step, std::vector<KernelPtr> blocks)
-      : selector_(step.selector),
+  BranchKernel(const lowering::BranchStep& step, std::vector<KernelPtr> blocks,
+               JointName joint)
+      : joint_(std::move(joint)),
+        selector_(step.selector),
         is_switch_(step.is_switch),
         blocks_(std::move(blocks)) {
     for (const KernelPtr& block : blocks_) {
@@ -49,10 +57,15 @@ class BranchKernel final : public Kernel {
   void Run(Context& context) const override {
     const int chosen = lowering::ChosenBranch(context.At(selector_), is_switch_,
                                               static_cast<int>(blocks_.size()));
+    if (joint_) {
+      const absl::Status status = context.host->AgreeOnBranch(*joint_, chosen);
+      if (!status.ok()) return context.Fail(status);
+    }
     blocks_[chosen]->Run(context);
   }
 
  private:
+  JointName joint_;
   Address selector_;
   bool is_switch_;
   std::vector<KernelPtr> blocks_;
@@ -60,8 +73,10 @@ class BranchKernel final : public Kernel {
 
 class LoopKernel final : public Kernel {
  public:
-  LoopKernel(const lowering::LoopStep& step, LoopLevel level, KernelPtr body)
-      : condition_(step.condition),
+  LoopKernel(const lowering::LoopStep& step, LoopLevel level, KernelPtr body,
+             JointName joint)
+      : joint_(std::move(joint)),
+        condition_(step.condition),
         max_trips_(step.max_trips.value_or(INT64_MAX)),
         level_(level),
         feeds_(step.feeds),
@@ -77,17 +92,33 @@ class LoopKernel final : public Kernel {
   void Run(Context& context) const override {
     HostLink& host = *context.host;
     for (int64_t trip = 0; trip < max_trips_ && !context.has_failed(); ++trip) {
-      if (condition_ && !Holds(context, *condition_)) return;
-      if (!host.AllowsPass(level_)) return;
-      for (const lowering::TransferStep& feed : feeds_) {
-        if (!host.Feed(feed.stream, context.At(feed.item.address), level_))
-          return;
-      }
+      const bool is_due = !condition_ || Holds(context, *condition_);
+      const bool is_allowed =
+          is_due && host.AllowsPass(level_) && Feed(context);
+      if (joint_ ? !AllAllow(context, *joint_, is_due, is_allowed)
+                 : !is_allowed)
+        return;
       body_->Run(context);
     }
   }
 
  private:
+  bool Feed(Context& context) const {
+    return std::ranges::all_of(feeds_, [&](const lowering::TransferStep& feed) {
+      return context.host->Feed(feed.stream, context.At(feed.item.address),
+                                level_);
+    });
+  }
+
+  bool AllAllow(Context& context, const std::string& name, bool is_due,
+                bool is_allowed) const {
+    const absl::StatusOr<bool> agreed =
+        context.host->AgreeOnPass(name, level_, is_due, is_allowed);
+    if (!agreed.ok()) context.Fail(agreed.status());
+    return agreed.value_or(false);
+  }
+
+  JointName joint_;
   std::optional<Address> condition_;
   int64_t max_trips_;
   LoopLevel level_;
@@ -163,13 +194,17 @@ struct StepCompiler {
   Compiled operator()(const lowering::TransferStep& step) const {
     return CompileTransfer(step);
   }
+  Compiled operator()(const lowering::CollectiveStep& step) const {
+    return CompileCollective(step, whole.name);
+  }
   Compiled operator()(const lowering::BranchStep& step) const {
     std::vector<KernelPtr> blocks;
     for (const lowering::Block& block : step.blocks) {
       SLUICE_ASSIGN_OR_RETURN(blocks.emplace_back(),
                               CompileBlock(block, compilation, level));
     }
-    return std::make_unique<BranchKernel>(step, std::move(blocks));
+    return std::make_unique<BranchKernel>(step, std::move(blocks),
+                                          joint_name());
   }
   Compiled operator()(const lowering::LoopStep& step) const {
     // The user's loops do not become inner ones by being sliced.
@@ -179,15 +214,21 @@ struct StepCompiler {
     if (step.slice)
       return std::make_unique<SliceLoopKernel>(
           *step.slice, step.max_trips.value_or(1), std::move(body));
-    return std::make_unique<LoopKernel>(step, level, std::move(body));
+    return std::make_unique<LoopKernel>(step, level, std::move(body),
+                                        joint_name());
   }
   Compiled operator()(const lowering::BarrierStep& /*step*/) const {
     return nullptr;
   }
 
-  Address workspace;
+  JointName joint_name() const {
+    return Communicates(whole.work) ? JointName(whole.name) : std::nullopt;
+  }
+
+  const lowering::Step& whole;
   Compilation& compilation;
   LoopLevel level;
+  Address workspace = whole.workspace;
 };
 
 }  // namespace
@@ -234,7 +275,7 @@ Compiled CompileBlock(const lowering::Block& block, Compilation& compilation,
   kernels.reserve(block.steps.size());
   for (const lowering::Step& step : block.steps) {
     Compiled kernel =
-        std::visit(StepCompiler{step.workspace, compilation, level}, step.work);
+        std::visit(StepCompiler{step, compilation, level}, step.work);
     if (!kernel.ok()) return Annotate(kernel.status(), Quoted(step.name));
     kernels.push_back(*std::move(kernel));
   }

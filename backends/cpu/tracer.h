@@ -5,6 +5,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <map>
 #include <mutex>
 #include <string>
 #include <utility>
@@ -54,6 +55,16 @@ class Tracer {
     Record(name, start_ns);
   }
 
+  // For the thread that called the session.
+  void BeginCollective(int32_t number, const std::string& name) {
+    under_way_[number] = {name, Now()};
+  }
+  void EndCollective(int32_t number) {
+    under_way_[number].end_ns = Now();
+    if (trace_.collectives.size() < Trace::kMaxEvents)
+      trace_.collectives.push_back(under_way_[number]);
+  }
+
  private:
   using Clock = std::chrono::steady_clock;
 
@@ -61,6 +72,7 @@ class Tracer {
   bool on_workers_;
   Clock::time_point start_ = Clock::now();
   std::mutex mutex_;
+  std::map<int32_t, Trace::Event> under_way_;
 };
 
 }  // namespace sluice::cpu

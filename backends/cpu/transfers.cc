@@ -4,14 +4,19 @@
 #include <cstdint>
 #include <memory>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "sluice/backends/cpu/block_runner.h"
+#include "sluice/backends/cpu/collectives.h"
 #include "sluice/backends/lowering/plan/access.h"
 #include "sluice/backends/session/host_link.h"
 
 namespace sluice::cpu {
 namespace {
+
+// A collective moves on only inside MPI, which is called after this much work.
+constexpr double kLongestUnattendedNs = 100'000;
 
 class TransferKernel final : public Kernel {
  public:
@@ -59,6 +64,8 @@ class StretchRunner final : public Kernel {
              std::max(cost_.threads, added.threads)};
   }
 
+  void AddAdvance() { stretches_.push_back(CompileAdvance()); }
+
   void Run(Context& context) const override {
     for (const KernelPtr& stretch : stretches_) stretch->Run(context);
   }
@@ -78,8 +85,20 @@ KernelPtr RunnerOf(const lowering::Block& block, std::vector<KernelPtr> kernels,
   auto runner = std::make_unique<StretchRunner>();
   const auto count = static_cast<int32_t>(kernels.size());
   int32_t begin = 0;
+  int under_way = 0;  // The collectives that have started and not finished.
+  double unattended_ns = 0;  // Since MPI was last called.
   for (int32_t i = 0; i < count; ++i) {
-    if (!lowering::HasEffect(block.steps[i].work)) continue;
+    const lowering::Work& work = block.steps[i].work;
+    if (const auto* end = std::get_if<lowering::CollectiveStep>(&work)) {
+      under_way += end->finishes ? -1 : 1;
+      unattended_ns = 0;
+    } else if (under_way > 0 && unattended_ns > kLongestUnattendedNs) {
+      runner->Add(block, kernels, std::exchange(begin, i), i, compilation);
+      runner->AddAdvance();
+      unattended_ns = 0;
+    }
+    if (kernels[i] != nullptr) unattended_ns += kernels[i]->cost().elapsed_ns;
+    if (!lowering::HasEffect(work)) continue;
     runner->Add(block, kernels, begin, i, compilation);
     runner->Add(block, kernels, i, i + 1, compilation);
     begin = i + 1;

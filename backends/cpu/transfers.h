@@ -1,7 +1,7 @@
 // Steps that talk to the host, and the blocks that hold them.
 //
-// Callbacks belong on the thread that called the session. So a block is cut at
-// each step that talks to the host: the stretches between may run side by side
+// Callbacks and MPI belong on the thread that called the session. So a block is
+// cut at each step with an effect: the stretches between may run side by side
 // within themselves, and all have finished when that thread reaches the cut.
 
 #ifndef SLUICE_BACKENDS_CPU_TRANSFERS_H_

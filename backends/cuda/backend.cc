@@ -1,7 +1,9 @@
 #include "sluice/backends/cuda/backend.h"
 
 #include <memory>
+#include <optional>
 #include <utility>
+#include <variant>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/status/status.h"
@@ -19,6 +21,7 @@
 #include "sluice/backends/cuda/libraries/cudnn.h"
 #include "sluice/backends/cuda/toolkit.h"
 #include "sluice/backends/cuda_options.h"
+#include "sluice/backends/lowering/plan/communication.h"
 #include "sluice/backends/lowering/plan/plan.h"
 #include "sluice/backends/lowering/plan/target.h"
 #include "sluice/backends/session/executable.h"
@@ -36,7 +39,8 @@ class CudaBackend final : public Backend {
         options_(std::move(options)),
         allow_threads_(allow_threads),
         target_(*gpu_, toolkit, options_.allow_tf32),
-        loader_(*gpu_, nvrtc, options_) {}
+        loader_(*gpu_, nvrtc, options_),
+        open_nccl_(toolkit.nccl) {}
 
   lowering::Target& target() override { return target_; }
 
@@ -54,18 +58,26 @@ class CudaBackend final : public Backend {
     if (!plan.streams.empty() && gpu_->info().has_watchdog) {
       options.mode = CudaOptions::Mode::kStream;
     }
+    std::optional<GpuCollectives> collectives;
+    if (auto groups = lowering::OutlineOf(plan.run).groups; !groups.empty()) {
+      SLUICE_ASSIGN_OR_RETURN(const Nccl* nccl, open_nccl_());
+      collectives.emplace(*nccl, gpu_->info().index, std::move(groups));
+    }
+    const auto algorithm_of = [&](const lowering::Work& work) {
+      const auto* step = std::get_if<lowering::CollectiveStep>(&work);
+      return step != nullptr && collectives ? collectives->AlgorithmFor(*step)
+                                            : target_.AlgorithmFor(work);
+    };
     std::unique_ptr<CompiledPlan> compiled;
     SLUICE_RETURN_IF_ERROR(gpu_->Enter([&] {
-      SLUICE_ASSIGN_OR_RETURN(
-          Translation translation,
-          Translate(plan, target_, [&](const lowering::Work& work) {
-            return target_.AlgorithmFor(work);
-          }));
+      SLUICE_ASSIGN_OR_RETURN(Translation translation,
+                              Translate(plan, target_, algorithm_of));
       SLUICE_ASSIGN_OR_RETURN(Code code, LoadCode(std::move(translation),
                                                   kernels, loader_, options));
       SLUICE_ASSIGN_OR_RETURN(
-          compiled, MakeCompiledPlan(allocator_, options_, plan,
-                                     std::move(code), allow_threads_));
+          compiled,
+          MakeCompiledPlan(allocator_, options_, plan, std::move(code),
+                           collectives, allow_threads_));
       return absl::OkStatus();
     }));
     return compiled;
@@ -78,12 +90,13 @@ class CudaBackend final : public Backend {
   bool allow_threads_;
   GpuTarget target_;
   KernelLoader loader_;
+  decltype(Toolkit::nccl) open_nccl_;
 };
 
 }  // namespace
 
 Toolkit InstalledToolkit() {
-  return {OpenDriver, OpenNvrtc, OpenCublasLt, OpenCudnn};
+  return {OpenDriver, OpenNvrtc, OpenCublasLt, OpenCudnn, OpenNccl};
 }
 
 absl::StatusOr<std::shared_ptr<Backend>> OpenCudaBackend(

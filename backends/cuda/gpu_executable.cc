@@ -25,6 +25,7 @@
 #include "sluice/backends/cuda/kernels/kernel.h"
 #include "sluice/backends/cuda/launching/launcher.h"
 #include "sluice/backends/cuda/launching/mailbox.h"
+#include "sluice/backends/cuda/launching/stretch_launchers.h"
 #include "sluice/backends/cuda_options.h"
 #include "sluice/backends/device.h"
 #include "sluice/backends/lowering/plan/plan.h"
@@ -103,6 +104,7 @@ struct CompiledForGpu final : CompiledPlan {
   Code code;
   bool allow_threads;
   HostWeights late_weights;
+  std::optional<GpuCollectives> collectives;
   mutable std::atomic_flag
       is_bound;  // Only the first executable dumps its graphs.
 };
@@ -134,6 +136,11 @@ class GpuExecutable final : public Executable {
     const auto prepare = [&](Launcher& launcher, std::string_view block) {
       return launcher.Prepare(own_bases_, dumps ? DotPath(options, block) : "");
     };
+    if (const auto& collectives = plan_.collectives) {
+      const bool draws = dumps && !options.dump_directory.empty();
+      stretches_.emplace(*collectives, plan_.code.run.on_stream,
+                         draws ? options.dump_directory + "/run" : "");
+    }
     SLUICE_RETURN_IF_ERROR(prepare(load_, "load"));
     SLUICE_RETURN_IF_ERROR(prepare(run_, "run"));
     return prepare(store_, "store");
@@ -146,8 +153,9 @@ class GpuExecutable final : public Executable {
       run_bases_ = own_bases_;
       SLUICE_RETURN_IF_ERROR(Bind("input", plan_.inputs, inputs));
       SLUICE_RETURN_IF_ERROR(Bind("output", plan_.outputs, outputs));
-      SLUICE_ASSIGN_OR_RETURN(const bool in_place,
-                              run_.Admit(run_bases_, *queue_, mailbox_, host));
+      SLUICE_ASSIGN_OR_RETURN(
+          const bool in_place,
+          stretches_ ? false : run_.Admit(run_bases_, *queue_, mailbox_, host));
       if (!in_place) run_bases_ = own_bases_;
       const absl::Status status = RunBound(inputs, outputs, host);
       // The caller may free its tensors now.
@@ -222,7 +230,9 @@ class GpuExecutable final : public Executable {
               : queue_->Upload({data, bytes}, bound));
     }
     SLUICE_RETURN_IF_ERROR(
-        run_.Launch(run_bases_, *queue_, mailbox_, host, host.trace()));
+        stretches_
+            ? stretches_->Run(run_bases_, *queue_, mailbox_, host)
+            : run_.Launch(run_bases_, *queue_, mailbox_, host, host.trace()));
     for (int i = 0; i < outputs.size(); ++i) {
       const CUdeviceptr bound = run_bases_[plan_.outputs[i].buffer.index()];
       auto* data = static_cast<std::byte*>(outputs[i].mutable_data());
@@ -247,6 +257,7 @@ class GpuExecutable final : public Executable {
   Launcher load_;
   Launcher run_;
   Launcher store_;
+  std::optional<StretchLaunchers> stretches_;  // In place of `run_`.
   std::unique_ptr<Queue> queue_;  // Goes first, and waits for the device.
 };
 
@@ -296,9 +307,11 @@ absl::StatusOr<std::unique_ptr<Executable>> CompiledForGpu::Bind(
 
 absl::StatusOr<std::unique_ptr<CompiledPlan>> MakeCompiledPlan(
     const GpuAllocator& allocator, const CudaOptions& options, const Plan& plan,
-    Code code, bool allow_threads) {
+    Code code, const std::optional<GpuCollectives>& collectives,
+    bool allow_threads) {
   auto compiled = std::make_unique<CompiledForGpu>(
       allocator, options, plan, std::move(code), allow_threads);
+  if (collectives) compiled->collectives.emplace(*collectives);
   SLUICE_ASSIGN_OR_RETURN(compiled->late_weights,
                           HostWeights::Pin(allocator.gpu(), plan, kLate));
   return compiled;

@@ -5,10 +5,12 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "absl/status/statusor.h"
 #include "sluice/backends/cuda/commands/code.h"
 #include "sluice/backends/cuda/gpu_allocator.h"
+#include "sluice/backends/cuda/libraries/collectives.h"
 #include "sluice/backends/cuda_options.h"
 #include "sluice/backends/lowering/plan/plan.h"
 #include "sluice/backends/session/executable.h"
@@ -24,7 +26,8 @@ inline constexpr int64_t kInPlaceBytes = 1 << 20;
 // result.
 absl::StatusOr<std::unique_ptr<CompiledPlan>> MakeCompiledPlan(
     const GpuAllocator& allocator, const CudaOptions& options,
-    const lowering::Plan& plan, Code code, bool allow_threads);
+    const lowering::Plan& plan, Code code,
+    const std::optional<GpuCollectives>& collectives, bool allow_threads);
 
 }  // namespace sluice::cuda
 

@@ -14,6 +14,7 @@ class Driver;
 struct Nvrtc;
 struct CublasLt;
 struct Cudnn;
+struct Nccl;
 
 // What these return must outlive the backend.
 struct Toolkit {
@@ -21,6 +22,7 @@ struct Toolkit {
   std::function<absl::StatusOr<const Nvrtc*>()> nvrtc;
   std::function<absl::StatusOr<const CublasLt*>()> cublas_lt;
   std::function<absl::StatusOr<const Cudnn*>()> cudnn;
+  std::function<absl::StatusOr<const Nccl*>()> nccl;
 };
 
 Toolkit InstalledToolkit();

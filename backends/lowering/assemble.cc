@@ -10,6 +10,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "sluice/backends/lowering/plan/access.h"
+#include "sluice/backends/lowering/plan/communication.h"
 #include "sluice/ir/analysis.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
@@ -155,6 +156,9 @@ class Assembler {
         return ResourceExhausted("the program needs more than 2^60 bytes");
       }
     }
+    const Traffic traffic = TrafficOf(plan_.run);
+    report.collectives = static_cast<int64_t>(traffic.collectives);
+    report.sent_bytes = static_cast<int64_t>(traffic.sent_bytes);
     report.peak_bytes = footprint_.peak_bytes;
     report.lower_bound_bytes = footprint_.lower_bound_bytes;
     report.creation_order_peak_bytes = footprint_.creation_order_peak_bytes;

@@ -18,6 +18,8 @@
 #include "sluice/backends/lowering/graph/simplify.h"
 #include "sluice/backends/lowering/late_weights/fit_total.h"
 #include "sluice/backends/lowering/narrow/read_narrow.h"
+#include "sluice/backends/lowering/replicas/bind.h"
+#include "sluice/backends/lowering/replicas/prepare.h"
 #include "sluice/ir/listing.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/ir/verifier.h"
@@ -77,20 +79,23 @@ absl::StatusOr<Plan> WithinTotal(const Planner& given, const FlatProgram& flat,
 
 absl::StatusOr<int64_t> ConstraintCost(Program program, int64_t peak_bytes,
                                        Target& target,
-                                       scheduler::Effort effort) {
+                                       const LowerOptions& options) {
   bool has_edges = false;
   for (Graph& graph : program.graphs) {
     has_edges |= !std::exchange(graph.edges, {}).empty();
   }
   if (!has_edges) return 0;
-  SLUICE_ASSIGN_OR_RETURN(const Plan free, Lower(program, target, {effort}));
+  SLUICE_ASSIGN_OR_RETURN(
+      const Plan free,
+      Lower(program, target,
+            {.effort = options.effort, .replication = options.replication}));
   return std::max<int64_t>(peak_bytes - free.memory.peak_bytes, 0);
 }
 
-}  // namespace
-
-absl::StatusOr<Plan> Lower(const Program& program, Target& target,
-                           const LowerOptions& options) {
+// `most_joined_bytes` is set for a program that has been bound to its replicas.
+absl::StatusOr<Plan> RunStages(const Program& program, Target& target,
+                               const LowerOptions& options,
+                               std::optional<int64_t> most_joined_bytes) {
   SLUICE_ASSIGN_OR_RETURN(const transforms::Rewritten simple,
                           Simplify(program));
   SLUICE_RETURN_IF_ERROR(
@@ -102,6 +107,9 @@ absl::StatusOr<Plan> Lower(const Program& program, Target& target,
               AttentionComposites(simple.program(), target, additions)));
   RecognizeAttention(flat, target, additions);
   ReadNarrowTensors(flat, target, additions);
+  if (most_joined_bytes)
+    PrepareCollectives(flat, options.replication, *most_joined_bytes,
+                       additions);
   const Planner planner = {program, target, options, options.is_brief};
   if (!options.memory_budget && !options.total_memory && !options.explain) {
     SLUICE_ASSIGN_OR_RETURN(Trial plain, planner.Plain(std::move(flat)));
@@ -120,8 +128,38 @@ absl::StatusOr<Plan> Lower(const Program& program, Target& target,
   if (plan.memory.explanation) {
     SLUICE_ASSIGN_OR_RETURN(
         plan.memory.explanation->constraint_cost_bytes,
-        ConstraintCost(program, plain_peak, target, options.effort));
+        ConstraintCost(program, plain_peak, target, options));
   }
+  return plan;
+}
+
+absl::StatusOr<Plan> ForReplicas(const Program& program, Target& target,
+                                 const LowerOptions& options) {
+  constexpr int64_t kMostJoinedBytes = 1 << 20;
+  constexpr int kJoinedShare = 16;  // One part in so many of a budget.
+  SLUICE_ASSIGN_OR_RETURN(const Program bound,
+                          BindToReplicas(program, options.replication.count));
+  const int64_t budget = std::min(options.memory_budget.value_or(INT64_MAX),
+                                  options.total_memory.value_or(INT64_MAX));
+  absl::StatusOr<Plan> plan =
+      RunStages(bound, target, options,
+                std::min(kMostJoinedBytes, budget / kJoinedShare));
+  // A budget that can be met is never missed for the sake of joining.
+  if (!absl::IsResourceExhausted(plan.status()) ||
+      options.replication.count == 1)
+    return plan;
+  return RunStages(bound, target, options, 0);
+}
+
+}  // namespace
+
+absl::StatusOr<Plan> Lower(const Program& program, Target& target,
+                           const LowerOptions& options) {
+  absl::StatusOr<Plan> plan =
+      UsesReplicas(program) || !options.replication.sharded.empty()
+          ? ForReplicas(program, target, options)
+          : RunStages(program, target, options, std::nullopt);
+  if (plan.ok()) plan->memory.replicas = options.replication.count;
   return plan;
 }
 

@@ -11,6 +11,7 @@
 #include <string_view>
 
 #include "absl/status/status.h"
+#include "sluice/backends/lowering/replicas/replication.h"
 #include "sluice/ir/errors.h"
 #include "sluice/scheduler/problem.h"
 
@@ -33,6 +34,7 @@ struct LowerOptions {
   // For one of many plans, whose planning a run waits for: the searches for an
   // order and a packing end early.
   bool is_brief = false;
+  Replication replication = {};
 
   // Gets the text of each of kStageNames. A stage that runs again under a
   // budget comes again.

@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "sluice/backends/session/arguments.h"
+#include "sluice/backends/session/pieces.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/proto/safetensors.h"
@@ -51,7 +52,46 @@ absl::StatusOr<std::vector<NamedArray>> ValuesFor(
       ": is no checkpoint of this program: ", absl::StrJoin(faults, "; "));
 }
 
+// The file's tensors, as one replica sees them.
+absl::StatusOr<std::map<std::string, Array>> LoadFor(
+    int replica, absl::Span<const NamedType> variables,
+    const std::filesystem::path& path) {
+  SLUICE_ASSIGN_OR_RETURN(auto tensors, LoadSafetensors(path));
+  for (const NamedType& variable : variables) {
+    const auto copies = tensors.find(CopiesOf(variable, 1).name);
+    const auto first = tensors.find(variable.name);
+    if (copies == tensors.end() || first == tensors.end()) continue;
+    const TensorType& type = copies->second.type();
+    const int64_t rows = type.rank() > 0 ? type.shape[0] : 0;
+    if (rows == 0 ||
+        type != CopiesOf({variable.name, first->second.type()}, rows).type)
+      continue;
+    SLUICE_ASSIGN_OR_RETURN(
+        first->second,
+        PieceOf(copies->second, first->second.type(), replica % rows));
+    tensors.erase(copies);
+  }
+  return tensors;
+}
+
 }  // namespace
+
+absl::StatusOr<std::vector<NamedType>> Listed(
+    absl::Span<const NamedType> variables,
+    absl::Span<const std::string> names) {
+  std::vector<NamedType> listed;
+  for (const std::string& name : std::set(names.begin(), names.end())) {
+    SLUICE_ASSIGN_OR_RETURN(const int index,
+                            arguments::IndexOf("variable", variables, name));
+    listed.push_back(variables[index]);
+  }
+  return listed;
+}
+
+NamedType CopiesOf(const NamedType& variable, int64_t replicas) {
+  return {"sluice.replicas/" + variable.name,
+          {variable.type.dtype, {replicas, variable.type.element_count()}}};
+}
 
 absl::Status Save(absl::Span<const NamedType> variables,
                   absl::FunctionRef<absl::StatusOr<Array>(int)> read,
@@ -68,19 +108,20 @@ absl::Status Save(absl::Span<const NamedType> variables,
 }
 
 absl::StatusOr<std::vector<NamedArray>> Open(
-    absl::Span<const NamedType> variables, const std::filesystem::path& path) {
-  SLUICE_ASSIGN_OR_RETURN(auto tensors, LoadSafetensors(path));
+    absl::Span<const NamedType> variables, const std::filesystem::path& path,
+    int replica) {
+  SLUICE_ASSIGN_OR_RETURN(auto tensors, LoadFor(replica, variables, path));
   return ValuesFor(variables, std::move(tensors), path);
 }
 
 absl::StatusOr<std::vector<NamedArray>> OpenPart(
     absl::Span<const NamedType> variables, absl::Span<const std::string> listed,
-    const std::filesystem::path& path) {
+    const std::filesystem::path& path, int replica) {
   for (const std::string& name : listed) {
     SLUICE_RETURN_IF_ERROR(
         arguments::IndexOf("variable", variables, name).status());
   }
-  SLUICE_ASSIGN_OR_RETURN(auto tensors, LoadSafetensors(path));
+  SLUICE_ASSIGN_OR_RETURN(auto tensors, LoadFor(replica, variables, path));
   const std::set<std::string_view> names(listed.begin(), listed.end());
   std::vector<NamedType> wanted;
   std::map<std::string, Array> found;

@@ -33,7 +33,7 @@ std::string KeyOf(const FamilyRequest& request, std::string_view entry_point) {
 
 void AddToTrace(Trace part, int64_t start_ns, Trace& trace) {
   for (std::vector<Trace::Event> Trace::* list :
-       {&Trace::events, &Trace::parts}) {
+       {&Trace::events, &Trace::parts, &Trace::collectives}) {
     for (Trace::Event& event : part.*list) {
       event.start_ns += start_ns;
       event.end_ns += start_ns;

@@ -34,6 +34,13 @@ int64_t Nanoseconds(absl::Duration duration) {
       std::clamp(duration, absl::ZeroDuration(), absl::Hours(24 * 36525)));
 }
 
+collectives::Ballot ConditionBallot(int choice, bool stops = false) {
+  return {.occasion = collectives::Occasion::kCondition,
+          .choice = choice,
+          .subject = "a condition around a collective",
+          .number = stops ? 1 : 0};
+}
+
 }  // namespace
 
 absl::Status HostLink::Open(absl::Span<const HostStream> streams,
@@ -99,20 +106,67 @@ absl::Status HostLink::Begin(const RunOptions& options) {
     deadline_ = Nanoseconds(CLOCK_MONOTONIC) + left;
   }
   is_watched_ = cancel_ != nullptr || deadline_ != kNever || !channels_.empty();
-  if (is_watched_) grace_ = Nanoseconds(options.grace);
+  grace_ = options.grace;
   trace_ = options.trace;
   stopped_at_.store(kNever, std::memory_order_relaxed);
   for (auto& stopped : stopped_)
     stopped.store(false, std::memory_order_relaxed);
-  gave_zeros_ = false;
+  gave_zeros_ = follows_peers_ = false;
+  peers_state_ = VariableState::kWholeRun;
   return absl::OkStatus();
 }
 
-absl::Status HostLink::End() {
+absl::Status HostLink::Meet(collectives::Peers& peers,
+                            collectives::Ballot ballot) {
+  ballot.number = trace_ != nullptr ? 1 : 0;
+  SLUICE_ASSIGN_OR_RETURN(const int64_t traces, peers.Agree(ballot));
+  is_traced_anywhere_ = traces > 0;
+  peers_ = &peers;
+  is_watched_ = true;
+  return absl::OkStatus();
+}
+
+absl::Status HostLink::AgreeOnBranch(std::string_view step, int branch) {
+  return Annotate(peers_->Agree(ConditionBallot(branch)).status(),
+                  Quoted(step));
+}
+
+absl::StatusOr<bool> HostLink::AgreeOnPass(std::string_view step,
+                                           LoopLevel level, bool is_due,
+                                           bool is_allowed) {
+  const absl::StatusOr<int64_t> stops =
+      peers_->Agree(ConditionBallot(is_due ? 1 : 0, is_due && !is_allowed));
+  if (!stops.ok()) return Annotate(stops.status(), Quoted(step));
+  if (*stops == 0) return is_due;
+  NoteStopped(level);
+  if (stopped_at_ == kNever) {
+    follows_peers_ = true;
+    stopped_at_ = Nanoseconds();
+  }
+  return false;
+}
+
+absl::Status HostLink::End(const absl::Status& failure) {
   is_watched_ = false;
   trace_ = nullptr;
-  if (!failure_.ok()) return std::exchange(failure_, absl::OkStatus());
-  return state() == VariableState::kWholeRun ? absl::OkStatus() : StopReason();
+  absl::Status status = failure;
+  status.Update(std::exchange(failure_, absl::OkStatus()));
+  if (status.ok() && state() != VariableState::kWholeRun && !follows_peers_)
+    status = StopReason();
+  collectives::Peers* peers = std::exchange(peers_, nullptr);
+  if (peers == nullptr) return status;
+  if (!failure.ok()) {
+    peers->Unwind(failure);
+    return status;
+  }
+  const absl::StatusOr<collectives::Tally> tally =
+      peers->Vote({.occasion = collectives::Occasion::kEndOfRun,
+                   .number = static_cast<int>(state()),
+                   .failure = status});
+  peers_state_ = tally.ok() ? static_cast<VariableState>(tally->highest_number)
+                            : VariableState::kUndefined;
+  status.Update(tally.ok() ? tally->failure : tally.status());
+  return status;
 }
 
 absl::Status HostLink::StopReason() const {
@@ -123,10 +177,14 @@ absl::Status HostLink::StopReason() const {
 
 VariableState HostLink::state() const {
   using enum VariableState;
-  if (gave_zeros_) return kUndefined;
-  if (stopped_[static_cast<int>(LoopLevel::kInner)]) return kWholeInnerPasses;
-  return stopped_[static_cast<int>(LoopLevel::kOuter)] ? kWholePasses
-                                                       : kWholeRun;
+  const auto has_stopped = [&](LoopLevel level) -> bool {
+    return stopped_[static_cast<int>(level)];
+  };
+  return std::max(peers_state_, gave_zeros_ ? kUndefined
+                                : has_stopped(LoopLevel::kInner)
+                                    ? kWholeInnerPasses
+                                : has_stopped(LoopLevel::kOuter) ? kWholePasses
+                                                                 : kWholeRun);
 }
 
 bool HostLink::Poll(LoopLevel level) {
@@ -141,7 +199,7 @@ bool HostLink::Poll(LoopLevel level) {
   }
   // After zeros there is nothing left that a grace could save.
   return (level == LoopLevel::kOuter && !is_one_step_) || gave_zeros_ ||
-         Nanoseconds() - stopped_at >= grace_;
+         Nanoseconds() - stopped_at >= Nanoseconds(grace_);
 }
 
 void HostLink::NoteStopped(LoopLevel level) {

@@ -11,12 +11,15 @@
 #include <cstdint>
 #include <exception>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "sluice/backends/collectives/peers.h"
 #include "sluice/backends/run_options.h"
 #include "sluice/backends/trace.h"
 #include "sluice/ir/array.h"
@@ -38,8 +41,12 @@ class HostLink {
   // Refuses options that do not fit the streams, and a run that is stopped
   // already. `options` must last until End.
   absl::Status Begin(const RunOptions& options);
-  // Why the run did not do all of its work, if it did not.
-  absl::Status End();
+  // For a run with collectives, after Begin: goes on only if all replicas do.
+  absl::Status Meet(collectives::Peers& peers, collectives::Ballot ballot);
+  // Why the run did not do all of its work, here or on another replica, if it
+  // did not. `failure` is the device's.
+  absl::Status End(const absl::Status& failure = absl::OkStatus());
+  // After End, the worst of all replicas'.
   VariableState state() const;
   // What a callback threw, if one did. The run has taken that as its failure.
   std::exception_ptr TakeException() { return std::exchange(exception_, {}); }
@@ -68,6 +75,15 @@ class HostLink {
   void Receive(int stream, std::byte* item);
   // Receives for a pass that has yet to begin. False if it must not.
   bool Feed(int stream, std::byte* item, LoopLevel level);
+
+  // Null unless the run has collectives.
+  collectives::Peers* peers() const { return peers_; }
+  bool is_traced_anywhere() const { return is_traced_anywhere_; }
+  // For the branches and loops that have a collective inside. `step` names one.
+  absl::Status AgreeOnBranch(std::string_view step, int branch);
+  // Whether all replicas make a pass. One that `is_due` may have been refused.
+  absl::StatusOr<bool> AgreeOnPass(std::string_view step, LoopLevel level,
+                                   bool is_due, bool is_allowed);
 
  private:
   static constexpr int64_t kNever = INT64_MAX;
@@ -100,14 +116,19 @@ class HostLink {
   const std::atomic<bool>* cancel_ = nullptr;
   // Nanoseconds of the monotonic clock.
   int64_t deadline_ = kNever;
-  int64_t grace_ = 0;
   std::atomic<int64_t> stopped_at_ = kNever;
+  absl::Duration grace_;
 
   absl::Status failure_;  // The first callback's to fail.
   std::exception_ptr exception_;
   std::atomic<bool> was_cancelled_ = false;
   std::atomic<bool> stopped_[kLoopLevels] = {};
   bool gave_zeros_ = false;
+
+  collectives::Peers* peers_ = nullptr;
+  bool is_traced_anywhere_ = false;
+  bool follows_peers_ = false;  // Another replica stopped before this one did.
+  VariableState peers_state_ = VariableState::kWholeRun;
 };
 
 }  // namespace sluice

@@ -151,6 +151,22 @@ absl::Status Instance::AllocateCaches(absl::Span<const NamedType> caches) {
   return absl::OkStatus();
 }
 
+absl::Status Instance::MeetPeers(const ReadyPlan::Communication& communication,
+                                 HostLink& host) {
+  if (peers_ == nullptr)
+    return FailedPrecondition(
+        "a family must have collectives at every size, or at none");
+  absl::Status status =
+      host.Meet(*peers_, {.program = communication.program_digest,
+                          .plan = communication.digest,
+                          .variables = variables_digest_});
+  for (const ReplicaGroups groups : communication.groups) {
+    if (status.ok() && allocator_.is_host())
+      status = peers_->cluster().Connect(groups);
+  }
+  return status.ok() ? status : host.End(status);
+}
+
 absl::Status Instance::Run(const ReadyPlanPtr& plan,
                            absl::Span<const BufferView> inputs,
                            absl::Span<const BufferView> outputs,
@@ -160,11 +176,13 @@ absl::Status Instance::Run(const ReadyPlanPtr& plan,
   std::optional<RunOptions> probed;
   if (plan->has_probes) probed = probes_.Serving(options, plan->streams);
   SLUICE_RETURN_IF_ERROR(host.Begin(probed ? *probed : options));
+  if (const auto& communication = plan->communication)
+    SLUICE_RETURN_IF_ERROR(MeetPeers(*communication, host));
   if (options.trace != nullptr) *options.trace = {};
   // A user's kernel may throw, and so may the heap.
   absl::Cleanup if_unwinding = [&] {
     set_variable_state(VariableState::kUndefined);
-    host.End().IgnoreError();
+    host.End(absl::AbortedError("the run threw an exception")).IgnoreError();
     host.TakeException();
   };
   absl::Status status;
@@ -177,9 +195,12 @@ absl::Status Instance::Run(const ReadyPlanPtr& plan,
     status = executable().Run(inputs, outputs, host);
   }
   std::move(if_unwinding).Cancel();
-  set_variable_state(status.ok() && !needs_load_ ? host.state()
-                                                 : VariableState::kUndefined);
-  status.Update(host.End());
+  const bool has_run = status.ok() && !needs_load_;
+  // The other replicas are in the run that this one has left out.
+  if (status.ok() && !has_run && plan->communication)
+    status = absl::CancelledError("the load-weights context was stopped");
+  status = host.End(status);
+  set_variable_state(has_run ? host.state() : VariableState::kUndefined);
   if (options.trace != nullptr) {
     std::ranges::stable_sort(options.trace->events, {},
                              &Trace::Event::start_ns);

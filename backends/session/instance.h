@@ -60,6 +60,11 @@ class Instance {
 
   Probes& probes() { return probes_; }
 
+  // Plans with collectives need these. The digest must be equal on all
+  // replicas.
+  void set_peers(collectives::Peers* peers) { peers_ = peers; }
+  void add_to_variables_digest(int64_t change) { variables_digest_ += change; }
+
   // Any thread may ask.
   VariableState variable_state() const { return variable_state_; }
   void set_variable_state(VariableState state) {
@@ -96,6 +101,8 @@ class Instance {
   const VariableStore::Place* Find(std::string_view variable) const;
   absl::Status Reserve(Room room);
   absl::StatusOr<Binding> Bind(const ReadyPlanPtr& plan) const;
+  absl::Status MeetPeers(const ReadyPlan::Communication& communication,
+                         HostLink& host);
   absl::Status Store();
   absl::Status Deselect();
   absl::Status BeforeCopying();
@@ -113,6 +120,8 @@ class Instance {
   // The first binding's, if it is selected.
   std::optional<HostLink> host_;
   Probes probes_;
+  collectives::Peers* peers_ = nullptr;
+  int64_t variables_digest_ = 0;
   bool needs_load_ = true;
   bool needs_store_ = false;
   std::atomic<VariableState> variable_state_ = VariableState::kWholeRun;

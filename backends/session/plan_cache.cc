@@ -11,9 +11,10 @@
 namespace sluice {
 
 PlanCache::PlanCache(Backend& backend, SessionOptions options,
-                     MemoryReport memory)
+                     lowering::Replication replication, MemoryReport memory)
     : backend_(backend),
       options_(std::move(options)),
+      replication_(std::move(replication)),
       memory_(std::move(memory)) {
   most_.arena_bytes = memory_.arena_bytes;
 }
@@ -64,7 +65,8 @@ absl::StatusOr<std::shared_ptr<ReadyPlan>> PlanCache::Make(
   for (bool is_first = true; true; is_first = false) {
     SLUICE_ASSIGN_OR_RETURN(
         lowering::Plan plan,
-        LowerOneSize(backend_.target(), program, options_, arena_limit));
+        LowerOneSize(backend_.target(), program, options_, arena_limit,
+                     {.replication = replication_}));
     SLUICE_ASSIGN_OR_RETURN(const int64_t limit,
                             RoomForWeights(plan.memory, caller));
     absl::Status room;

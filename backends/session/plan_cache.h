@@ -16,6 +16,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "sluice/backends/lowering/replicas/replication.h"
 #include "sluice/backends/session.h"
 #include "sluice/backends/session/executable.h"
 #include "sluice/backends/session/instance.h"
@@ -31,7 +32,8 @@ class PlanCache {
 
   // No plan takes more than `memory`, unless that may grow. The backend must
   // outlive this and its plans.
-  PlanCache(Backend& backend, SessionOptions options, MemoryReport memory);
+  PlanCache(Backend& backend, SessionOptions options,
+            lowering::Replication replication, MemoryReport memory);
 
   // If the plan is new, others may make way for it, and `caller` lets go of
   // those at once.
@@ -57,6 +59,7 @@ class PlanCache {
 
   Backend& backend_;
   const SessionOptions options_;
+  const lowering::Replication replication_;
   const MemoryReport memory_;
 
   std::mutex making_;  // Guards the next two.

@@ -9,6 +9,7 @@
 #include "sluice/backends/lowering/lower.h"
 #include "sluice/backends/session/arguments.h"
 #include "sluice/backends/session/float_mode.h"
+#include "sluice/backends/session/replica_setup.h"
 #include "sluice/backends/session/weight_store.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
@@ -104,7 +105,7 @@ absl::StatusOr<MemoryReport> MemoryOfAll(const std::vector<Plan>& plans) {
 // Those of each entry point, at these sizes.
 absl::Status AddPlansAt(const Sizes& corner, lowering::Target& target,
                         const SizeSpace& space, const SessionOptions& options,
-                        const lowering::LowerOptions& how, PlanSet& set) {
+                        lowering::LowerOptions how, PlanSet& set) {
   SLUICE_ASSIGN_OR_RETURN(const Sizes sizes, space.Read({}, corner));
   const std::optional<internal::Caches>& caches = space.family().caches;
   const int64_t length = caches ? sizes.at(caches->length) : 0;
@@ -120,6 +121,8 @@ absl::Status AddPlansAt(const Sizes& corner, lowering::Target& target,
   for (const internal::FamilyRequest& request : requests) {
     SLUICE_ASSIGN_OR_RETURN(const internal::FamilyStage stage,
                             space.family().build(request));
+    SLUICE_ASSIGN_OR_RETURN(how.replication,
+                            ReplicationFor(stage.program, options));
     set.memory.may_grow |= stage.sequel.has_value();
     SLUICE_ASSIGN_OR_RETURN(
         Plan plan,
@@ -148,7 +151,8 @@ absl::StatusOr<Plan> LowerFor(lowering::Target& target, const Program& program,
 absl::StatusOr<PlanSet> LowerEntryPoints(lowering::Target& target,
                                          const Program& program,
                                          const SessionOptions& options,
-                                         const lowering::LowerOptions& how) {
+                                         lowering::LowerOptions how) {
+  SLUICE_ASSIGN_OR_RETURN(how.replication, ReplicationFor(program, options));
   if (!options.watch.empty()) {
     SLUICE_RETURN_IF_ERROR(Verify(program));
     SLUICE_RETURN_IF_ERROR(
@@ -158,7 +162,7 @@ absl::StatusOr<PlanSet> LowerEntryPoints(lowering::Target& target,
   constexpr int kMostTries = 8;
   SessionOptions each = options;
   for (int tries = 1; true; ++tries) {
-    PlanSet set;
+    PlanSet set = {.replication = how.replication};
     SLUICE_ASSIGN_OR_RETURN(Plan main, LowerFor(target, program, each, how));
     set.plans.push_back(std::move(main));
     for (const auto& [name, entry] : program.entry_points) {
@@ -219,7 +223,7 @@ absl::StatusOr<MemoryReport> MemoryOfFamily(lowering::Target& target,
     lowering::LowerOptions watched = how;
     if (!is_largest) watched.dump = nullptr;
     const absl::Status status =
-        AddPlansAt(sizes, target, space, options, watched, set);
+        AddPlansAt(sizes, target, space, options, std::move(watched), set);
     // A model need not take every size within its bounds.
     if (is_largest || absl::IsResourceExhausted(status)) {
       SLUICE_RETURN_IF_ERROR(

@@ -28,12 +28,14 @@ struct PlanSet {
   std::vector<lowering::Plan> plans;
   // The figures of the plan with the largest arena, with the bytes of all.
   MemoryReport memory;
+  lowering::Replication replication;
 };
 
 // The program's own plan, and then those of its entry points.
-absl::StatusOr<PlanSet> LowerEntryPoints(
-    lowering::Target& target, const Program& program,
-    const SessionOptions& options, const lowering::LowerOptions& how = {});
+absl::StatusOr<PlanSet> LowerEntryPoints(lowering::Target& target,
+                                         const Program& program,
+                                         const SessionOptions& options,
+                                         lowering::LowerOptions how = {});
 
 // One of a family's many plans. It is made quickly, and takes no more arena
 // than it must. `arena_limit` is a further budget.

@@ -42,6 +42,15 @@ struct ReadyPlan {
   bool has_probes;  // Among those.
   bool is_one_step = false;
   lowering::BufferId arena;
+
+  // For a plan with collectives.
+  struct Communication {
+    int64_t digest = 0;          // Of its outline.
+    int64_t program_digest = 0;  // 0 in a family, whose sizes may differ.
+    std::vector<ReplicaGroups> groups;
+  };
+  std::optional<Communication> communication;
+
   // Results that are kept between blocks, and a GPU's copies of the inputs and
   // outputs.
   Pool rest;

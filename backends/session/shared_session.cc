@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "sluice/backends/session/planning.h"
+#include "sluice/backends/session/replica_setup.h"
 #include "sluice/backends/session/variable_store.h"
 #include "sluice/ir/entry_points.h"
 #include "sluice/ir/errors.h"
@@ -20,6 +21,7 @@ using Outline = internal::FamilyDefinition::Outline;
 
 // A function's programs are all like any one of them, but for their extents.
 absl::StatusOr<Outline> OutlineOfAnyProgram(const SizeSpace& space,
+                                            SessionOptions& options,
                                             SharedSession& shared) {
   SLUICE_ASSIGN_OR_RETURN(
       const Sizes sizes,
@@ -64,18 +66,32 @@ absl::StatusOr<Outline> OutlineOfAnyProgram(const SizeSpace& space,
       inputs.push_back({input.name, entry.main().type(input.value)});
   }
   shared.entry_points = internal::EntryPointNames(stage->program);
+  SLUICE_RETURN_IF_ERROR(JoinAsLaunched(stage->program, options));
+  SLUICE_ASSIGN_OR_RETURN(shared.replication,
+                          ReplicationFor(stage->program, options));
+  const auto note = [&](const std::string& name, const Program& program) {
+    if (shared.replication.count > 1 &&
+        (Effects(program).Communicates(kMainGraph) ||
+         options.sharding == Sharding::kWeights))
+      shared.communicating.insert(name);
+  };
+  note("", stage->program);
+  for (const auto& [name, entry] : stage->program.entry_points)
+    note(name, entry);
   SLUICE_ASSIGN_OR_RETURN(outline.variables,
                           internal::SharedVariables(stage->program));
   return outline;
 }
 
-Program WithOnlyVariables(const std::vector<Graph::Data>& variables) {
+absl::StatusOr<Program> WithOnlyVariables(
+    const std::vector<NamedType>& variables) {
   Program program;
   Graph& main = program.graphs.front();
-  for (const Graph::Data& variable : variables) {
+  for (const auto& [name, type] : variables) {
+    SLUICE_ASSIGN_OR_RETURN(Array zeros, Array::Zeros(type));
     main.variables.push_back(
-        {variable.name, ValueId(std::ssize(main.values)), variable.array});
-    main.values.push_back(variable.array.type());
+        {name, ValueId(std::ssize(main.values)), std::move(zeros)});
+    main.values.push_back(type);
   }
   return program;
 }
@@ -83,8 +99,9 @@ Program WithOnlyVariables(const std::vector<Graph::Data>& variables) {
 }  // namespace
 
 absl::StatusOr<SharedSession::Created> SharedSession::Create(
-    const Program& program, const SessionOptions& options,
+    const Program& program, SessionOptions options,
     std::shared_ptr<Backend> backend) {
+  SLUICE_RETURN_IF_ERROR(JoinAsLaunched(program, options));
   if (!options.bounds.empty()) {
     return InvalidArgument(
         "a Program has one size, so it takes no bounds; those are for a "
@@ -102,20 +119,26 @@ absl::StatusOr<SharedSession::Created> SharedSession::Create(
   self.variables = NamedTypes(created.variables);
   self.entry_points = internal::EntryPointNames(program);
   self.room.arena_bytes = set.memory.arena_bytes;
+  self.replication = std::move(set.replication);
+  self.replica_timeout = options.replica_timeout;
 
   const ReadyPlan::Later later = {
       !options.arena,
-      VariableStore::Bytes(self.backend->allocator(), self.variables)};
+      VariableStore::Bytes(self.backend->allocator(), self.StoredVariables())};
   WeightGroup group;
   std::vector<std::shared_ptr<const KnownConstant>> constants;
   for (int i = 0; i < set.plans.size(); ++i) {
     const std::string name = i == 0 ? "" : self.entry_points[i - 1];
+    const Program& source = i == 0 ? program : program.entry_points.at(name);
     SLUICE_ASSIGN_OR_RETURN(
         std::shared_ptr<ReadyPlan> plan,
-        ReadyPlan::Create(*self.backend,
-                          i == 0 ? program : program.entry_points.at(name),
-                          std::move(set.plans[i]), options.kernels, later,
+        ReadyPlan::Create(*self.backend, source, std::move(set.plans[i]),
+                          options.kernels, later,
                           set.plans.size() > 1 ? &group : nullptr));
+    if (auto& communication = plan->communication) {
+      communication->program_digest = DigestOf(source);
+      self.communicating.insert(name);
+    }
     // No plan follows these, so what their weights came from need not stay.
     std::ranges::move(std::exchange(plan->weights.constants, {}),
                       std::back_inserter(constants));
@@ -128,7 +151,7 @@ absl::StatusOr<SharedSession::Created> SharedSession::Create(
 }
 
 absl::StatusOr<SharedSession::Created> SharedSession::Create(
-    const ProgramFamily& family, const SessionOptions& options,
+    const ProgramFamily& family, SessionOptions options,
     std::shared_ptr<Backend> backend) {
   if (options.max_cached_plans < 1) {
     return InvalidArgument("max_cached_plans must be at least 1, but is ",
@@ -141,8 +164,10 @@ absl::StatusOr<SharedSession::Created> SharedSession::Create(
                           SizeSpace::Create(family, options.bounds));
   self.space = space;
   const std::optional<Outline>& stated = family.definition().outline;
-  SLUICE_ASSIGN_OR_RETURN(Outline outline,
-                          stated ? *stated : OutlineOfAnyProgram(space, self));
+  SLUICE_ASSIGN_OR_RETURN(
+      Outline outline,
+      stated ? *stated : OutlineOfAnyProgram(space, options, self));
+  self.replica_timeout = options.replica_timeout;
   for (const auto& [name, type] : outline.inputs)
     self.summary.inputs.push_back({name, type});
   for (const auto& [name, type] : outline.outputs)
@@ -155,16 +180,25 @@ absl::StatusOr<SharedSession::Created> SharedSession::Create(
       self.summary.memory,
       MemoryOfFamily(self.backend->target(), space, options));
   self.room.arena_bytes = self.summary.memory.arena_bytes;
-  self.cache =
-      std::make_unique<PlanCache>(*self.backend, options, self.summary.memory);
+  self.cache = std::make_unique<PlanCache>(
+      *self.backend, options, self.replication, self.summary.memory);
 
-  const Program home = WithOnlyVariables(outline.variables);
+  SLUICE_ASSIGN_OR_RETURN(const Program home,
+                          WithOnlyVariables(self.StoredVariables()));
   SLUICE_ASSIGN_OR_RETURN(lowering::Plan plan,
                           LowerFor(self.backend->target(), home, options));
   SLUICE_ASSIGN_OR_RETURN(
       self.plans[""],
       ReadyPlan::Create(*self.backend, home, std::move(plan), {}, {}));
   return Created{shared, std::move(outline.variables)};
+}
+
+std::vector<NamedType> SharedSession::StoredVariables() const {
+  std::vector<NamedType> stored = variables;
+  for (auto& [name, type] : stored) {
+    if (replication.sharded.contains(name)) type = replication.ShardType(type);
+  }
+  return stored;
 }
 
 absl::StatusOr<absl::Span<const NamedType>> SharedSession::InputsOf(

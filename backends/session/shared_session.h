@@ -7,11 +7,13 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "sluice/backends/lowering/replicas/replication.h"
 #include "sluice/backends/session.h"
 #include "sluice/backends/session/executable.h"
 #include "sluice/backends/session/instance.h"
@@ -28,10 +30,10 @@ struct SharedSession {
   };
 
   static absl::StatusOr<Created> Create(const Program& program,
-                                        const SessionOptions& options,
+                                        SessionOptions options,
                                         std::shared_ptr<Backend> backend);
   static absl::StatusOr<Created> Create(const ProgramFamily& family,
-                                        const SessionOptions& options,
+                                        SessionOptions options,
                                         std::shared_ptr<Backend> backend);
 
   // For a Program.
@@ -42,12 +44,20 @@ struct SharedSession {
   absl::StatusOr<absl::Span<const NamedType>> InputsOf(
       std::string_view entry_point) const;
 
+  // The variables as this replica holds them.
+  std::vector<NamedType> StoredVariables() const;
+
   std::shared_ptr<Backend> backend;  // Outlives the plans.
   Device device = Device::Cpu();
   PlanSummary summary;  // As the session's accessors give it.
   std::vector<NamedType> variables;
   std::vector<std::string> entry_points;
   Instance::Room room;
+
+  lowering::Replication replication;
+  absl::Duration replica_timeout;
+  // The entry points, and the program itself under "", that have collectives.
+  std::set<std::string, std::less<>> communicating;
 
   // A Program has a plan for each entry point, and its own under "". A family
   // has only that one, which has the variables and no ops.

@@ -164,7 +164,19 @@ class Batcher {
     return Transposed(Reshaped(y, shape), Moved(0, count_));
   }
 
-  // Iota has no operands, and the others never come here.
+  // The axis of the pieces comes before the Dims' axes meanwhile.
+  Result operator()(const prim::Collective* op) {
+    Tensor x = Unnamed(operands_[0]);
+    if (op->takes_pieces()) {
+      x = Transposed(x, Joined(Joined({count_}, Consecutive(0, count_)),
+                               Consecutive(count_ + 1, x.rank())));
+    }
+    Tensor y = Emit(*op, {x});
+    return op->gives_pieces() ? Transposed(y, Moved(0, count_)) : y;
+  }
+
+  // These have no operands, or never come here.
+  Result operator()(const prim::ReplicaIndex* /*op*/) { return Unsupported(); }
   Result operator()(const prim::Iota* /*op*/) { return Unsupported(); }
   Result operator()(const prim::Dequantize* /*op*/) { return Unsupported(); }
   Result operator()(const prim::Launch* /*op*/) { return Unsupported(); }

@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "sluice/ir/attribute.h"
+#include "sluice/ir/collectives.h"   // IWYU pragma: export
 #include "sluice/ir/control_flow.h"  // IWYU pragma: export
 #include "sluice/ir/primitive.h"
 #include "sluice/ir/streams.h"                 // IWYU pragma: export
@@ -18,15 +19,14 @@
 namespace sluice::prim {
 
 // std::visit over it fails to compile while a primitive has no overload.
-using Any =
-    std::variant<const Elementwise*, const Cast*, const Assign*, const Iota*,
-                 const Broadcast*, const Reshape*, const Transpose*,
-                 const Slice*, const Pad*, const Concat*, const DynamicSlice*,
-                 const DynamicUpdate*, const Gather*, const Scatter*,
-                 const Reduce*, const Scan*, const ArgSort*, const Dequantize*,
-                 const MatMul*, const Conv*, const Pool*, const Launch*,
-                 const Call*, const If*, const Switch*, const Repeat*,
-                 const While*, const Receive*, const Send*>;
+using Any = std::variant<
+    const Elementwise*, const Cast*, const Assign*, const Iota*,
+    const Broadcast*, const Reshape*, const Transpose*, const Slice*,
+    const Pad*, const Concat*, const DynamicSlice*, const DynamicUpdate*,
+    const Gather*, const Scatter*, const Reduce*, const Scan*, const ArgSort*,
+    const Dequantize*, const MatMul*, const Conv*, const Pool*, const Launch*,
+    const Call*, const If*, const Switch*, const Repeat*, const While*,
+    const Receive*, const Send*, const Collective*, const ReplicaIndex*>;
 
 // Refuses a primitive that is none of the above.
 absl::Status CheckKnown(const Primitive& primitive);

@@ -105,10 +105,11 @@ const std::vector<Case>& Table() {
 
 TEST(OpTableTest, HasARowForEveryPrimitiveFunctionAndDType) {
   const std::set<std::string> seen = OpsOf(Table());
-  // The random programs have the control flow, and users' kernels and streams
-  // their own tests.
+  // The random programs have the control flow, and users' kernels, streams
+  // and replicas their own tests.
   const std::set<std::string_view> elsewhere = {
-      "Call", "If", "Switch", "Repeat", "While", "Launch", "Receive", "Send"};
+      "Call",   "If",      "Switch", "Repeat",     "While",
+      "Launch", "Receive", "Send",   "Collective", "ReplicaIndex"};
   for (std::string_view name : prim::AllNames()) {
     EXPECT_TRUE(seen.contains(std::string(name)) || elsewhere.contains(name))
         << name;
@@ -164,7 +165,8 @@ TEST(RandomProgramTest, TheyUseEverythingAndComputeSomething) {
   const std::set<std::string> seen = OpsOf(tests);
   for (std::string_view name : prim::AllNames()) {
     EXPECT_EQ(seen.contains(std::string(name)),
-              name != "Launch" && name != "Receive" && name != "Send")
+              name != "Launch" && name != "Receive" && name != "Send" &&
+                  name != "Collective" && name != "ReplicaIndex")
         << name;
   }
   for (DType dtype : kAllDTypes) {

@@ -497,7 +497,9 @@ std::set<std::string> Uncovered(const std::vector<GradientRow>& rows) {
     }
   }
   for (const char* without_derivative : {
+           "Collective",  // tests/backends/replicas has its rows.
            "Iota",
+           "ReplicaIndex",
            "Receive",  // They have no operand.
            "Send",     // It has no result.
            "Launch",   // It is refused.

@@ -11,6 +11,7 @@
 #include "sluice/ir/errors.h"
 #include "sluice/ir/streams.h"
 #include "sluice/tests/reference/evaluate.h"
+#include "sluice/tests/reference/replicas.h"
 
 namespace sluice::reference {
 namespace {
@@ -106,6 +107,11 @@ class Frame {
       outputs = {Dense::Of(host_.receive(receive->stream))};
     } else if (const auto* send = op.primitive.As<prim::Send>()) {
       host_.send(send->stream, operands[0].ToArray());
+    } else if (const auto* collective = op.primitive.As<prim::Collective>()) {
+      tensor(op.results[0]) = Communicate(*collective, operands[0], host_);
+      return;
+    } else if (const auto* index = op.primitive.As<prim::ReplicaIndex>()) {
+      outputs = {Dense::Of(Array::Scalar(PlaceInGroup(index->groups, host_)))};
     } else {
       tensor(op.results[0]) =
           Evaluate(op.primitive, operands, graph_.type(op.results[0]));

@@ -10,13 +10,20 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "sluice/ir/array.h"
+#include "sluice/tests/reference/dense.h"
 
 namespace sluice::reference {
 
-// The other end of a program's streams, by their names.
+// The other end of a program's streams, by their names, and of its collectives.
 struct Host {
   std::function<Array(const std::string& stream)> receive;
   std::function<void(const std::string& stream, const Array& item)> send;
+
+  // Its place among the replicas. `exchange` gives what each of them hands it.
+  int replica = 0;
+  int replica_count = 1;
+  std::function<std::vector<Dense>(const Dense&)> exchange =
+      [](const Dense& own) { return std::vector{own}; };
 };
 
 // Inputs, outputs and variables are numbered as in the main graph.

@@ -14,6 +14,7 @@
 #include "sluice/tests/reference/dense.h"
 #include "sluice/tests/reference/evaluate.h"
 #include "sluice/tests/reference/plan_rules.h"
+#include "sluice/tests/reference/replicas.h"
 
 namespace sluice::reference {
 namespace {
@@ -94,6 +95,7 @@ class StepRun {
       other_reads_.Add(runs[i].reads_);
       other_writes_.Add(runs[i].writes_);
       uses_host_ |= runs[i].uses_host_;
+      starts_collective_ |= runs[i].starts_collective_;
     }
   }
 
@@ -103,6 +105,7 @@ class StepRun {
  private:
   bool ConflictsWith(const StepRun& other) const {
     return (uses_host_ && other.uses_host_) ||
+           (starts_collective_ && other.starts_collective_) ||
            writes_.Overlaps(other.writes_) || writes_.Overlaps(other.reads_) ||
            reads_.Overlaps(other.writes_);
   }
@@ -370,6 +373,25 @@ class StepRun {
     }
   }
 
+  // The bytes move at the finish, so the input must last until then.
+  void Do(const lowering::CollectiveStep& step) {
+    const prim::Collective& collective = step.collective;
+    const auto view = [&](Address address, bool of_pieces) {
+      return RowMajor(
+          address,
+          {step.dtype, of_pieces ? Shape{collective.groups.size, step.count}
+                                 : Shape{step.count}});
+    };
+    const Dense own =
+        Load(view(step.input.value_or(step.output), collective.takes_pieces()),
+             step.input ? reads_ : other_reads_);
+    const View output = view(step.output, collective.gives_pieces());
+    if (step.finishes)
+      return Store(output, Communicate(collective, own, host_));
+    starts_collective_ = true;
+    other_writes_.Add(output.address, output.type().byte_size());
+  }
+
   bool Holds(Address condition) {
     return memory_.Read(condition, kBool, other_reads_) != 0;
   }
@@ -400,6 +422,7 @@ class StepRun {
   const Host& host_;
   ShadowMemory& memory_;
   bool uses_host_ = false;
+  bool starts_collective_ = false;
   absl::Status status_;
   // These two must not overlap.
   ByteSet reads_;

@@ -276,6 +276,15 @@ absl::Status CheckStep(const lowering::Step& step, int position) {
     SLUICE_REQUIRE(sort->rows > 0 && sort->count > 0 &&
                    sort->count <= sort->length);
   }
+  if (const auto* it = std::get_if<lowering::CollectiveStep>(&step.work)) {
+    const prim::Collective& collective = it->collective;
+    SLUICE_REQUIRE(it->count > 0 && collective.groups.size > 1);
+    SLUICE_REQUIRE(collective.offset >= 0 &&
+                   collective.offset < collective.groups.size);
+    SLUICE_REQUIRE(!collective.reduces() ||
+                   (collective.op != ReduceOp::kMean && it->dtype != kBool &&
+                    ByteSize(it->dtype) != 2));
+  }
   if (const auto* scatter = std::get_if<lowering::ScatterStep>(&step.work)) {
     SLUICE_REQUIRE(scatter->indices.dtype == kI64);
     SLUICE_REQUIRE(scatter->indices.shape == scatter->updates.shape);

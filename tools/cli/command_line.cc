@@ -26,6 +26,7 @@
 #include "sluice/backends/cuda_options.h"
 #include "sluice/backends/device.h"
 #include "sluice/backends/runtime.h"
+#include "sluice/ir/collectives.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/scheduler/problem.h"
@@ -35,7 +36,7 @@
 namespace sluice::cli {
 namespace {
 
-constexpr char kVersion[] = "sluice 0.1.0";
+constexpr char kVersion[] = "sluice 0.2.0";
 constexpr int kRefused = 1;
 constexpr int kUsageMistake = 2;
 constexpr int kInterrupted = 130;  // As a shell reports Ctrl-C.
@@ -218,6 +219,15 @@ void AddSessionFlags(CLI::App& command, Flags& flags) {
               SLUICE_ASSIGN_OR_RETURN(options.total_memory, ParseBytes(text));
               return absl::OkStatus();
             });
+  AddCount(command, "--replicas", options.replicas, 1, kMaxReplicas,
+           "Plan for this many replicas (default: those that mpirun started)");
+  AddParsed(
+      command, "--shard", "none|state|weights",
+      "Divide the optimiser's state, or the weights too, among the replicas",
+      [&](const std::string& text) -> absl::Status {
+        SLUICE_ASSIGN_OR_RETURN(options.sharding, ParseSharding(text));
+        return absl::OkStatus();
+      });
   command.add_flag("--tf32", options.cuda.allow_tf32,
                    "CUDA: let f32 products round their operands to TF32");
 }

@@ -18,6 +18,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/types/span.h"
+#include "sluice/backends/lowering/replicas/bind.h"
 #include "sluice/backends/session.h"
 #include "sluice/backends/session/arguments.h"
 #include "sluice/backends/session/named_tensors.h"
@@ -178,8 +179,26 @@ absl::StatusOr<StepTable> TraceRuns(Session& session,
     table.Add(trace);
     if (table.runs() == 1) first = std::move(trace);
   } while (table.runs() < flags.runs.value_or(100) &&
-           MillisecondsSince(start) < 300);
+           (MillisecondsSince(start) < 300 || session.memory().replicas > 1));
   return table;
+}
+
+// Replicas that were launched together each get their own files.
+absl::StatusOr<Flags> ForThisReplica(Flags flags, const Program& program) {
+  if (flags.session.replicas == 1 || !lowering::UsesReplicas(program))
+    return flags;
+  SLUICE_ASSIGN_OR_RETURN(const Replicas replicas, JoinReplicas());
+  if (replicas.count == 1) return flags;
+  const std::string name = absl::StrCat("replica-", replicas.index);
+  if (!flags.output_dir.empty())
+    flags.output_dir = std::filesystem::path(flags.output_dir) / name;
+  if (std::filesystem::path trace = flags.trace; !trace.empty())
+    flags.trace = trace.replace_extension(name + trace.extension().string());
+  if (flags.session.device == Device::Cuda())
+    flags.session.device = Device::Cuda(replicas.local_index);
+  // They must make as many runs, which no clock can decide.
+  flags.runs = flags.runs.value_or(10);
+  return flags;
 }
 
 // getrusage would count the process that started this one.
@@ -195,8 +214,10 @@ int64_t PeakResidentBytes() {
 
 }  // namespace
 
-absl::StatusOr<std::string> RunCommand(const Flags& flags) {
-  SLUICE_ASSIGN_OR_RETURN(const Model model, LoadModel(flags, Stages::kAny));
+absl::StatusOr<std::string> RunCommand(const Flags& given) {
+  SLUICE_ASSIGN_OR_RETURN(const Model model, LoadModel(given, Stages::kAny));
+  SLUICE_ASSIGN_OR_RETURN(const Flags flags,
+                          ForThisReplica(given, model.program));
   // Mistakes in the flags show before the slow part.
   SLUICE_RETURN_IF_ERROR(
       arguments::InputsByName(model.ports, model.inputs).status());
@@ -253,9 +274,11 @@ absl::StatusOr<std::string> RunCommand(const Flags& flags) {
   return flags.json ? Dump(json) : text;
 }
 
-absl::StatusOr<std::string> BenchCommand(const Flags& flags) {
+absl::StatusOr<std::string> BenchCommand(const Flags& given) {
   const Clock::time_point start = Clock::now();
-  SLUICE_ASSIGN_OR_RETURN(const Model model, LoadModel(flags, Stages::kAny));
+  SLUICE_ASSIGN_OR_RETURN(const Model model, LoadModel(given, Stages::kAny));
+  SLUICE_ASSIGN_OR_RETURN(const Flags flags,
+                          ForThisReplica(given, model.program));
   const double load_ms = MillisecondsSince(start);
   SLUICE_ASSIGN_OR_RETURN(Session session, model.CreateSession(flags.session));
   Sizes sizes = model.sizes;

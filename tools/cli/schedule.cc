@@ -91,6 +91,14 @@ std::string FiguresText(const MemoryReport& report) {
          Row("arena", FormatBytes(report.arena_bytes));
 }
 
+std::string ReplicasText(const MemoryReport& report) {
+  if (report.replicas == 1) return "";
+  return Row("replicas",
+             absl::StrCat(report.replicas, "; the figures are those of each")) +
+         Row("sent", absl::StrCat(FormatBytes(report.sent_bytes), " a run, in ",
+                                  Counted(report.collectives, "collective")));
+}
+
 std::string ExplanationText(const std::optional<PeakExplanation>& explanation) {
   if (!explanation) return "";
   std::string text = "\n";
@@ -333,6 +341,9 @@ absl::StatusOr<std::string> ScheduleCommand(const Flags& flags) {
     json["variable_bytes"] = report.variable_bytes;
     json["staging_bytes"] = report.staging_bytes;
     json["session_bytes"] = report.session_bytes();
+    json["replicas"] = report.replicas;
+    json["collectives"] = report.collectives;
+    json["sent_bytes"] = report.sent_bytes;
     AddBudgetJson(report, json);
     if (flags.curve) json["curve"] = CurveJson(curve);
     if (gpu) json.update(gpu->ToJson());
@@ -345,8 +356,9 @@ absl::StatusOr<std::string> ScheduleCommand(const Flags& flags) {
          Row("variables", FormatBytes(report.variable_bytes)) +
          Row("session", absl::StrCat(FormatBytes(report.session_bytes()),
                                      " on ", flags.session.device)) +
-         (gpu ? gpu->ToText() : "") + ExplanationText(report.explanation) +
-         BudgetListsText(report) + CurveText(curve);
+         ReplicasText(report) + (gpu ? gpu->ToText() : "") +
+         ExplanationText(report.explanation) + BudgetListsText(report) +
+         CurveText(curve);
 }
 
 absl::StatusOr<std::string> PackCommand(const Flags& flags) {

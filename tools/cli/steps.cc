@@ -53,6 +53,21 @@ absl::Status WriteTrace(const Trace& trace, const std::string& path) {
                  static_cast<double>(event.end_ns - event.start_ns) / 1e3}}));
     }
   }
+  // Collectives overlap in any way, which only asynchronous events may.
+  for (size_t id = 0; id < trace.collectives.size(); ++id) {
+    const Trace::Event& event = trace.collectives[id];
+    for (const auto& [phase, ns] :
+         {std::pair("b", event.start_ns), {"e", event.end_ns}}) {
+      absl::StrAppend(&events, ",",
+                      Dump({{"name", event.name},
+                            {"cat", "collective"},
+                            {"ph", phase},
+                            {"id", id},
+                            {"pid", 0},
+                            {"tid", 0},
+                            {"ts", static_cast<double>(ns) / 1e3}}));
+    }
+  }
   return WriteFile(path, {R"({"traceEvents":[)", "\n", events,
                           R"(],"otherData":{"dropped_events":)",
                           absl::StrCat(trace.dropped_events), "}}\n"});

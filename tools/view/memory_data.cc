@@ -79,6 +79,7 @@ class TimeAxis {
     return {{"sites", std::move(sites_)},
             {"steps", std::move(steps_)},
             {"buffers", std::move(buffers_)},
+            {"collectives", std::move(collectives_)},
             {"contexts", std::move(contexts_)},
             {"created", created_}};
   }
@@ -111,6 +112,9 @@ class TimeAxis {
     for (const Timeline::Allocation& allocation : block.allocations) {
       AddBuffer(allocation, base, times);
     }
+    for (const auto& [start, finish, what, sent_bytes] : block.collectives)
+      collectives_.push_back(Json::array(
+          {strings_(what), sent_bytes, times[start], times[finish + 1]}));
     return times;
   }
 
@@ -157,6 +161,7 @@ class TimeAxis {
   Json sites_ = Json::array();
   Json steps_ = Json::array();
   Json buffers_ = Json::array();
+  Json collectives_ = Json::array();
   Json contexts_ = Json::array();
   std::vector<int64_t> created_;
 };
@@ -241,6 +246,8 @@ absl::StatusOr<Json> MemoryData(const Program& program,
       {"weights", report.weight_bytes},
       {"variables", report.variable_bytes},
       {"session", report.session_bytes()},
+      {"replicas", report.replicas},
+      {"sent", report.sent_bytes},
       {"recomputed", report.recomputed.size()},
       {"saved", report.recomputation_saved_bytes},
       {"time", report.relative_time()},

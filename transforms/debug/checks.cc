@@ -29,7 +29,9 @@ bool OnlyMovesElements(const Primitive& primitive) {
       "Min",          "Neg",           "Pad",       "Receive", "Relu",
       "Reshape",      "Round",         "Select",    "Send",    "Sign",
       "Slice",        "Transpose",     "ArgSort"};
-  return std::ranges::count(kLabels, primitive.label()) > 0;
+  // A reduction's NaN may be another replica's, and is named there.
+  return primitive.As<prim::Collective>() != nullptr ||
+         std::ranges::count(kLabels, primitive.label()) > 0;
 }
 
 // Either may be inert, for no condition.

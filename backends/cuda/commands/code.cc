@@ -73,6 +73,10 @@ absl::StatusOr<Code> LoadCode(Translation translation,
   Code code = {std::move(translation)};
   if (options.mode == CudaOptions::Mode::kStream) {
     for (Forms* forms : code.all_forms()) forms->in_graph.clear();
+    ForEachCommand(code.run.on_stream, [](Command& command) {
+      if (auto* stretch = std::get_if<Stretch>(&command.action))
+        stretch->forms.in_graph.clear();
+    });
   }
   const auto use = [&](Function& function, const LoadedKernel& loaded) {
     function.handle = loaded.handle;

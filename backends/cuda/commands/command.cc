@@ -80,12 +80,15 @@ std::vector<Routine*> Command::bodies() {
     return routines;
   }
   if (auto* loop = std::get_if<Loop>(&action)) return {&loop->body};
+  if (auto* stretch = std::get_if<Stretch>(&action))
+    return {&stretch->forms.on_stream, &stretch->forms.in_graph};
   return {};
 }
 
 absl::Status Command::Blame(const absl::Status& status) const {
   if (status.ok() || std::holds_alternative<Branch>(action) ||
-      std::holds_alternative<Loop>(action)) {
+      std::holds_alternative<Loop>(action) ||
+      std::holds_alternative<Stretch>(action)) {
     return status;
   }
   return Annotate(status, Quoted(name));

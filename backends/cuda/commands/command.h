@@ -138,11 +138,24 @@ struct Loop {
   Function* numbers_slice = nullptr;
 };
 
+// One block of a plan, for each way of running it.
+struct Forms {
+  Routine on_stream;
+  Routine in_graph;  // With the kernels that steer its branches and loops.
+};
+
+// Part of a routine that the host drives: see stretches.h.
+struct Stretch {
+  Forms forms;
+};
+
 struct Command {
-  std::variant<KernelCalls, LibraryCall, HostCopy, Transfer, Branch, Loop>
+  std::variant<KernelCalls, LibraryCall, HostCopy, Transfer, Branch, Loop,
+               Stretch>
       action;
   std::vector<int32_t> after;  // As lowering::Step::after.
   std::string name;            // It holds users' text.
+  bool communicates = false;   // It starts a collective, at some depth.
 
   bool is_barrier() const;
   std::vector<Routine*> bodies();

@@ -16,6 +16,7 @@
 #include "sluice/backends/cuda/commands/command.h"
 #include "sluice/backends/cuda/commands/fetch.h"
 #include "sluice/backends/cuda/commands/steering.h"
+#include "sluice/backends/cuda/commands/stretches.h"
 #include "sluice/backends/cuda/kernels/generate.h"
 #include "sluice/backends/cuda/kernels/kernel.h"
 #include "sluice/backends/cuda/kernels/shapes/control.h"
@@ -23,6 +24,7 @@
 #include "sluice/backends/cuda/libraries/causal_bias.h"
 #include "sluice/backends/kernel/binding.h"
 #include "sluice/backends/lowering/plan/access.h"
+#include "sluice/backends/lowering/plan/communication.h"
 #include "sluice/backends/lowering/plan/plan.h"
 #include "sluice/backends/lowering/plan/rounding.h"
 #include "sluice/backends/lowering/plan/step_traits.h"
@@ -84,11 +86,15 @@ class Translator {
 
  private:
   absl::StatusOr<Forms> FormsOf(const lowering::Block& block) {
-    SLUICE_ASSIGN_OR_RETURN(const Routine plain, RoutineOf(block));
-    Functions& functions = result_.functions;
-    return Forms{
-        Chained(plain, functions),
-        Chained(Steered(plain, result_.mailbox, functions), functions)};
+    SLUICE_ASSIGN_OR_RETURN(Routine routine, RoutineOf(block));
+    const auto forms_of = [&](const Routine& plain) {
+      Functions& functions = result_.functions;
+      return Forms{
+          Chained(plain, functions),
+          Chained(Steered(plain, result_.mailbox, functions), functions)};
+    };
+    if (!Communicates(block)) return forms_of(routine);
+    return Forms{CutIntoStretches(std::move(routine), forms_of)};
   }
 
   absl::StatusOr<Routine> RoutineOf(const lowering::Block& block) {
@@ -102,6 +108,8 @@ class Translator {
             std::get<lowering::BranchStep>(step.work).selector_bytes());
       }
       routine.push_back({std::move(action), step.after, step.name});
+      routine.back().communicates =
+          Communicates(step.work) && !routine.back().is_barrier();
     }
     return routine;
   }
@@ -170,6 +178,16 @@ class Translator {
                         internal::BlockCount(launch),
                         static_cast<uint32_t>(launch.block_size),
                         {std::move(words)}}};
+  }
+
+  // A collective is done when its node is, so its finish only passes that on.
+  absl::StatusOr<Action> ActionOf(const lowering::CollectiveStep& work,
+                                  const Step& step) {
+    if (work.finishes) return KernelCalls();
+    SLUICE_ASSIGN_OR_RETURN(std::shared_ptr<Algorithm> algorithm,
+                            algorithm_of_(step.work));
+    const lowering::Address input = work.input.value_or(work.output);
+    return LibraryCall{std::move(algorithm), input, input, work.output};
   }
 
   static absl::StatusOr<Action> ActionOf(const lowering::BarrierStep& /*work*/,

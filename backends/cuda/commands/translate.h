@@ -16,12 +16,6 @@
 
 namespace sluice::cuda {
 
-// One block of a plan, for each way of running it.
-struct Forms {
-  Routine on_stream;
-  Routine in_graph;  // With the kernels that steer its branches and loops.
-};
-
 struct Translation {
   Functions functions;
   MailboxLayout mailbox;

@@ -7,7 +7,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
-#include "sluice/backends/cuda/driver/shared_library.h"
+#include "sluice/backends/session/shared_library.h"
 #include "sluice/ir/status_macros.h"
 
 namespace sluice::cuda {

@@ -154,6 +154,11 @@ class Recorder {
     return absl::InternalError("the routine has not been steered");
   }
 
+  static absl::StatusOr<Node> Add(const Stretch& /*stretch*/,
+                                  const Place& /*place*/) {
+    return absl::InternalError("a stretch is a graph of its own");
+  }
+
   absl::StatusOr<Node> Add(const Branch& branch, const Place& place) {
     return AddConditional(
         branch.is_switch ? CU_GRAPH_COND_TYPE_SWITCH : CU_GRAPH_COND_TYPE_IF,

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <variant>
 
+#include "absl/functional/overload.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "sluice/backends/cuda/commands/command.h"
@@ -21,12 +22,13 @@ namespace {
 class Walker {
  public:
   Walker(const Bases& bases, Queue& queue, Mailbox& mailbox, HostLink& host,
-         Trace* trace)
+         Trace* trace, const RunStretch& run_stretch)
       : bases_(bases),
         queue_(queue),
         mailbox_(mailbox),
         host_(host),
-        trace_(trace) {}
+        trace_(trace),
+        run_stretch_(run_stretch) {}
 
   absl::Status Run(const Routine& routine) {
     for (const Command& command : routine) {
@@ -44,7 +46,8 @@ class Walker {
   }
 
   absl::Status RunTraced(const Command& command) {
-    if (command.is_barrier()) return absl::OkStatus();
+    if (command.is_barrier() || std::holds_alternative<Stretch>(command.action))
+      return Run(command);
     const size_t event = trace_->events.size();
     const bool kept = event < Trace::kMaxEvents;
     if (kept) {
@@ -54,13 +57,25 @@ class Walker {
     }
     SLUICE_RETURN_IF_ERROR(Run(command));
     SLUICE_RETURN_IF_ERROR(queue_.Wait());
-    if (kept) trace_->events[event].end_ns = Now();
+    if (!kept) return absl::OkStatus();
+    trace_->events[event].end_ns = Now();
+    if (command.communicates &&
+        std::holds_alternative<LibraryCall>(command.action))
+      trace_->collectives.push_back(trace_->events[event]);
     return absl::OkStatus();
   }
 
   absl::Status Run(const Command& command) {
-    return std::visit([&](const auto& action) { return Do(action); },
-                      command.action);
+    const auto walk = [&](const Routine& routine) { return Run(routine); };
+    return std::visit(
+        absl::Overload{
+            [&](const Branch& branch) { return Do(branch, command); },
+            [&](const Loop& loop) { return Do(loop, command); },
+            [&](const Stretch& /*stretch*/) {
+              return run_stretch_(command, walk);
+            },
+            [&](const auto& action) { return Do(action); }},
+        command.action);
   }
 
   absl::Status Do(const KernelCalls& calls) {
@@ -90,14 +105,17 @@ class Walker {
     return Do(transfer.after);
   }
 
-  absl::Status Do(const Branch& branch) {
+  absl::Status Do(const Branch& branch, const Command& command) {
     std::array<std::byte, sizeof(int32_t)> selector = {};
     SLUICE_RETURN_IF_ERROR(
         Read(branch.selector,
              {selector.data(), branch.is_switch ? selector.size() : 1}));
-    return Run(branch.routines[lowering::ChosenBranch(
-        selector.data(), branch.is_switch,
-        static_cast<int>(branch.routines.size()))]);
+    const int chosen =
+        lowering::ChosenBranch(selector.data(), branch.is_switch,
+                               static_cast<int>(branch.routines.size()));
+    if (command.communicates)
+      SLUICE_RETURN_IF_ERROR(host_.AgreeOnBranch(command.name, chosen));
+    return Run(branch.routines[chosen]);
   }
 
   absl::Status DoSlices(const Loop& loop) {
@@ -110,19 +128,25 @@ class Walker {
     return absl::OkStatus();
   }
 
-  absl::Status Do(const Loop& loop) {
+  absl::Status Do(const Loop& loop, const Command& command) {
     if (loop.numbers_slice != nullptr) return DoSlices(loop);
     for (int64_t trips = 0; trips != loop.max_trips; ++trips) {
+      bool is_due = true;
       if (loop.condition.has_value()) {
-        SLUICE_ASSIGN_OR_RETURN(const bool holds, Test(*loop.condition));
-        if (!holds) break;
+        SLUICE_ASSIGN_OR_RETURN(is_due, Test(*loop.condition));
       } else if (host_.is_watched()) {
         // Passes that are queued can no longer be stopped.
         SLUICE_RETURN_IF_ERROR(queue_.Wait());
       }
-      if (!host_.AllowsPass(loop.level)) break;
-      if (loop.feed.request != 0 && !mailbox_.Serve(loop.feed.request, host_))
-        break;
+      bool is_allowed =
+          is_due && host_.AllowsPass(loop.level) &&
+          (loop.feed.request == 0 || mailbox_.Serve(loop.feed.request, host_));
+      if (command.communicates) {
+        SLUICE_ASSIGN_OR_RETURN(
+            is_allowed,
+            host_.AgreeOnPass(command.name, loop.level, is_due, is_allowed));
+      }
+      if (!is_allowed) break;
       SLUICE_RETURN_IF_ERROR(Do(loop.feed.after));
       SLUICE_RETURN_IF_ERROR(Run(loop.body));
     }
@@ -145,6 +169,7 @@ class Walker {
   Mailbox& mailbox_;
   HostLink& host_;
   Trace* trace_;
+  const RunStretch& run_stretch_;
   const Clock::time_point start_ = Clock::now();
 };
 
@@ -152,10 +177,10 @@ class Walker {
 
 absl::Status RunOnStream(const Routine& routine, const Bases& bases,
                          Queue& queue, Mailbox& mailbox, HostLink& host,
-                         Trace* trace) {
+                         Trace* trace, const RunStretch& run_stretch) {
   // The first command is not to be charged for the inputs' copies.
   if (trace != nullptr) SLUICE_RETURN_IF_ERROR(queue.Wait());
-  return Walker(bases, queue, mailbox, host, trace).Run(routine);
+  return Walker(bases, queue, mailbox, host, trace, run_stretch).Run(routine);
 }
 
 }  // namespace sluice::cuda

@@ -4,6 +4,9 @@
 #ifndef SLUICE_BACKENDS_CUDA_LAUNCHING_STREAM_H_
 #define SLUICE_BACKENDS_CUDA_LAUNCHING_STREAM_H_
 
+#include <functional>
+
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "sluice/backends/cuda/commands/command.h"
 #include "sluice/backends/cuda/driver/memory.h"
@@ -14,11 +17,16 @@
 
 namespace sluice::cuda {
 
+// Runs a command that is a Stretch. It may have a routine of it run on the
+// stream.
+using WalkRoutine = absl::FunctionRef<absl::Status(const Routine&)>;
+using RunStretch = std::function<absl::Status(const Command&, WalkRoutine)>;
+
 // With a trace, it waits for each command: the times are then the command's
 // own, and a fault is reported with its name.
 absl::Status RunOnStream(const Routine& routine, const Bases& bases,
                          Queue& queue, Mailbox& mailbox, HostLink& host,
-                         Trace* trace);
+                         Trace* trace, const RunStretch& run_stretch = nullptr);
 
 }  // namespace sluice::cuda
 

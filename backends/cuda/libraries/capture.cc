@@ -87,8 +87,9 @@ absl::StatusOr<CUgraph> Captures::GraphOf(const Gpu& gpu, Algorithm& algorithm,
     SLUICE_ASSIGN_OR_RETURN(Recording recording,
                             Capture(gpu, algorithm, pointers));
     SLUICE_RETURN_IF_ERROR(recording.answer);
-    SLUICE_RETURN_IF_ERROR(
-        CheckEmbeddable(gpu.driver(), recording.graph.get()));
+    if (!algorithm.communicates())
+      SLUICE_RETURN_IF_ERROR(
+          CheckEmbeddable(gpu.driver(), recording.graph.get()));
     graph = std::move(recording.graph);
   }
   return graph.get();

@@ -34,8 +34,9 @@ absl::StatusOr<Recording> Capture(const Gpu& gpu, Algorithm& algorithm,
 // The calls that have been captured so far. A copy shares their graphs.
 class Captures {
  public:
-  // A graph that may be a child inside a conditional body, and lives as long as
-  // this. kUnimplemented if the library records a node that forbids that.
+  // A graph that lives as long as this. Unless it is a collective's, it may be
+  // a child inside a conditional body: kUnimplemented if the library records a
+  // node that forbids that.
   absl::StatusOr<CUgraph> GraphOf(const Gpu& gpu, Algorithm& algorithm,
                                   const LibraryPointers& pointers);
 

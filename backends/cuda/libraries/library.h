@@ -41,6 +41,9 @@ class Algorithm {
 
   virtual int64_t workspace_bytes() const = 0;
 
+  // Whether it is a collective, which no conditional body may hold.
+  virtual bool communicates() const { return false; }
+
   // To be held around Enqueue.
   virtual std::mutex& mutex() = 0;
 

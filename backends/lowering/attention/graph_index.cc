@@ -26,14 +26,13 @@ GraphIndex::GraphIndex(const FlatGraph& graph)
     : graph_(graph),
       makers_(Makers(graph)),
       readers_(graph.types.size()),
-      awaited_(graph.ops.size()),
+      awaited_(AwaitedOps(graph)),
       positional_(graph.types.size()),
       constants_(graph.constants.begin(), graph.constants.end()) {
   const auto is_positional = [&](ValueId operand) {
     return IsPositional(operand) || type(operand).element_count() == 1;
   };
   for (const FlatOp& op : graph.ops) {
-    for (const int32_t before : op.after) awaited_[before] = true;
     for (const ValueId operand : op.operands) {
       auto& readers = readers_[operand.index()];
       if (readers.empty() || readers.back() != &op) readers.push_back(&op);

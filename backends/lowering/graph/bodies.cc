@@ -28,8 +28,8 @@ void Deliver(ValueId value, int32_t result, BodyRegion& to) {
 }
 
 // Takes out of a loop's body the Receives that can open a pass: those before
-// any other effect that wait for no other op. An input stream that ends can
-// then end the loop between two passes.
+// any other use of a stream that wait for no other op. An input stream that
+// ends can then end the loop between two passes.
 void TakeFeeds(const AnalysedProgram& program, BodyRegion& loop) {
   if (!program.effects.Has(loop.region.graph)) return;
   const Graph& body = program.program->graph(loop.region.graph);
@@ -41,7 +41,7 @@ void TakeFeeds(const AnalysedProgram& program, BodyRegion& loop) {
   const auto is_taken = [&](OpId id) -> bool { return taken[id.index()]; };
   for (int i = 0; i < body.ops.size(); ++i) {
     const Op& op = body.ops[i];
-    if (!program.effects.Has(op)) continue;
+    if (!program.effects.UsesStream(op)) continue;
     const auto* receive = op.primitive.As<prim::Receive>();
     if (!receive || !std::ranges::all_of(predecessors[i], is_taken)) break;
     taken[i] = true;

@@ -48,6 +48,14 @@ std::vector<int32_t> Makers(const FlatGraph& graph) {
   return makers;
 }
 
+std::vector<bool> AwaitedOps(const FlatGraph& graph) {
+  std::vector<bool> is_awaited(graph.ops.size());
+  for (const FlatOp& op : graph.ops) {
+    for (const int32_t before : op.after) is_awaited[before] = true;
+  }
+  return is_awaited;
+}
+
 void RemoveDeadOps(FlatGraph& graph, bool has_edges) {
   std::vector<bool>& needed = graph.needed;
   needed.assign(graph.types.size(), false);

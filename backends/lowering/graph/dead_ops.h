@@ -15,6 +15,9 @@ inline constexpr int32_t kNoMaker = -1;
 // By value: the op that makes it.
 std::vector<int32_t> Makers(const FlatGraph& graph);
 
+// By op: whether an ordering edge leaves it.
+std::vector<bool> AwaitedOps(const FlatGraph& graph);
+
 // At any depth.
 int64_t CountOps(const FlatProgram& program);
 

@@ -15,4 +15,16 @@ bool FlatOp::OnlyPassesOn(int slot) const {
          !std::ranges::binary_search(updates, slot);
 }
 
+bool Communicates(const FlatOp& op) {
+  return op.As<prim::Collective>() != nullptr ||
+         std::ranges::any_of(op.bodies, [](const FlatBody& body) {
+           return Communicates(body.graph);
+         });
+}
+
+bool Communicates(const FlatGraph& graph) {
+  return std::ranges::any_of(graph.ops,
+                             [](const FlatOp& op) { return Communicates(op); });
+}
+
 }  // namespace sluice::lowering

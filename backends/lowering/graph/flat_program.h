@@ -34,7 +34,8 @@ struct FlatOp {
   std::vector<int32_t> after;  // Ordering edges, from earlier ops.
   OpId origin;  // The op of the region, as built, that it is part of.
   std::string name;
-  // It talks to the host, at some depth, and is `after` the last op that did.
+  // It talks to the host or to other replicas, at some depth. One that talks to
+  // the host is `after` the last op that did.
   bool has_effect = false;
   // Of the barrier that ends a call: how many ops just before it are the call.
   int32_t enclosed = 0;
@@ -81,6 +82,10 @@ struct FlatBody {
   // Of a loop with a condition: what its cost is estimated by.
   double expected_passes = 1;
 };
+
+// Whether it is a collective, or has one at any depth.
+bool Communicates(const FlatOp& op);
+bool Communicates(const FlatGraph& graph);
 
 // A tensor that outlasts an execution context: an input, an output, a variable,
 // or a result that a later context reads.

@@ -46,7 +46,18 @@ class GraphWriter {
   ValueId AddInput(TensorType type);
   ValueId AddConstant(Array array);
   ValueId Integer(int64_t value) { return AddConstant(Array::Scalar(value)); }
+  ValueId Number(double value, DType dtype) {
+    return AddConstant(Array::Scalar(value).Cast(dtype).value());
+  }
   void AddOutput(ValueId value) { graph_.outputs.push_back(value); }
+  // The caller makes it the result of an op.
+  ValueId NewValue(TensorType type);
+
+  // These change the ends of the old graph.
+  ValueId RetypeInput(int input, TensorType type) {
+    return graph_.inputs[input] = NewValue(std::move(type));
+  }
+  void SetOutput(int output, ValueId value) { graph_.outputs[output] = value; }
 
   // Appends an old op. The result is valid until the next op is added.
   FlatOp& Keep(int32_t op);
@@ -73,7 +84,6 @@ class GraphWriter {
   FlatGraph Finish() &&;
 
  private:
-  ValueId NewValue(TensorType type);
   FlatOp& Append(FlatOp op);
   int32_t count() const { return static_cast<int32_t>(graph_.ops.size()); }
 

@@ -100,7 +100,8 @@ class Inliner {
           values[op.results[i].index()] = results[i];
         }
       } else {
-        if (program_.effects.Has(op)) ChainEffect(flat);
+        flat.has_effect = program_.effects.Has(op);
+        if (program_.effects.UsesStream(op)) ChainTransfer(flat);
         for (ValueId result : op.results) {
           values[result.index()] = NewValue(graph.type(result), op_count());
           flat.results.push_back(values[result.index()]);
@@ -118,10 +119,9 @@ class Inliner {
     return stand_in != nullptr ? stand_in : &op;
   }
 
-  void ChainEffect(FlatOp& next) {
-    next.has_effect = true;
-    if (last_effect_ != kNoOp) next.after.push_back(last_effect_);
-    last_effect_ = op_count();
+  void ChainTransfer(FlatOp& next) {
+    if (last_transfer_ != kNoOp) next.after.push_back(last_transfer_);
+    last_transfer_ = op_count();
   }
 
   // Appends graph `id`, whose inputs are the operands of `site` from
@@ -233,7 +233,7 @@ class Inliner {
   const AnalysedProgram& program_;
   const double speculation_limit_;
   bool has_edges_ = false;
-  int32_t last_effect_ = kNoOp;
+  int32_t last_transfer_ = kNoOp;
   FlatGraph flat_;
   std::vector<int32_t> producers_;  // By flat value.
   absl::flat_hash_map<std::pair<DType, absl::Span<const int64_t>>,

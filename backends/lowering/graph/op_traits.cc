@@ -43,6 +43,8 @@ OpTraits TraitsOf(const Primitive& primitive) {
       [](const prim::While*)          -> OpTraits { return {.first = kCondition, .layout = kRowMajor, .is_loop = true}; },
       [](const prim::Receive*)        -> OpTraits { return {}; },
       [](const prim::Send*)           -> OpTraits { return {.layout = kRowMajor}; },
+      [](const prim::Collective*)     -> OpTraits { return {.layout = kRowMajor}; },
+      [](const prim::ReplicaIndex*)   -> OpTraits { return {}; },
       [](const Attend*)               -> OpTraits { return {.bias_slot = 3}; },
       [](const AttendBackward*)       -> OpTraits { return {.bias_slot = 4}; },
       [](const BlockMatMul*)          -> OpTraits { return {.layout = kRowMajor, .is_product = true}; },

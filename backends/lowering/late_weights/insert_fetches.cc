@@ -10,6 +10,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/node_hash_map.h"
 #include "absl/strings/str_cat.h"
+#include "sluice/backends/lowering/graph/dead_ops.h"
 #include "sluice/backends/lowering/graph/lowered_ops.h"
 #include "sluice/backends/lowering/late_weights/late_value.h"
 
@@ -39,13 +40,10 @@ class FetchInserter {
         old_(old),
         passes_(passes),
         writer_(old, insertion.additions),
-        is_awaited_(old.ops.size()) {
+        is_awaited_(AwaitedOps(old)) {
     for (const auto& [value, array] : old.constants) {
       if (array->element_count() > 1 && insertion.is_late(*array))
         late_[value] = {*array};
-    }
-    for (const FlatOp& op : old.ops) {
-      for (const int32_t before : op.after) is_awaited_[before] = true;
     }
   }
 

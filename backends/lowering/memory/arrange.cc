@@ -9,6 +9,7 @@
 #include "sluice/backends/lowering/memory/block_problem.h"
 #include "sluice/backends/lowering/memory/fetch_ahead.h"
 #include "sluice/backends/lowering/memory/measure.h"
+#include "sluice/backends/lowering/memory/overlap.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/scheduler/lists.h"
 #include "sluice/scheduler/order.h"
@@ -106,11 +107,13 @@ void Finish(Draft& draft, const BlockProblem& posed, const BufferTable& buffers,
 absl::StatusOr<Arrangement> Arrange(Draft draft, const BodyFootprints& bodies,
                                     BufferTable& buffers,
                                     const ArrangeOptions& options) {
-  const std::vector<int32_t> sources = DissolveBarriers(draft);
+  std::vector<int32_t> sources = DissolveBarriers(draft);
+  const std::vector<scheduler::Transfer> transfers =
+      AddFinishes(draft, sources);
   const BlockProblem posed(draft, buffers, options.alignment);
   const scheduler::Problem& problem = posed.problem;
   SLUICE_ASSIGN_OR_RETURN(
-      const scheduler::Ordering ordering,
+      scheduler::Ordering ordering,
       options.is_brief
           ? scheduler::internal::OrderBriefly(problem, options.effort)
           : scheduler::Order(problem, options.effort));
@@ -118,6 +121,10 @@ absl::StatusOr<Arrangement> Arrange(Draft draft, const BodyFootprints& bodies,
       scheduler::Packing packing,
       scheduler::Pack(scheduler::Lifetimes(problem, ordering.order),
                       options.effort));
+  std::vector<int32_t> tight_order = ordering.order;
+  SLUICE_RETURN_IF_ERROR(OverlapTransfers(draft, problem, transfers,
+                                          options.room.value_or(0),
+                                          options.effort, ordering, packing));
   if (options.room > packing.arena_bytes) {
     if (const auto longer =
             LifetimesFetchingAhead(draft, problem, ordering.order)) {
@@ -136,12 +143,13 @@ absl::StatusOr<Arrangement> Arrange(Draft draft, const BodyFootprints& bodies,
   Arrangement result = {.footprint = {.arena_bytes = packing.arena_bytes}};
   SLUICE_RETURN_IF_ERROR(
       Measure(draft, posed, ordering, bodies, buffers, options, result));
-  result.sources = ordering.order;
+  result.sources = std::move(tight_order);
   if (options.for_recomputation) {
     SLUICE_ASSIGN_OR_RETURN(result.sources, scheduler::internal::FreeSooner(
-                                                problem, ordering.order));
+                                                problem, result.sources));
   }
   for (int32_t& node : result.sources) node = sources[node];
+  std::erase(result.sources, kNoSource);
   Finish(draft, posed, buffers, ordering.order, result);
   return result;
 }

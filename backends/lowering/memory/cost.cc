@@ -95,6 +95,7 @@ double EstimatedCost(const Step& step, const Draft::Note& note) {
       TraitsOf(work).holds_blocks) {
     return 0;
   }
+  if (std::holds_alternative<CollectiveStep>(work)) return kCostOfStarting;
   if (const auto* fetch = std::get_if<FetchStep>(&work))
     return kCostOfStarting + FetchCost(*fetch);
   double bytes = 0;

@@ -5,12 +5,14 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string>
 #include <variant>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "sluice/backends/lowering/memory/cost.h"
+#include "sluice/backends/lowering/plan/communication.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/scheduler/explain.h"
 #include "sluice/scheduler/lists.h"
@@ -130,6 +132,14 @@ class Meter {
         auto& users = access.writes ? allocation.writers : allocation.readers;
         if (users.empty() || users.back() != i) users.push_back(i);
       }
+    }
+    for (int32_t node = 0; node < steps_.size(); ++node) {
+      // Its finish is the next step of the draft.
+      const auto* step = std::get_if<CollectiveStep>(&steps_[node].work);
+      if (step == nullptr || step->finishes) continue;
+      timeline.collectives.push_back({positions[node], positions[node + 1],
+                                      std::string(step->collective.Label()),
+                                      static_cast<int64_t>(SentBytes(*step))});
     }
     for (int32_t node : creation_order) {
       timeline.created.push_back(positions[node]);

@@ -136,6 +136,11 @@ struct Describer {
 
   void operator()(TransferStep& step) const { Visit(step.item, step.receives); }
 
+  void operator()(CollectiveStep& step) const {
+    if (step.input) visit(*step.input, {0, step.input_bytes()}, kReads);
+    visit(step.output, {0, step.output_bytes()}, kWrites);
+  }
+
   void operator()(BranchStep& step) const {
     visit(step.selector, {0, step.selector_bytes()}, kReads);
   }
@@ -193,6 +198,7 @@ std::vector<const Block*> BlocksOf(const Work& work) {
 bool HasEffect(const Work& work) {
   const auto* loop = std::get_if<LoopStep>(&work);
   return std::holds_alternative<TransferStep>(work) ||
+         std::holds_alternative<CollectiveStep>(work) ||
          (loop != nullptr && !loop->feeds.empty()) ||
          std::ranges::any_of(BlocksOf(work), [](const Block* block) {
            return std::ranges::any_of(block->steps, HasEffect, &Step::work);

@@ -37,8 +37,8 @@ void ForEachAccess(Block& block, AccessVisitor visit);
 std::vector<Block*> BlocksOf(Work& work);
 std::vector<const Block*> BlocksOf(const Work& work);
 
-// Whether the work talks to the host, at any depth. Such a step must run
-// exactly once, in its turn.
+// Whether the work talks to the host or to other replicas, at any depth. Such a
+// step must run exactly once, in its turn.
 bool HasEffect(const Work& work);
 
 }  // namespace sluice::lowering

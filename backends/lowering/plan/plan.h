@@ -24,6 +24,7 @@
 #include "sluice/backends/lowering/plan/view.h"
 #include "sluice/backends/memory_report.h"
 #include "sluice/ir/array.h"
+#include "sluice/ir/collectives.h"
 #include "sluice/ir/streams.h"
 #include "sluice/ops/primitives/primitives.h"
 
@@ -204,6 +205,33 @@ struct TransferStep {
   View item;
 };
 
+// One end of a collective. It is under way from its start to its finish, which
+// both count as reading the input and writing the output. Edges put all the
+// starts of a block, and the control steps that hold one, in a line.
+struct CollectiveStep {
+  int64_t piece_bytes() const { return count * ByteSize(dtype); }
+  int64_t input_bytes() const {
+    return piece_bytes() *
+           (collective.takes_pieces() ? collective.groups.size : 1);
+  }
+  int64_t output_bytes() const {
+    return piece_bytes() *
+           (collective.gives_pieces() ? collective.groups.size : 1);
+  }
+
+  // Its groups have several members, and its offset is one of them. It reduces
+  // no bools and nothing of 16 bits, and takes no mean.
+  prim::Collective collective;
+  DType dtype = kF32;
+  int64_t count = 1;  // The elements of one piece, or of all if it has none.
+  // Both are row-major. An all-reduce and a broadcast work in place.
+  std::optional<Address> input;
+  Address output;
+  int32_t number =
+      0;  // The same at both ends, and at no other step of the plan.
+  bool finishes = false;
+};
+
 struct Step;
 
 // Steps in an order in which they can run one after another. A block may be
@@ -253,7 +281,7 @@ using Work =
     std::variant<FusedStep, MatMulStep, ConvStep, BlockMatMulStep, PoolStep,
                  PackStep, ScanStep, SortStep, ScatterStep, AttentionStep,
                  AttentionGradientStep, FetchStep, LaunchStep, TransferStep,
-                 BranchStep, LoopStep, BarrierStep>;
+                 CollectiveStep, BranchStep, LoopStep, BarrierStep>;
 
 struct Step {
   Work work;

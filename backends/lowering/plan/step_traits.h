@@ -47,6 +47,9 @@ inline StepTraits TraitsOf(const Work& work) {
           [](const FetchStep&) { return T{.name = "fetch", .is_pure = true}; },
           [](const LaunchStep&) { return T{.name = "launch"}; },
           [](const TransferStep&) { return T{.name = "transfer"}; },
+          [](const CollectiveStep& step) {
+            return T{.name = step.finishes ? "wait" : "collective"};
+          },
           [](const BranchStep& step) {
             return T{.name = step.is_switch ? "switch" : "if",
                      .holds_blocks = true};

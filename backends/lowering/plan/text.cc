@@ -213,6 +213,17 @@ struct WorkPrinter {
               " on stream ", step.stream);
   }
 
+  void operator()(const CollectiveStep& step) const {
+    const auto& [kind, groups, op, offset] = step.collective;
+    text.Line(NameOf(kind),
+              step.collective.reduces() ? absl::StrCat(" ", NameOf(op)) : "",
+              offset != 0 ? absl::StrCat(" ", offset) : "", " of ",
+              TensorType{step.dtype, {step.count}}, " in groups of ",
+              groups.size, ", ", groups.stride, " apart");
+    text.Line(step.input ? "from " + ToText(*step.input) + " to " : "at ",
+              ToText(step.output));
+  }
+
   void operator()(const BranchStep& step) const {
     text.Line(step.is_switch ? "index" : "condition", " at ",
               ToText(step.selector));

@@ -34,12 +34,20 @@ struct Timeline {
     Timelines bodies;  // If it holds the temporaries of a control step.
   };
 
+  struct Collective {
+    int32_t start = 0;  // Positions in `scheduled`.
+    int32_t finish = 0;
+    std::string what;
+    int64_t sent_bytes = 0;
+  };
+
   std::vector<StepUsage> scheduled;
   // The same steps in creation order: the position of each in `scheduled`, and
   // the bytes that would be live.
   std::vector<int32_t> created;
   std::vector<int64_t> created_live_bytes;
   std::vector<Allocation> allocations;
+  std::vector<Collective> collectives;
 };
 
 }  // namespace sluice::lowering

@@ -194,6 +194,8 @@ class DimensionTable {
   void Fill(const SplitLoop*) {}
   void Fill(const prim::Receive*) {}
   void Fill(const prim::Send*) {}
+  void Fill(const prim::Collective*) {}
+  void Fill(const prim::ReplicaIndex*) {}
 
  private:
   int rank() const { return static_cast<int>(result_.size()); }

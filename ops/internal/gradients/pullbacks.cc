@@ -8,6 +8,7 @@
 #include "absl/algorithm/container.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
+#include "sluice/ops/collectives.h"
 #include "sluice/ops/elementwise.h"
 #include "sluice/ops/internal/axes.h"
 #include "sluice/ops/internal/gradients/derivative.h"
@@ -227,6 +228,44 @@ struct PullbackRules {
     return PoolPullback(*op, forward);
   }
 
+  Result operator()(const prim::Collective* op) const {
+    using enum prim::CollectiveKind;
+    prim::Collective back = {op->kind, op->groups};
+    if (op->reduces()) return ReductionPullback(*op);
+    if (op->kind == kAllGather) back.kind = kReduceScatter;
+    if (op->kind == kRingShift) back.offset = -op->offset;
+    if (op->kind != kBroadcastFrom) return Emit(back, {g});
+    const Tensor is_root =
+        Equal(Emit(prim::ReplicaIndex{op->groups}, {}), op->offset);
+    return Select(is_root, AllReduce(g, ReduceOp::kSum, op->groups), 0);
+  }
+
+  Tensor ReductionPullback(const prim::Collective& op) const {
+    const auto across = [&](ReduceOp how, const Tensor& x) {
+      return AllReduce(x, how, op.groups);
+    };
+    const auto gathered = [&](const Tensor& x) {
+      return Emit(prim::Collective{prim::CollectiveKind::kAllGather, op.groups},
+                  {x});
+    };
+    if (op.op == ReduceOp::kMean)
+      return op.takes_pieces() ? gathered(g / op.groups.size)
+                               : across(op.op, g);
+    Tensor all = op.takes_pieces() ? gathered(g) : across(ReduceOp::kSum, g);
+    if (op.op == ReduceOp::kSum) return all;
+    const Tensor x = forward.operand(0);
+    if (op.op == ReduceOp::kProduct) {
+      const Factors factors(x);
+      const Tensor product = across(op.op, factors.nonzero);
+      return all *
+             factors.Others(product, across(ReduceOp::kSum, factors.zeros));
+    }
+    const Tensor ties = Ties(
+        x, op.takes_pieces() ? gathered(forward.result()) : forward.result());
+    const Tensor share = all / across(ReduceOp::kSum, ties);
+    return Select(ties > 0, share, 0);
+  }
+
   Result operator()(const prim::Launch* op) const {
     return InvalidArgument("kernel ", Quoted(op->kernel),
                            " has no derivative; launch it in a subgraph and ",
@@ -259,6 +298,8 @@ bool NeedsRoom(const Primitive& primitive) {
     return !absl::c_linear_search(
         std::array{kNeg, kAbs, kRelu, kAdd, kSub, kMul, kSelect}, op->function);
   }
+  if (const auto* op = primitive.As<prim::Collective>())
+    return op->op > ReduceOp::kMean;
   const auto is_nonlinear = [](const auto* op) {
     return op != nullptr && op->combiner != Combiner::kSum &&
            op->combiner != Combiner::kReplace;

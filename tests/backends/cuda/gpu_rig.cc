@@ -5,8 +5,8 @@
 #include "absl/status/statusor.h"
 #include "gtest/gtest.h"
 #include "sluice/backends/cuda/driver/probe.h"
-#include "sluice/backends/cuda/driver/shared_library.h"
 #include "sluice/backends/cuda/toolkit.h"
+#include "sluice/backends/session/shared_library.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/tests/backends/cuda/rig.h"
 

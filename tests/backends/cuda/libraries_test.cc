@@ -22,7 +22,6 @@
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "sluice/backends/cuda/driver/gpu.h"
-#include "sluice/backends/cuda/driver/shared_library.h"
 #include "sluice/backends/cuda/libraries/attention.h"
 #include "sluice/backends/cuda/libraries/convolution.h"
 #include "sluice/backends/cuda/libraries/cublas_lt.h"
@@ -30,6 +29,7 @@
 #include "sluice/backends/cuda/libraries/matmul.h"
 #include "sluice/backends/lowering/plan/plan.h"
 #include "sluice/backends/lowering/plan/view.h"
+#include "sluice/backends/session/shared_library.h"
 #include "sluice/tests/backends/cuda/rig.h"
 
 namespace sluice::cuda {

@@ -81,6 +81,14 @@ function drawContexts({ x, height }, hasNames) {
   ]);
 }
 
+// A strip along the bottom, wherever a collective is under way.
+function drawCollectives({ x, height }) {
+  const spans = merged(collectives.map(({ begin, end }) => [x(begin), Math.max(x(end), x(begin) + 2)]));
+  return spans.map(([left, right]) =>
+    svg("rect", { class: "collective", x: left, width: right - left, y: height - 4, height: 4 }),
+  );
+}
+
 // A staircase. Where steps share a pixel, it shows the highest.
 function curve({ x, y, width, height }, bytesAt) {
   const [first, end] = [Math.floor(times.begin), Math.min(Math.ceil(times.end), steps.length)];
@@ -113,6 +121,7 @@ function drawLive() {
       drawContexts(plot, true),
       svg("path", { class: "created", d: curve(plot, (time) => data.plan.created[time]) }),
       svg("path", { class: "scheduled", d: curve(plot, (time) => steps[time].live) }),
+      drawCollectives(plot),
       svg("line", { class: "bound", x1: 0, x2: width, y1: bound, y2: bound }),
       peakStep &&
         svg("circle", { class: "peak", cx: x(peakStep.time + 0.5), cy: y(figures.peak), r: 4 }),
@@ -207,6 +216,7 @@ function drawFigures() {
     figure("Creation order", created, against(created, "the peak")),
     figure("Arena", arena, against(arena, "the peak")),
     figure("Session", figures.session, `on ${figures.device}, with weights`),
+    figures.replicas > 1 && figure("Sent", figures.sent, `a run, by each of ${figures.replicas} replicas`),
   );
 }
 

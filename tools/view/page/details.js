@@ -158,6 +158,9 @@ function describeGroup(group) {
 }
 
 function describeStep(step) {
+  const underWay = collectives
+    .filter(({ begin, end }) => begin <= step.time && step.time < end)
+    .map(({ kind, sent }) => `${kind}, sending ${formatBytes(sent)}`);
   return [
     heading(step.name, step.summary),
     facts([
@@ -165,6 +168,7 @@ function describeStep(step) {
       ["Computes", links(step.ops)],
       ["Reads", links(step.reads)],
       ["Writes", links(step.writes)],
+      ["Under way", underWay.join("; ")],
     ]),
     buffersTable("In the arena", liveAt(step)),
   ];

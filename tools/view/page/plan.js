@@ -28,6 +28,8 @@ class Step {
 
   get summary() {
     if (this.copiesResults) return "a copy of a result";
+    const collective = collectives.find(({ begin, end }) => [begin, end - 1].includes(this.time));
+    if (collective) return `the ${collective.begin === this.time ? "start" : "end"} of ${collective.kind}`;
     const labels = this.ops.slice(0, 8).map((item) => item.op.label);
     return labels.join(", ") + (this.ops.length > 8 ? ", …" : "") || "a barrier";
   }
@@ -65,6 +67,8 @@ class ArenaBuffer {
 
 const steps = data.plan.steps.map((stored, time) => new Step(stored, time));
 const buffers = data.plan.buffers.map((stored) => new ArenaBuffer(stored));
+// Each is under way at the times from `begin` to `end`.
+const collectives = data.plan.collectives.map(([kind, sent, begin, end]) => ({ kind: string(kind), sent, begin, end }));
 const peakStep = steps.find((step) => step.live === figures.peak);
 
 function stepsWithin(item) {

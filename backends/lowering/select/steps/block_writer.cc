@@ -366,11 +366,11 @@ class BlockWriter {
   }
 
   // The ops that work on views alone.
-  template <
-      OneOf<prim::Scan, prim::ArgSort, prim::Dequantize, prim::Scatter,
-            prim::Pool, prim::Launch, prim::If, prim::Switch, prim::Repeat,
-            prim::While, SplitLoop, prim::Receive, prim::Send, Fetch, FetchRows>
-          T>
+  template <OneOf<prim::Scan, prim::ArgSort, prim::Dequantize, prim::Scatter,
+                  prim::Pool, prim::Launch, prim::If, prim::Switch,
+                  prim::Repeat, prim::While, SplitLoop, prim::Receive,
+                  prim::Send, prim::Collective, Fetch, FetchRows>
+                T>
   void WriteAlone(const T& primitive, int32_t i) {
     const FlatOp& op = graph_.ops[i];
     writer_.Begin(TaskFor({i}));
@@ -386,11 +386,11 @@ class BlockWriter {
     }
   }
 
-  template <
-      OneOf<prim::Elementwise, prim::Cast, prim::Assign, prim::Iota,
-            prim::Transpose, prim::DynamicSlice, prim::Gather, prim::Reduce,
-            prim::MatMul, prim::Conv, BlockMatMul, prim::Call>
-          T>
+  template <OneOf<prim::Elementwise, prim::Cast, prim::Assign, prim::Iota,
+                  prim::Transpose, prim::DynamicSlice, prim::Gather,
+                  prim::Reduce, prim::MatMul, prim::Conv, BlockMatMul,
+                  prim::Call, prim::ReplicaIndex>
+                T>
   void WriteAlone(const T& /*primitive*/, int32_t /*i*/) {
     LOG(FATAL) << T::kName
                << " is neither inlined nor part of a group or product";

@@ -111,4 +111,24 @@ Results WriteSteps(StepWriter& writer, const prim::Send& send,
   return std::vector<View>();
 }
 
+Results WriteSteps(StepWriter& writer, const prim::Collective& collective,
+                   const Site& site) {
+  using enum prim::CollectiveKind;
+  const View& x = site.operands[0];
+  const bool in_place =
+      collective.kind == kAllReduce || collective.kind == kBroadcastFrom;
+  CollectiveStep step = {
+      .collective = collective,
+      .dtype = x.dtype,
+      .count = ElementCount(x.shape) /
+               (collective.takes_pieces() ? collective.groups.size : 1),
+      .number = writer.state().collective_count++};
+  if (!in_place) step.input = writer.Arranged(x).address;
+  const View output =
+      in_place ? writer.Clone(x) : writer.Allocate(site.types[0]);
+  step.output = output.address;
+  writer.Write(step, 0);
+  return std::vector{output};
+}
+
 }  // namespace sluice::lowering

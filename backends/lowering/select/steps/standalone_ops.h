@@ -37,6 +37,8 @@ Results WriteSteps(StepWriter& writer, const prim::Receive& receive,
                    const Site& site);
 Results WriteSteps(StepWriter& writer, const prim::Send& send,
                    const Site& site);
+Results WriteSteps(StepWriter& writer, const prim::Collective& collective,
+                   const Site& site);
 
 // The step that receives into a new buffer. It is not yet written.
 TransferStep Receiving(StepWriter& writer, const prim::Receive& receive);

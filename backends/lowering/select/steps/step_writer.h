@@ -33,6 +33,7 @@ struct SelectionState {
   // form.
   absl::flat_hash_map<std::string, Address> prepared;
   int64_t transposed_bytes = 0;  // Of those, for AsColumns.
+  int32_t collective_count = 0;
   // In each block that is computed ahead, the last step that waits for all.
   absl::flat_hash_map<Phase, int32_t> last_joins;
 };

@@ -15,11 +15,11 @@
 #include "absl/status/status.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
-#include "sluice/backends/cuda/driver/shared_library.h"
 #include "sluice/backends/cuda/kernels/compiler/disk_cache.h"
 #include "sluice/backends/cuda/kernels/compiler/nvrtc.h"
 #include "sluice/backends/cuda/kernels/kernel.h"
 #include "sluice/backends/cuda/kernels/shapes/control.h"
+#include "sluice/backends/session/shared_library.h"
 #include "sluice/tests/backends/cuda/shim/shim.h"
 
 namespace sluice::cuda {

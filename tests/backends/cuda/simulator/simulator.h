@@ -1,4 +1,4 @@
-// A CUDA driver, cuBLASLt and cuDNN that run on the host, for tests.
+// A CUDA driver, cuBLASLt, cuDNN and NCCL that run on the host, for tests.
 //
 // They hold their caller to the documented rules, and are as unhelpful as those
 // allow: a stream does nothing until it is waited for, a graph's
@@ -60,6 +60,8 @@ struct SimulatedMachine {
   // device.
   bool checks_captured_addresses = false;
   bool refuses_programmatic_edges = false;
+  // A collective waits, as for a replica that has died, until it is aborted.
+  bool loses_peer = false;
   // What another thread does whenever a capture has begun.
   std::function<void()> while_capturing;
 

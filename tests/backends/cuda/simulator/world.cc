@@ -159,6 +159,7 @@ Simulator::Simulator(uint32_t seed)
   simulation::the_world = world_.get();
   world_->cublas_lt.table = simulation::SimulatedCublasLt();
   world_->cudnn.table = simulation::SimulatedCudnn();
+  world_->nccl.table = simulation::SimulatedNccl();
 }
 
 Simulator::~Simulator() { simulation::the_world = nullptr; }
@@ -175,7 +176,8 @@ Toolkit Simulator::toolkit() {
           },
           .nvrtc = [] { return &PassThroughNvrtc(); },
           .cublas_lt = [this] { return &world_->cublas_lt; },
-          .cudnn = [this] { return &world_->cudnn; }};
+          .cudnn = [this] { return &world_->cudnn; },
+          .nccl = [this] { return &world_->nccl; }};
 }
 
 bool Simulator::WaitForDevice() {

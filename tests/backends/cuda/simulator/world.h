@@ -24,6 +24,7 @@
 #include "sluice/backends/cuda/driver/driver.h"
 #include "sluice/backends/cuda/libraries/cublas_lt.h"
 #include "sluice/backends/cuda/libraries/cudnn.h"
+#include "sluice/backends/cuda/libraries/nccl.h"
 #include "sluice/ir/dtype.h"
 #include "sluice/tests/backends/cuda/simulator/simulator.h"
 
@@ -118,6 +119,7 @@ struct World {
   std::optional<Driver> driver;
   CublasLt cublas_lt;
   Cudnn cudnn;
+  Nccl nccl;
   bool initialized = false;
   bool faulted = false;  // For good, as on a real device.
 
@@ -170,6 +172,7 @@ CUresult GetProcAddress(const char* name, void** function, int version,
                         CUdriverProcAddressQueryResult* found);
 CublasLt::Table SimulatedCublasLt();
 Cudnn::Table SimulatedCudnn();
+Nccl::Table SimulatedNccl();
 
 }  // namespace sluice::cuda::simulation
 

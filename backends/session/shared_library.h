@@ -1,8 +1,8 @@
 // A library that is opened on first use, so that one binary serves machines
 // with and without it. Libraries stay open until the process ends.
 
-#ifndef SLUICE_BACKENDS_CUDA_DRIVER_SHARED_LIBRARY_H_
-#define SLUICE_BACKENDS_CUDA_DRIVER_SHARED_LIBRARY_H_
+#ifndef SLUICE_BACKENDS_SESSION_SHARED_LIBRARY_H_
+#define SLUICE_BACKENDS_SESSION_SHARED_LIBRARY_H_
 
 #include <string>
 #include <string_view>
@@ -11,7 +11,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 
-namespace sluice::cuda {
+namespace sluice {
 
 class SharedLibrary {
  public:
@@ -43,6 +43,6 @@ class SharedLibrary {
   std::string missing_;
 };
 
-}  // namespace sluice::cuda
+}  // namespace sluice
 
-#endif  // SLUICE_BACKENDS_CUDA_DRIVER_SHARED_LIBRARY_H_
+#endif  // SLUICE_BACKENDS_SESSION_SHARED_LIBRARY_H_

@@ -1,4 +1,4 @@
-#include "sluice/backends/cuda/driver/shared_library.h"
+#include "sluice/backends/session/shared_library.h"
 
 #include <dlfcn.h>
 #include <link.h>
@@ -10,7 +10,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 
-namespace sluice::cuda {
+namespace sluice {
 
 absl::StatusOr<SharedLibrary> SharedLibrary::Open(std::string_view product,
                                                   const std::string& soname) {
@@ -44,4 +44,4 @@ void* SharedLibrary::Find(const char* symbol) {
   return address;
 }
 
-}  // namespace sluice::cuda
+}  // namespace sluice

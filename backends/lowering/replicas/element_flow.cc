@@ -1,0 +1,157 @@
+#include "sluice/backends/lowering/replicas/element_flow.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+#include "sluice/ops/primitives/catalog.h"
+#include "sluice/scheduler/lists.h"
+
+namespace sluice::lowering {
+
+bool IsElementwise(const FlatGraph& graph, const FlatOp& op) {
+  if (!op.As<prim::Elementwise>() && !op.As<prim::Cast>() &&
+      !op.As<prim::Assign>() && !op.As<prim::Reshape>() &&
+      !op.As<prim::Broadcast>()) {
+    return false;
+  }
+  const int64_t count = graph.type(op.results[0]).element_count();
+  return std::ranges::all_of(op.operands, [&](ValueId operand) {
+    const int64_t own = graph.type(operand).element_count();
+    return own == count || own == 1;
+  });
+}
+
+bool IsTotal(const FlatGraph& graph, const FlatOp& op) {
+  const auto* reduce = op.As<prim::Reduce>();
+  if (reduce == nullptr || reduce->combiner != Combiner::kSum) return false;
+  const TensorType& result = graph.type(op.results[0]);
+  return result.element_count() == 1 &&
+         (result.dtype == kF32 || result.dtype == kF64);
+}
+
+int StartingSlot(const FlatOp& op, int result) {
+  const std::vector<int32_t>& updates = op.source->updates;
+  const auto outputs = static_cast<int>(op.results.size() - updates.size());
+  if (result >= outputs) return updates[result - outputs];
+  return op.traits.is_loop ? op.bodies[0].first_slot + result : -1;
+}
+
+ElementFlow::ElementFlow(const FlatProgram& program, int replica_count)
+    : replica_count_(replica_count),
+      node_count_(static_cast<int32_t>(program.globals.size())) {
+  const auto& context =
+      program.contexts[static_cast<int>(ExecutionContext::kNormal)];
+  if (!context) return;
+  const FlatGraph& graph = context->graph;
+  AddGraph(graph);
+  for (int i = 0; i < graph.inputs.size(); ++i)
+    Link(context->sources[i], NodeOf(graph, graph.inputs[i]));
+  for (int i = 0; i < graph.outputs.size(); ++i)
+    Link(NodeOf(graph, graph.outputs[i]), context->destinations[i]);
+  for (int32_t i = 0; i < program.globals.size(); ++i) {
+    if (program.globals[i].kind != Buffer::Kind::kVariable)
+      varying_.push_back(i);
+  }
+}
+
+void ElementFlow::Link(int32_t from, int32_t to, bool is_only_source) {
+  edges_.emplace_back(from, to);
+  if (is_only_source) only_sources_.emplace_back(from, to);
+}
+
+void ElementFlow::AddGraph(const FlatGraph& graph) {
+  first_nodes_[&graph] = node_count_;
+  node_count_ += static_cast<int32_t>(graph.types.size());
+  for (const FlatOp& op : graph.ops) {
+    if (!op.bodies.empty()) {
+      AddSite(graph, op);
+      continue;
+    }
+    std::vector<int32_t> sources;
+    for (int slot = 0; slot < op.operands.size(); ++slot) {
+      if (op.Reads(slot) && graph.type(op.operands[slot]).element_count() > 1)
+        sources.push_back(NodeOf(graph, op.operands[slot]));
+    }
+    if (IsElementwise(graph, op)) {
+      for (const int32_t source : sources)
+        Link(source, NodeOf(graph, op.results[0]), sources.size() == 1);
+      continue;
+    }
+    if (!IsTotal(graph, op))
+      read_whole_.insert(read_whole_.end(), sources.begin(), sources.end());
+    const auto* collective = op.As<prim::Collective>();
+    const bool is_reduced =
+        collective != nullptr &&
+        collective->kind == prim::CollectiveKind::kAllReduce &&
+        collective->groups.size == replica_count_;
+    for (const ValueId result : op.results)
+      (is_reduced ? reduced_ : varying_).push_back(NodeOf(graph, result));
+  }
+}
+
+void ElementFlow::AddSite(const FlatGraph& graph, const FlatOp& op) {
+  for (int i = 0; i < op.results.size(); ++i) {
+    if (const int slot = StartingSlot(op, i); slot >= 0)
+      Link(NodeOf(graph, op.operands[slot]), NodeOf(graph, op.results[i]));
+  }
+  for (const FlatBody& body : op.bodies) {
+    const FlatGraph& inner = body.graph;
+    AddGraph(inner);
+    const auto feeds = static_cast<int>(body.feeds.size());
+    for (int i = 0; i < inner.inputs.size(); ++i) {
+      const int32_t input = NodeOf(inner, inner.inputs[i]);
+      if (i < feeds) {
+        varying_.push_back(input);
+      } else {
+        Link(NodeOf(graph, op.operands[body.first_slot + i - feeds]), input);
+      }
+    }
+    for (int i = 0; i < inner.outputs.size(); ++i) {
+      const int32_t result = body.results[i];
+      if (result == FlatBody::kNextCondition) continue;
+      const int32_t output = NodeOf(inner, inner.outputs[i]);
+      Link(output, NodeOf(graph, op.results[result]));
+      if (!op.traits.is_loop) continue;
+      const int next = feeds + StartingSlot(op, result) - body.first_slot;
+      Link(output, NodeOf(inner, inner.inputs[next]));
+    }
+  }
+}
+
+ElementFlow::Nodes ElementFlow::Varying(
+    const std::vector<int32_t>& globals) const {
+  std::vector<int32_t> from = varying_;
+  from.insert(from.end(), globals.begin(), globals.end());
+  return Reach(std::move(from), edges_, false);
+}
+
+ElementFlow::Nodes ElementFlow::ReadWhole() const {
+  std::vector<int32_t> readers = read_whole_;
+  // As a table of positions is added to the activations.
+  const Nodes varying = Varying({});
+  for (const auto& [from, to] : edges_) {
+    if (varying[to]) readers.push_back(from);
+  }
+  return Reach(std::move(readers), only_sources_, true);
+}
+
+ElementFlow::Nodes ElementFlow::Reach(std::vector<int32_t> from,
+                                      const Edges& edges,
+                                      bool backwards) const {
+  const auto next = scheduler::Lists::Collect(node_count_, [&](auto add) {
+    for (const auto& [first, second] : edges)
+      backwards ? add(second, first) : add(first, second);
+  });
+  Nodes reached(node_count_);
+  while (!from.empty()) {
+    const int32_t node = from.back();
+    from.pop_back();
+    if (reached[node]) continue;
+    reached[node] = true;
+    from.insert(from.end(), next[node].begin(), next[node].end());
+  }
+  return reached;
+}
+
+}  // namespace sluice::lowering

@@ -1,0 +1,82 @@
+#include "sluice/backends/session/replica_setup.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+
+#include "absl/crc/crc32c.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "sluice/backends/lowering/replicas/bind.h"
+#include "sluice/backends/lowering/replicas/replicated_variables.h"
+#include "sluice/ir/collectives.h"
+#include "sluice/ir/errors.h"
+#include "sluice/ir/listing.h"
+#include "sluice/ir/status_macros.h"
+
+namespace sluice {
+
+absl::StatusOr<lowering::Replication> ReplicationFor(
+    const Program& program, const SessionOptions& options) {
+  if (options.replicas < 0 || options.replicas > kMaxReplicas) {
+    return InvalidArgument("the number of replicas must be from 0 to ",
+                           kMaxReplicas, ", but is ", options.replicas);
+  }
+  lowering::Replication replication = {.count = std::max(options.replicas, 1),
+                                       .sharding = options.sharding};
+  if (options.replicas == 0 && (lowering::UsesReplicas(program) ||
+                                options.sharding != Sharding::kNone)) {
+    SLUICE_ASSIGN_OR_RETURN(const Replicas launched, JoinReplicas());
+    replication.count = launched.count;
+    replication.index = launched.index;
+  }
+  SLUICE_RETURN_IF_ERROR(
+      lowering::FindReplicatedVariables(program, replication));
+  return replication;
+}
+
+absl::Status JoinAsLaunched(const Program& program, SessionOptions& options) {
+  if (options.replica_timeout <= absl::ZeroDuration())
+    return InvalidArgument("the replicas' timeout must be above 0");
+  if (options.replicas == 1 ||
+      (options.replicas == 0 && !lowering::UsesReplicas(program)))
+    return absl::OkStatus();
+  SLUICE_ASSIGN_OR_RETURN(const Replicas launched, JoinReplicas());
+  if (options.replicas != 0 && options.replicas != launched.count) {
+    return InvalidArgument(
+        "the session is for ", options.replicas, " replicas, but ",
+        launched.count,
+        launched.count == 1 ? " process was" : " processes were",
+        " launched; start it with mpirun -n ", options.replicas);
+  }
+  options.replicas = 0;
+  return absl::OkStatus();
+}
+
+int64_t DigestOf(const Program& program) {
+  absl::crc32c_t digest{0};
+  const auto add = [&](const auto&... pieces) {
+    digest = absl::ExtendCrc32c(digest, absl::StrCat(pieces..., ";"));
+  };
+  for (const Graph& graph : program.graphs) {
+    for (const TensorType& type : graph.values) add(type);
+    for (const Graph::Input& input : graph.inputs) add(input.name, input.value);
+    for (const Graph::Data& variable : graph.variables)
+      add(variable.name, variable.value);
+    for (const Graph::Data& constant : graph.constants) {
+      if (constant.array.element_count() == 1)
+        add(constant.array, constant.value);
+    }
+    for (const Op& op : graph.ops) {
+      add(op.primitive.name(), absl::StrJoin(op.operands, ","),
+          absl::StrJoin(op.updates, ","));
+      for (const Attribute& attribute : op.primitive.attributes())
+        add(internal::AttributeText(attribute));
+    }
+    for (const Graph::Output& output : graph.outputs)
+      add(output.name, output.value);
+  }
+  return static_cast<uint32_t>(digest);
+}
+
+}  // namespace sluice
