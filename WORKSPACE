@@ -17,4 +17,5 @@ environment_prefix(
 environment_prefix(
     name = "sluice_mpi",
     file = "//tools/mpi:environment.yml",
+    headers = ["mpi_abi.h"],
 )

@@ -170,13 +170,11 @@ struct Session::State {
                      collectives::Occasion::kRun, run);
   }
 
-  bool shares_checkpoints() const { return !shared->communicating.empty(); }
-
   // All the variables, or those that are `listed`.
   absl::Status Save(const std::filesystem::path& path,
                     std::optional<absl::Span<const std::string>> listed) {
     return WithPeers(
-        shares_checkpoints(), collectives::Occasion::kSave,
+        replica != nullptr, collectives::Occasion::kSave,
         [&]() -> absl::Status {
           SLUICE_ASSIGN_OR_RETURN(
               const std::vector<NamedType> variables,
@@ -189,7 +187,7 @@ struct Session::State {
                   "the ",
                   "variables undefined");
             }
-            if (shares_checkpoints()) return replica->Save(variables, path);
+            if (replica != nullptr) return replica->Save(variables, path);
             return checkpoint::Save(
                 variables,
                 [&](int index) { return instance.Read(variables[index].name); },
@@ -204,7 +202,7 @@ struct Session::State {
       std::optional<absl::Span<const std::string>> listed) {
     std::vector<std::string> names;
     SLUICE_RETURN_IF_ERROR(WithPeers(
-        shares_checkpoints(), collectives::Occasion::kLoad,
+        replica != nullptr, collectives::Occasion::kLoad,
         [&]() -> absl::Status {
           const int index = shared->replication.index;
           SLUICE_ASSIGN_OR_RETURN(
@@ -214,7 +212,7 @@ struct Session::State {
                      : checkpoint::Open(shared->variables, path, index));
           for (const NamedArray& value : values) names.push_back(value.name);
           return InTurn([&] {
-            if (shares_checkpoints())
+            if (replica != nullptr)
               SLUICE_RETURN_IF_ERROR(replica->peers()
                                          .Agree({collectives::Occasion::kLoad})
                                          .status());

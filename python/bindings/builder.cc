@@ -224,6 +224,13 @@ void DefineBuilder(nb::module_& m) {
       .def("send", &Builder::Send, "stream"_a, "tensor"_a,
            "Gives the host an item of an output stream.")
       .def(
+          "replica_index",
+          [](Builder& b, int64_t size, int64_t stride) {
+            return b.ReplicaIndex({size, stride}, Here());
+          },
+          nb::kw_only(), "group_size"_a = 0, "group_stride"_a = 1,
+          "The number of this replica within its group, as an i64.")
+      .def(
           "full",
           [](Builder& b, const TypeLike& type, const Operand& value) {
             return b.Full(TypeOf(type), value);

@@ -12,4 +12,5 @@ NB_MODULE(_core, m) {
   DefineOps(m);
   DefineLayers(m);
   DefineTraining(m);
+  DefineReplicas(m);
 }

@@ -17,6 +17,7 @@ void DefineBuilder(nb::module_& m);
 void DefineOps(nb::module_& m);
 void DefineLayers(nb::module_& m);
 void DefineTraining(nb::module_& m);
+void DefineReplicas(nb::module_& m);
 
 // A family's function may refer to a session of that family. So each object
 // holds what it needs in an attribute, where Python's collector sees the cycle.

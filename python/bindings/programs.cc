@@ -119,8 +119,12 @@ void DefineFamily(nb::module_& m) {
                 [family](const Sizes& sizes) -> absl::StatusOr<Program> {
                   Program program;
                   absl::Status status = CallBack([&] {
-                    if (!nb::try_cast((*family)().attr(kRetained)(sizes),
-                                      program))
+                    const nb::object owner = (*family)();
+                    if (owner.is_none())
+                      throw nb::value_error(
+                          "the family is being deleted, so it plans no new "
+                          "size");
+                    if (!nb::try_cast(owner.attr(kRetained)(sizes), program))
                       throw nb::type_error(
                           "a family's function must return a Program");
                   });

@@ -44,8 +44,8 @@ void DefineWithOptions(auto& scope, const char* name, auto use,
             int threads, const Bytes& memory_budget, const Bytes& total_memory,
             const std::map<std::string, std::pair<int64_t, int64_t>>& bounds,
             bool allow_splitting, bool max_effort, int max_cached_plans,
-            bool check, const Strings& watch, bool allow_tf32,
-            uintptr_t stream) {
+            bool check, const Strings& watch, bool allow_tf32, uintptr_t stream,
+            int replicas, std::string_view sharding, double replica_timeout) {
         SessionOptions options = {
             .device = Check(Device::Parse(device)),
             .threads = threads,
@@ -57,7 +57,10 @@ void DefineWithOptions(auto& scope, const char* name, auto use,
             .allow_splitting = allow_splitting,
             .max_cached_plans = max_cached_plans,
             .check = check,
-            .watch = watch};
+            .watch = watch,
+            .replicas = replicas,
+            .sharding = Check(ParseSharding(sharding)),
+            .replica_timeout = absl::Seconds(replica_timeout)};
         for (const auto& [size, range] : bounds)
           options.bounds[size] = {range.first, range.second};
         return std::visit(
@@ -70,7 +73,10 @@ void DefineWithOptions(auto& scope, const char* name, auto use,
             "allow_splitting"_a = true, "max_effort"_a = false,
             "max_cached_plans"_a = SessionOptions().max_cached_plans,
             "check"_a = false, "watch"_a = nb::tuple(), "allow_tf32"_a = false,
-            "stream"_a = 0, doc);
+            "stream"_a = 0, "replicas"_a = 0, "sharding"_a = "none",
+            "replica_timeout"_a =
+                absl::ToDoubleSeconds(SessionOptions().replica_timeout),
+            doc);
 }
 
 auto Released(auto function) {
@@ -216,6 +222,11 @@ std::string TextOf(const MemoryReport& report) {
   row("staging", FormatBytes(report.staging_bytes));
   row("session", FormatBytes(report.session_bytes()) +
                      (report.may_grow ? ", and may grow" : ""));
+  if (report.replicas > 1) {
+    row("sent", absl::StrFormat("%s in %d collectives, by each of %d replicas",
+                                FormatBytes(report.sent_bytes),
+                                report.collectives, report.replicas));
+  }
   if (report.relative_time() > 1) {
     row("to fit",
         absl::StrFormat(
@@ -239,6 +250,10 @@ void DefineReports(nb::module_& m) {
       .def_ro("peak_bytes", &MemoryReport::peak_bytes)
       .def_ro("lower_bound_bytes", &MemoryReport::lower_bound_bytes)
       .def_ro("optimal", &MemoryReport::optimal)
+      .def_ro("replicas", &MemoryReport::replicas,
+              "All the figures are those of each.")
+      .def_ro("collectives", &MemoryReport::collectives)
+      .def_ro("sent_bytes", &MemoryReport::sent_bytes)
       .def_ro("may_grow", &MemoryReport::may_grow,
               "A size has no bound, so a run may need more.")
       .def_prop_ro("session_bytes", &MemoryReport::session_bytes)
@@ -331,7 +346,8 @@ void DefineSessions(nb::module_& m) {
       "Sizes are numbers of bytes, or text such as \"256MiB\". `memory_budget` "
       "caps the arena, and `total_memory` all that the "
       "session holds. `bounds` has the least and the most of a family's sizes. "
-      "`stream` is a cudaStream_t.");
+      "`stream` is a cudaStream_t. Under mpirun, `sharding` may be \"state\" "
+      "or \"weights\".");
   session
       .def_prop_ro("device",
                    [](const Session& self) { return self.device().ToString(); })

@@ -17,13 +17,21 @@ void CheckBuilderOf(const Tensors& weights) {
   if (!weights.empty()) Check(weights[0][std::vector<Dim>()].status());
 }
 
+template <typename Wanted>
+void DefineGrad(nb::module_& m) {
+  m.def(
+      "grad",
+      [](const Operand& loss, const Wanted& tensors, bool data_parallel) {
+        return Grad(loss, tensors, {data_parallel});
+      },
+      "loss"_a, "tensors"_a, nb::kw_only(), "data_parallel"_a = false,
+      "The gradient of a one-element loss, for a tensor or for each of a list. "
+      "With `data_parallel`, that of the mean of all replicas' losses.");
+}
+
 void DefineGradients(nb::module_& m) {
-  constexpr char kGrad[] =
-      "The gradient of a one-element loss, for a tensor or for each of a list.";
-  m.def("grad", nb::overload_cast<const Operand&, const Tensor&>(Grad),
-        "loss"_a, "tensors"_a, kGrad);
-  m.def("grad", nb::overload_cast<const Operand&, const Tensors&>(Grad),
-        "loss"_a, "tensors"_a, kGrad);
+  DefineGrad<Tensor>(m);
+  DefineGrad<Tensors>(m);
   m.def(
       "jvp",
       [](const Tensors& outputs, const Tensors& inputs,

@@ -6,7 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ._core import Builder, Program, Session, assign, import_onnx
+from ._core import Builder, Program, Session, assign, call, import_onnx
+
+# No argument of `forward` can have a name that starts with this.
+BUFFER = "buffer:"
 
 
 def from_torch(
@@ -16,9 +19,9 @@ def from_torch(
 
     The examples are a tensor, a tuple of arguments or a dict of keyword arguments.
     The inputs have the names of the arguments of `forward`, and the weights those of
-    the module's parameters and buffers. The outputs have the keys of a dict that
-    `forward` returns, and are otherwise "output", or "output_0" and so on. A buffer
-    that `forward` updates, as a batch norm does in training, becomes a variable.
+    the module's parameters and buffers. If `forward` returns a dict of tensors, the
+    outputs have its keys, and otherwise they are "output", or "output_0" and so on. A
+    buffer that `forward` updates, as a batch norm does in training, becomes a variable.
 
     Without `for_training`, weights may be folded into one another, which can make
     inference faster. PyTorch's exporter needs the packages onnx and onnxscript.
@@ -49,6 +52,7 @@ def from_torch(
         )
 
     exported = export()
+    refuse_lost_updates(exported.exported_program)
     layout = exported.exported_program.call_spec.out_spec
     updated = exported.exported_program.graph_signature.buffers_to_mutate.values()
     buffers = {name: module.get_buffer(name) for name in updated}
@@ -61,13 +65,30 @@ def from_torch(
     graph = exported.model.graph
     name_tied_weights(graph, module)
     name_outputs(graph, len(graph.outputs) - len(buffers), layout)
-    for name in buffers:
-        graph.inputs.append(graph.initializers.pop(name))
+    # One that is only written has no initializer.
+    for name in filter(graph.initializers.__contains__, buffers):
+        graph.inputs.append(value := graph.initializers.pop(name))
+        value.name = BUFFER + name
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "module.onnx")
         exported.save(path, external_data=True)
         program = import_onnx(path, for_training=for_training)
     return with_variables(program, buffers) if buffers else program
+
+
+def refuse_lost_updates(program: Any) -> None:
+    import torch
+
+    for name in program.graph_signature.parameters_to_mutate.values():
+        raise ValueError(f"forward() changes parameter {name!r}; make it a buffer")
+    for node in program.graph.nodes:
+        if node.target == torch.ops.aten.instance_norm.default:
+            _, _, _, running_mean, _, is_training, *_ = node.args
+            if running_mean is not None and is_training:
+                raise ValueError(
+                    "PyTorch's exporter drops the updates of an instance norm with "
+                    "track_running_stats; call eval() on it"
+                )
 
 
 def batch_norm(
@@ -83,10 +104,13 @@ def batch_norm(
     """In training. The exporter's own translation is that of inference."""
     from onnxscript import opset18 as op
 
+    def number(value: float) -> Any:
+        return op.CastLike(op.Constant(value_float=float(value)), variance)
+
     zeros = op.Sub(mean, mean)
     y, new_mean, share = op.BatchNormalization(
         x,
-        op.Add(zeros, 1.0) if weight is None else weight,
+        op.Add(zeros, number(1)) if weight is None else weight,
         zeros if bias is None else bias,
         mean,
         zeros,
@@ -96,8 +120,8 @@ def batch_norm(
     )
     # PyTorch keeps the unbiased variance, and ONNX the biased.
     count = math.prod(x.shape) // x.shape[1]
-    kept = op.Mul(variance, 1 - momentum)
-    new_variance = op.Add(kept, op.Mul(share, count / (count - 1)))
+    kept = op.Mul(variance, number(1 - momentum))
+    new_variance = op.Add(kept, op.Mul(share, number(count / (count - 1))))
     # Only PyTorch's own backward pass reads the second and the third.
     return y, op.Identity(zeros), op.Identity(zeros), new_mean, new_variance
 
@@ -105,13 +129,17 @@ def batch_norm(
 def with_variables(program: Program, buffers: Mapping[str, Any]) -> Program:
     """The program's last inputs are the buffers, and its last outputs their updates."""
     b = Builder()
-    inputs = [b.input(*x) for x in program.inputs.items() if x[0] not in buffers]
-    variables = [b.variable(name, tensor) for name, tensor in buffers.items()]
+    variables = {BUFFER + name: b.variable(name, x) for name, x in buffers.items()}
+    arguments = [
+        variables[name] if name in variables else b.input(name, type_)
+        for name, type_ in program.inputs.items()
+    ]
     module = b.embed(program, name="module")
-    outputs = module.graph(inputs, variables, module.state)
+    outputs = call(module.graph, [*arguments, *module.state]).outputs
     for name, output in zip(program.outputs, outputs[: -len(buffers)], strict=False):
         b.output(name, output)
-    for variable, value in zip(variables, outputs[-len(buffers) :], strict=True):
+    updates = outputs[-len(buffers) :]
+    for variable, value in zip(variables.values(), updates, strict=True):
         assign(variable, value)
     return b.build()
 
@@ -133,7 +161,7 @@ def name_outputs(graph: Any, count: int, layout: Any) -> None:
     from torch.utils._pytree import tree_unflatten
 
     places = tree_unflatten(range(layout.num_leaves), layout)
-    names = [f"output_{i}" for i in range(count)] if count > 1 else ["output"]
+    names = ["output"] if count == 1 else [f"output_{i}" for i in range(count)]
     if isinstance(places, Mapping) and list(places.values()) == list(range(count)):
         names = [str(key) for key in places]
     taken = {value.name: value for node in graph for value in node.outputs}
@@ -157,8 +185,9 @@ def to_torch(session: Session, module: Any, *, prefix: str = "") -> list[str]:
 
     variables = session.variables
     targets = {
-        name: tensor
-        for name, tensor in module.state_dict().items()
+        name: tensor.detach()
+        for named in (module.named_parameters, module.named_buffers)
+        for name, tensor in named(remove_duplicate=False)
         if prefix + name in variables
     }
     if not targets:

@@ -9,6 +9,7 @@
 #include "sluice/ir/listing.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/tests/reference/interpreter.h"
+#include "sluice/tests/reference/replicas.h"
 
 namespace sluice::conformance {
 namespace {
@@ -115,6 +116,25 @@ Case WithExpectations(Case test, Machine& machine) {
 Case WithExpectations(Case test, Session session) {
   SessionMachine machine(std::move(session));
   return WithExpectations(std::move(test), machine);
+}
+
+std::vector<Case> ForReplicas(
+    const Case& test, int replicas,
+    absl::FunctionRef<Array(const TensorType&)> new_input) {
+  std::vector<Case> cases(replicas, test);
+  for (Case& each : cases) {
+    absl::StrAppend(&each.name, ", replica ", &each - cases.data(), " of ",
+                    replicas);
+    for (Action& action : each.actions) {
+      if (action.kind != Action::Kind::kRun) continue;
+      for (Array& input : action.given) input = new_input(input.type());
+    }
+  }
+  reference::RunReplicas(replicas, [&](const reference::Host& host) {
+    reference::Interpreter interpreter(test.program, host);
+    cases[host.replica] = WithExpectations(cases[host.replica], interpreter);
+  });
+  return cases;
 }
 
 absl::Status Check(const Case& test, Machine& machine) {

@@ -12,6 +12,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "sluice/backends/session.h"
@@ -45,6 +46,11 @@ Case WithExpectations(Case test);
 // The same from a fresh machine, for results that depend on how it rounds.
 Case WithExpectations(Case test, reference::Machine& machine);
 Case WithExpectations(Case test, Session session);
+
+// The case of each replica, with its own inputs and what it is to expect.
+std::vector<Case> ForReplicas(
+    const Case& test, int replicas,
+    absl::FunctionRef<Array(const TensorType&)> new_input);
 
 // Performs the actions on a fresh machine. The error names the case and the
 // results that differ, and lists the program if that is what shows the fault.

@@ -38,8 +38,9 @@ enum class Exit : uint8_t { kNotALoop, kByData, kByCounter };
 
 class Generator {
  public:
-  explicit Generator(uint64_t seed)
+  explicit Generator(uint64_t seed, int replicas = 1)
       : dice_(seed),
+        replicas_(replicas),
         attends_(seed % 4 == 1),
         switches_(seed % 3 == 2),
         max_elements_(IsLarge(seed) ? 40000 : dice_.Among({12, 60, 200})),
@@ -89,6 +90,16 @@ class Generator {
   }
 
  private:
+  bool communicates() const {
+    return replicas_ > 1 && context_ == ExecutionContext::kNormal;
+  }
+
+  // Replicas must take the same way around a collective.
+  Value* Agreed(Values& v, Value* x) {
+    if (!communicates()) return x;
+    return v.Apply(prim::Collective{.op = ReduceOp::kMax}, {x}, x->bound);
+  }
+
   std::string NewName(std::string_view stem) {
     return absl::StrCat(stem, names_++);
   }
@@ -108,6 +119,7 @@ class Generator {
 
   void AddContext(Values& v, ExecutionContext context, int statements) {
     const InContext guard(context_ = context);
+    if (replicas_ > 1) callees_.clear();  // Only one context may communicate.
     v.operations().clear();
     AddStatements(v, statements, max_depth_, /*in_main=*/true);
     FoldIntoLasting(v);
@@ -146,6 +158,8 @@ class Generator {
       --count;
       if (depth > 0 && dice_.OneIn(4)) {
         AddControlFlow(v, depth - 1);
+      } else if (communicates() && dice_.OneIn(3)) {
+        AddRandomCollective(v, replicas_);
       } else if (attends_ && dice_.OneIn(6)) {
         AddRandomAttention(v);
       } else if (dice_.OneIn(16)) {
@@ -209,7 +223,7 @@ class Generator {
   }
 
   Value* Condition(Values& v) {
-    return v.Like({kBool, Shape(dice_.Among({0, 0, 0, 1, 2}), 1)});
+    return Agreed(v, v.Like({kBool, Shape(dice_.Among({0, 0, 0, 1, 2}), 1)}));
   }
 
   std::vector<Parameter> RandomParameters(Values& v, int least) {
@@ -328,7 +342,7 @@ class Generator {
     const Tensor go =
         (dice_.OneIn(3) ? Condition(v) : v.Literal(kBool, 1))->tensor;
     if (exit == Exit::kByData) return While(go, {body.graph, arguments}, trips);
-    Value* counter = v.Like({kI32, {}});
+    Value* counter = Agreed(v, v.Like({kI32, {}}));
     counter = v.Apply(ScalarFunction::kAnd, {counter, v.Literal(kI32, 3)}, 1);
     return While(go, {body.graph, {counter->tensor, arguments}},
                  dice_.OneIn(4) ? std::optional(trips) : std::nullopt);
@@ -344,8 +358,8 @@ class Generator {
     if (!switches_) return If(Condition(v)->tensor, first, second);
     std::vector<Invocation> branches = {first, second, first, second};
     branches.resize(dice_.Between(2, 4));
-    return Switch(v.Like({dice_.Among({kI32, kI32, kU8, kI64}), {}})->tensor,
-                  branches);
+    Value* index = v.Like({dice_.Among({kI32, kI32, kU8, kI64}), {}});
+    return Switch(Agreed(v, index)->tensor, branches);
   }
 
   void AddControlFlow(Values& v, int depth) {
@@ -358,6 +372,7 @@ class Generator {
   }
 
   Dice dice_;
+  const int replicas_;
   const bool attends_;
   const bool switches_;
   const int64_t max_elements_;
@@ -375,6 +390,16 @@ Case RandomCase(uint64_t seed) {
   Case test = {absl::StrCat("SLUICE_SEEDS=", seed), generator.Generate()};
   test.actions = generator.Actions(test.program.main());
   return WithExpectations(std::move(test));
+}
+
+std::vector<Case> RandomReplicaCases(uint64_t seed, int replicas) {
+  Generator generator(seed, replicas);
+  Case test = {absl::StrCat("SLUICE_SEEDS=", seed), generator.Generate()};
+  test.actions = generator.Actions(test.program.main());
+  Dice dice(seed);
+  return ForReplicas(test, replicas, [&](const TensorType& type) {
+    return RandomArray(dice, type);
+  });
 }
 
 std::vector<uint64_t> Seeds(int count) {

@@ -23,6 +23,9 @@ inline constexpr std::string_view kRoundingScope = "rounding";
 // The program is run several times, with variables read and written between.
 Case RandomCase(uint64_t seed);
 
+// The same with collectives, by replica.
+std::vector<Case> RandomReplicaCases(uint64_t seed, int replicas);
+
 // Whether the seed gives tensors large enough to share out among threads. They
 // are slow to simulate.
 constexpr bool IsLarge(uint64_t seed) { return seed % 32 == 31; }

@@ -102,6 +102,9 @@ class Values {
 // Adds one op, or a few that belong together. Never control flow.
 void AddRandomOp(Values& values);
 
+// Any kind, in any groups that so many replicas allow.
+void AddRandomCollective(Values& values, int replicas);
+
 // As one op or spelled out, and perhaps with its gradients.
 void AddRandomAttention(Values& values);
 

@@ -53,6 +53,21 @@ TEST(Version1, TheFilesUseEveryPrimitiveFunctionAndDType) {
   }
 }
 
+// The tests below give the meaning of the text.
+TEST(Version1, TheFilesOfTheSecondReleaseHoldWhatTheirTextDoes) {
+  for (const char* name : {"arg_sort", "collectives", "composite", "dequantize",
+                           "entry_points", "switch"}) {
+    const Program text =
+        LoadProgram(absl::StrCat(kAdditionsFolder, "/", name, ".txtpb"))
+            .value();
+    for (const char* form : {".sluice", ".json"}) {
+      EXPECT_TRUE(LoadProgram(absl::StrCat("tests/proto/release2/", name, form))
+                      .value() == text)
+          << name << form;
+    }
+  }
+}
+
 TEST(Version1, ArgSortGivesTheExpectedPositions) {
   const Program program =
       LoadProgram(absl::StrCat(kAdditionsFolder, "/arg_sort.txtpb")).value();

@@ -66,3 +66,55 @@ def test_updated_buffers_are_variables(affine):
         torch.testing.assert_close(y, twin(x))
     sluice.to_torch(session, module)
     torch.testing.assert_close(module.state_dict(), twin.state_dict())
+
+
+class Stateful(torch.nn.Module):
+    def __init__(self, step):
+        super().__init__()
+        self.step = step
+        self.weight = torch.nn.Parameter(torch.ones(3))
+        self.register_buffer("x", torch.ones(3), persistent=False)
+
+    def forward(self, x):
+        return self.step(self, x)
+
+
+def only_writes(own, x):
+    own.x = x.mean(0)
+    return x + 1
+
+
+def returns_nothing(own, x):
+    own.x += x.mean(0)
+
+
+@pytest.mark.parametrize(
+    ("module", "dtype"),
+    [
+        (Stateful(only_writes), torch.float32),
+        (Stateful(returns_nothing), torch.float32),
+        (torch.nn.BatchNorm1d(3, affine=False), torch.float64),
+    ],
+)
+def test_buffers_of_every_kind_are_kept(module, dtype):
+    twin = copy.deepcopy(module.to(dtype))
+    x = torch.arange(12, dtype=dtype).reshape(4, 3)
+    session = sluice.Session(sluice.from_torch(module, x))
+    for _ in range(2):
+        session.run(dict.fromkeys(session.inputs, x))
+        twin(x)
+    sluice.to_torch(session, module)
+    torch.testing.assert_close([*module.buffers()], [*twin.buffers()])
+
+
+def test_updates_that_would_be_lost_are_refused():
+    def shrinks(own, x):
+        with torch.no_grad():
+            own.weight.mul_(0.5)
+        return x * own.weight
+
+    with pytest.raises(ValueError, match="parameter 'weight'"):
+        sluice.from_torch(Stateful(shrinks), torch.ones(3))
+    norm = torch.nn.InstanceNorm1d(3, track_running_stats=True)
+    with pytest.raises(ValueError, match="instance norm"):
+        sluice.from_torch(norm, torch.ones(2, 3, 4))

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdint>
 #include <map>
+#include <type_traits>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -299,7 +300,8 @@ struct Evaluator {
   template <typename T>
     requires(
         requires(const T* op, Program program) { op->ByRefSlots(program); } ||
-        requires { &T::stream; })
+        requires { &T::stream; } || std::is_same_v<T, prim::Collective> ||
+        std::is_same_v<T, prim::ReplicaIndex>)
   Dense operator()(const T* /*op*/) const {
     LOG(FATAL) << T::kName << " is no function of its operands alone";
     return {};

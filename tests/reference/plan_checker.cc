@@ -514,7 +514,7 @@ absl::StatusOr<Array> PlanChecker::ReadVariable(int index) {
 }
 
 absl::Status PlanChecker::WriteVariable(int index, const Array& value) {
-  SLUICE_RETURN_IF_ERROR(ReadVariable(index).status());  // Stores first.
+  if (must_store_) SLUICE_RETURN_IF_ERROR(ReadVariable(index).status());
   memory_.Fill(plan_.variables[index].buffer, value);
   must_load_ = true;
   return memory_.fault();

@@ -27,16 +27,25 @@ double MillisecondsOf(auto work) {
 
 // Takes a step for each "tokens.N" and "labels.N" of
 // FOLDER/batches.safetensors, from the weights that it leaves in
-// FOLDER/start.safetensors.
-void Train(const std::filesystem::path& folder, const TransformerSize& size,
+// FOLDER/start.safetensors. Under mpirun, each replica takes a share of the
+// rows.
+void Train(const std::filesystem::path& folder, TransformerSize size,
            const SessionOptions& options, const std::string& save) {
   auto batches = OrExit(LoadSafetensors(folder / "batches.safetensors"));
-  const Program program = OrExit(TransformerTrainingStep(size));
+  const Replicas replicas = OrExit(JoinReplicas());
+  const int64_t tokens = size.batch * size.sequence;
+  size.batch /= replicas.count;
+  for (auto& [name, batch] : batches) {
+    const TensorType share = {kI64, {size.batch, size.sequence}};
+    batch = OrExit(Array::FromBytes(
+        share, batch.bytes().subspan(replicas.index * share.byte_size(),
+                                     share.byte_size())));
+  }
+  const Program program =
+      OrExit(TransformerTrainingStep(size, kF32, /*data_parallel=*/true));
   if (!save.empty()) OrExit(SaveProgram(program, save));
   Session session = OrExit(Session::Create(program, options));
-  if (!std::filesystem::exists(folder / "start.safetensors")) {
-    OrExit(session.SaveCheckpoint(folder / "start.safetensors"));
-  }
+  OrExit(session.SaveCheckpoint(folder / "start.safetensors"));
   std::vector<float> losses;
   std::vector<double> times;
   for (int i = 0; batches.contains(absl::StrCat("tokens.", i)); ++i) {
@@ -47,12 +56,15 @@ void Train(const std::filesystem::path& folder, const TransformerSize& size,
       losses.push_back(OrExit(session.Run(inputs))[0].values<float>()[0]);
     }));
   }
-  absl::PrintF("{\"results\": [%s], \"ms\": [%s]}\n",
-               absl::StrJoin(losses, ",",
-                             [](std::string* out, float loss) {
-                               absl::StrAppendFormat(out, "%.9g", loss);
-                             }),
-               absl::StrJoin(times, ","));
+  if (replicas.index > 0) return;
+  absl::PrintF(
+      "{\"tokens\": %d, \"held\": %d, \"results\": [%s], \"ms\": [%s]}\n",
+      tokens, session.memory().variable_bytes,
+      absl::StrJoin(losses, ",",
+                    [](std::string* out, float loss) {
+                      absl::StrAppendFormat(out, "%.9g", loss);
+                    }),
+      absl::StrJoin(times, ","));
 }
 
 // Continues each "prompt.N" of FOLDER/prompts.safetensors to `length` tokens.
@@ -102,6 +114,8 @@ int main(int argc, char** argv) {
   train->add_option("--sequence", size.sequence);
   train->add_option("--batch", size.batch);
   train->add_option("--vocabulary", size.vocabulary);
+  std::string shard = "none";
+  train->add_option("--shard", shard);
 
   std::string model;
   int64_t length = 0;
@@ -109,7 +123,8 @@ int main(int argc, char** argv) {
   decode->add_option("--model", model)->required();
   decode->add_option("--length", length)->required();
 
-  const sluice::SessionOptions options = ParseFlags(app, argc, argv);
+  sluice::SessionOptions options = ParseFlags(app, argc, argv);
+  options.sharding = OrExit(sluice::ParseSharding(shard));
   if (train->parsed()) {
     sluice::benchmarks::Train(folder, size, options, save);
   } else {

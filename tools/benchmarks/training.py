@@ -79,13 +79,15 @@ def judged(target: float, speed: float | None) -> str:
 class Training:
     title = "AdamW step of a transformer, ms"
 
-    def __init__(self, options: argparse.Namespace, folder: Path) -> None:
+    def __init__(
+        self, options: argparse.Namespace, folder: Path, rows: int = BATCH
+    ) -> None:
         self.device = options.device
         self.folder = folder
-        self.flags = [f"--{k}={v}" for k, v in (SIZE | {"batch": BATCH}).items()]
+        self.flags = [f"--{k}={v}" for k, v in (SIZE | {"batch": rows}).items()]
         # Mostly counting, which the model starts to learn within the steps.
         torch.manual_seed(0)
-        jumps = torch.randint(1, 3, (STEPS, BATCH, SIZE["sequence"] + 1))
+        jumps = torch.randint(1, 3, (STEPS, rows, SIZE["sequence"] + 1))
         texts = jumps.cumsum(-1) % SIZE["vocabulary"]
         self.batches = [(t[:, :-1].contiguous(), t[:, 1:].contiguous()) for t in texts]
         named = {

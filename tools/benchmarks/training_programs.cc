@@ -135,15 +135,16 @@ absl::StatusOr<Program> TransformerInference(const TransformerSize& size,
 }
 
 absl::StatusOr<Program> TransformerTrainingStep(const TransformerSize& size,
-                                                DType dtype) {
+                                                DType dtype,
+                                                bool data_parallel) {
   Builder b;
   Layers net(b, dtype);
   const Tensor logits = TransformerLogits(b, net, size);
   const Tensor labels = b.Input("labels", {kI64, {size.batch, size.sequence}});
   const Tensor loss = Mean(CrossEntropy(logits, labels));
-  b.Output("loss", loss);
+  b.Output("loss", data_parallel ? AllReduce(loss, ReduceOp::kMean) : loss);
   const std::vector<Tensor> state = AdamWState(net.weights());
-  AdamWUpdate(net.weights(), Grad(loss, net.weights()), state);
+  AdamWUpdate(net.weights(), Grad(loss, net.weights(), {data_parallel}), state);
   return std::move(b).Build();
 }
 

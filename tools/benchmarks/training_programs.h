@@ -31,7 +31,8 @@ struct TransformerSize {
 // A causal language model with its layer norms first, under AdamW. The inputs
 // are "tokens" and "labels", both i64[batch, sequence].
 absl::StatusOr<Program> TransformerTrainingStep(const TransformerSize& size,
-                                                DType dtype = kF32);
+                                                DType dtype = kF32,
+                                                bool data_parallel = false);
 
 // The same model, which takes only "tokens" and gives its "logits".
 absl::StatusOr<Program> TransformerInference(const TransformerSize& size,

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import sys
+import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -86,6 +87,24 @@ def test_kernels(job: Job) -> Result:
     return _count_tests(_shards(job, 16).run(BINARIES / "kernel_test", "*/Gpu"))
 
 
+def test_replicas(job: Job) -> Result:
+    if not (mpirun := shutil.which("mpirun")):
+        raise Skip("mpirun is not installed")
+    listed = execute([BINARIES / "sluice", "devices"], job.deadline).output
+    if "cuda:1" not in listed:
+        raise Skip("NCCL needs a GPU for each of two replicas")
+    gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "0,1").split(",")
+    test = [BINARIES / "gpu_replica", "--gtest_filter=*/Gpu"]
+    first, second = (["-n", 1, "env", f"CUDA_VISIBLE_DEVICES={x}"] for x in gpus[:2])
+    with tempfile.TemporaryDirectory() as folder:
+        command = [mpirun, *first, *test, ":", *second, *test]
+        ending = execute(command, job.deadline, TEST_SECONDS, {"TEST_TMPDIR": folder})
+    if ending.problem or "SKIPPED" in ending.output:
+        job.report.say(ending.output.rstrip())
+        return Result(False, ending.problem or "a replica skipped its tests")
+    return Result(True, f"{ending.output.count('[       OK ]') // 2} passed")
+
+
 def test_cpu(job: Job) -> Result:
     count = min(machine.cores(), 16)
     shards = Shards(count, job.deadline, TEST_SECONDS, job.report.failure)
@@ -130,6 +149,7 @@ STAGES = {
     ),
     "tests": Stage("the CUDA backend's tests", 120, test_backend, "gpu"),
     "kernels": Stage("the tests of users' kernels", 60, test_kernels, "gpu"),
+    "replicas": Stage("two replicas on NCCL", 120, test_replicas, "gpu"),
     "cpu": Stage("the CPU's op tests", 120, test_cpu, "cpu"),
     "ops": Stage(
         "single ops and a loop, timed",

@@ -1,0 +1,46 @@
+// A test that every replica runs, under mpirun, on the CPU and on a GPU.
+
+#ifndef SLUICE_TESTS_BACKENDS_REPLICAS_LAUNCHED_H_
+#define SLUICE_TESTS_BACKENDS_REPLICAS_LAUNCHED_H_
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "gtest/gtest.h"
+#include "sluice/backends/session.h"
+#include "sluice/tests/backends/cuda/rig.h"
+
+namespace sluice::replicas {
+
+class LaunchedTest : public cuda::CudaTest,
+                     public testing::WithParamInterface<Device> {
+ protected:
+  void SetUp() override {
+    if (on_gpu()) CudaTest::SetUp();
+  }
+  void TearDown() override {
+    if (on_gpu()) CudaTest::TearDown();
+  }
+
+  static bool on_gpu() { return GetParam() != Device::Cpu(); }
+  bool is_last() const { return index_ == count_ - 1; }
+
+  absl::StatusOr<Session> Open(const Program& program,
+                               SessionOptions options = {}) const {
+    options.threads = 1 + index_ % 2;
+    return on_gpu() ? Create(program, options)
+                    : Session::Create(program, options);
+  }
+
+  // All launches and their replicas share the folder.
+  static std::string PathOf(const std::string& name) {
+    return testing::TempDir() + name;
+  }
+
+  const int index_ = JoinReplicas().value().index;
+  const int count_ = JoinReplicas().value().count;
+};
+
+}  // namespace sluice::replicas
+
+#endif  // SLUICE_TESTS_BACKENDS_REPLICAS_LAUNCHED_H_

@@ -1,0 +1,54 @@
+#include "sluice/scheduler/overlap.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "sluice/tests/scheduler/oracle.h"
+
+namespace sluice::scheduler {
+namespace {
+
+TEST(OverlapTest, PutsWorkInsideATransferAsFarAsThereIsRoom) {
+  // Nodes 0 and 1 are the transfer. The others each have a buffer to
+  // themselves.
+  const Problem problem = {.num_nodes = 4,
+                           .edges = {{0, 1}, {2, 3}},
+                           .buffers = {{10, {0, 1}}, {5, {2}}, {8, {3}}}};
+  const auto within = [&](int64_t limit, double cost) {
+    return Overlap(problem, {0, 1, 2, 3}, {{0, 1, cost}}, {0, 0, 1, 1}, limit);
+  };
+  EXPECT_EQ(within(18, 9), (Nodes{0, 2, 3, 1}));
+  EXPECT_EQ(within(17, 9), (Nodes{0, 2, 1, 3}));
+  EXPECT_EQ(within(14, 9), (Nodes{0, 1, 2, 3}));
+  EXPECT_EQ(within(18, 1), (Nodes{0, 2, 1, 3}));
+}
+
+TEST(OverlapTest, KeepsEveryEdgeAndThePeak) {
+  int changed = 0;
+  for (int seed = 0; seed < 300; ++seed) {
+    Dice dice(seed);
+    const Problem problem = RandomDataflow(dice, 24, 8);
+    const Nodes order = CreationOrder(problem).value();
+    std::vector<Transfer> transfers;
+    std::vector<bool> is_end(order.size());
+    for (const auto [start, finish] : problem.edges) {
+      if (is_end[start] || is_end[finish] || dice.Roll(0, 2) > 0) continue;
+      is_end[start] = is_end[finish] = true;
+      transfers.push_back({start, finish, 1.0 * dice.Roll(1, 9)});
+    }
+    const int64_t limit =
+        std::ranges::max(PlainLiveBytes(problem, order)) + dice.Roll(0, 9);
+    const Nodes moved = Overlap(problem, order, transfers,
+                                std::vector(order.size(), 1.0), limit);
+    ASSERT_TRUE(IsValidOrder(problem, moved)) << seed;
+    ASSERT_LE(std::ranges::max(PlainLiveBytes(problem, moved)), limit) << seed;
+    changed += moved != order;
+  }
+  EXPECT_GT(changed, 150);
+}
+
+}  // namespace
+}  // namespace sluice::scheduler
