@@ -102,26 +102,32 @@ def batch_norm(
     eps: float,
 ) -> tuple[Any, ...]:
     """In training. The exporter's own translation is that of inference."""
+    from onnxscript import ir
     from onnxscript import opset18 as op
 
     def number(value: float) -> Any:
-        return op.CastLike(op.Constant(value_float=float(value)), variance)
+        exact = ir.tensor(float(value), ir.DataType.DOUBLE)
+        return op.CastLike(op.Constant(value=exact), variance)
 
     zeros = op.Sub(mean, mean)
-    y, new_mean, share = op.BatchNormalization(
+    y, batch_mean, batch_variance = op.BatchNormalization(
         x,
         op.Add(zeros, number(1)) if weight is None else weight,
         zeros if bias is None else bias,
-        mean,
+        zeros,
         zeros,
         epsilon=eps,
-        momentum=1 - momentum,
+        momentum=0.0,
         training_mode=1,
     )
+
+    def moved(old: Any, new: Any, share: float) -> Any:
+        return op.Add(op.Mul(old, number(1 - momentum)), op.Mul(new, number(share)))
+
+    new_mean = moved(mean, batch_mean, momentum)
     # PyTorch keeps the unbiased variance, and ONNX the biased.
     count = math.prod(x.shape) // x.shape[1]
-    kept = op.Mul(variance, number(1 - momentum))
-    new_variance = op.Add(kept, op.Mul(share, number(count / (count - 1))))
+    new_variance = moved(variance, batch_variance, momentum * count / (count - 1))
     # Only PyTorch's own backward pass reads the second and the third.
     return y, op.Identity(zeros), op.Identity(zeros), new_mean, new_variance
 
@@ -131,7 +137,9 @@ def with_variables(program: Program, buffers: Mapping[str, Any]) -> Program:
     b = Builder()
     variables = {BUFFER + name: b.variable(name, x) for name, x in buffers.items()}
     arguments = [
-        variables[name] if name in variables else b.input(name, type_)
+        variables[name]
+        if name in variables
+        else b.input(name + "_input" * (name in buffers), type_)
         for name, type_ in program.inputs.items()
     ]
     module = b.embed(program, name="module")

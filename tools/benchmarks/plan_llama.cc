@@ -1,8 +1,10 @@
 // Plans a fully sharded training step of a model with the shape of Llama 3 70B,
-// and runs nothing. Its variables are zeros whose pages are never touched.
+// for a described H100, and runs nothing. Its variables are zeros whose pages
+// are never touched.
 
 #include <sys/resource.h>
 
+#include <cmath>
 #include <cstdint>
 #include <string>
 #include <utility>
@@ -13,6 +15,8 @@
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
+#include "sluice/backends/cuda/chip_target.h"
+#include "sluice/backends/session/session_factory.h"
 #include "sluice/examples/command.h"
 #include "sluice/sluice.h"
 
@@ -83,24 +87,33 @@ int main(int argc, char** argv) {
   app.add_option("--layers", layers)->capture_default_str();
   app.add_option("--length", length, "Tokens for each replica")
       ->capture_default_str();
-  SessionOptions options = ParseFlags(app, argc, argv);
-  options.sharding = Sharding::kWeights;
+  std::string budget;
+  app.add_option("--memory-budget", budget, "Of the arena, such as 32GiB");
+  CLI11_PARSE(app, argc, argv);
+  SessionOptions options = {.sharding = Sharding::kWeights};
+  if (!budget.empty()) options.memory_budget = OrExit(ParseBytes(budget));
+  cuda::ChipTarget h100(cuda::Chip(), /*allow_tf32=*/false);
 
   absl::PrintF(
-      "| Replicas | Variables | Arena | Sent | Collectives | Seconds | "
-      "Resident |\n");
-  absl::PrintF("| --: | --: | --: | --: | --: | --: | --: |\n");
+      "| Replicas | Variables, GiB | Arena | Sent | Collectives | Relative "
+      "time | Planning, s | Resident, MiB |\n");
+  absl::PrintF("| --: | --: | --: | --: | --: | --: | --: | --: |\n");
+  const auto gib = [](int64_t bytes) {
+    return std::ldexp(static_cast<double>(bytes), -30);
+  };
   for (const int count : counts) {
     const absl::Time start = absl::Now();
     options.replicas = count;
-    const MemoryReport plan = OrExit(Session::PlanMemory(
-        OrExit(benchmarks::LlamaTrainingStep(layers, length)), options));
+    const Program program =
+        OrExit(benchmarks::LlamaTrainingStep(layers, length));
+    const MemoryReport plan =
+        OrExit(SessionFactory::Plan(program, options, {}, &h100)).memory;
     rusage usage = {};
     getrusage(RUSAGE_SELF, &usage);
-    absl::PrintF("| %d | %s | %s | %s | %d | %.1f | %s |\n", count,
-                 FormatBytes(plan.variable_bytes),
-                 FormatBytes(plan.arena_bytes), FormatBytes(plan.sent_bytes),
-                 plan.collectives, absl::ToDoubleSeconds(absl::Now() - start),
-                 FormatBytes(usage.ru_maxrss * 1024));
+    absl::PrintF("| %d | %.2f | %.1f | %.0f | %d | %.2f | %.1f | %d |\n", count,
+                 gib(plan.variable_bytes), gib(plan.arena_bytes),
+                 gib(plan.sent_bytes), plan.collectives, plan.relative_time(),
+                 absl::ToDoubleSeconds(absl::Now() - start),
+                 usage.ru_maxrss / 1024);
   }
 }
