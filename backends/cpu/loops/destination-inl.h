@@ -15,7 +15,7 @@
 #include "sluice/backends/cpu/loops/product_loops.h"
 
 // A tile stays in registers only if every loop over it is unrolled.
-#define SLUICE_UNROLLED _Pragma("GCC unroll 8")
+#define SLUICE_UNROLLED _Pragma("GCC unroll 16")
 
 HWY_BEFORE_NAMESPACE();
 namespace sluice::cpu::simd::HWY_NAMESPACE {

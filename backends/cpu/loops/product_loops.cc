@@ -21,6 +21,8 @@ namespace sluice::cpu::simd::HWY_NAMESPACE {
 
 constexpr int kTurn = Upcoming::kDepthPerStep;
 constexpr int kMostRows = 6;
+// With 32 registers, a tile of this height halves the loads of the panels.
+constexpr int kTallRows = HWY_TARGET <= HWY_AVX3 ? 12 : kMostRows;
 
 // In these loops, T is the type of the sums, and R that of the right operand.
 template <typename T, typename R>
@@ -77,6 +79,7 @@ HWY_INLINE void FetchTile(const std::byte* data, int64_t offset,
   const T* row = reinterpret_cast<const T*>(data) + offset;
   SLUICE_UNROLLED for (int i = 0; i < kRows; ++i, Step(row, stride)) {
     __builtin_prefetch(row);
+    if constexpr (sizeof(Vector<T>) == 64) __builtin_prefetch(row + kLanes<T>);
   }
 }
 
@@ -114,7 +117,8 @@ void MultiplyRows(const PanelProduct& p, int64_t row, int64_t end_row) {
   for (; row < end_row; row += kRows) {
     const T* left = reinterpret_cast<const T*>(p.left) + row * p.left_stride;
     const R* right = reinterpret_cast<const R*>(p.right);
-    const int64_t tile = (row + kMostRows - 1) / kMostRows;
+    constexpr int kHeight = std::max(kRows, kMostRows);
+    const int64_t tile = (row + kHeight - 1) / kHeight;
     const bool fetches = tile < p.upcoming.tiles;
     const int64_t step = fetches ? p.upcoming.step_bytes : 0;
     const int64_t panel_bytes = fetches ? p.upcoming.panel_bytes : 0;
@@ -146,13 +150,20 @@ void Multiply(const PanelProduct& p) {
   static constexpr decltype(&MultiplyRows<T, 1>) kByRows[kMostRows] = {
       MultiplyRows<T, 1>, MultiplyRows<T, 2>, MultiplyRows<T, 3>,
       MultiplyRows<T, 4>, MultiplyRows<T, 5>, MultiplyRows<T, 6>};
+  // Fewer than eight tiles could not fetch all that is upcoming.
+  const int64_t first = kTallRows > kMostRows && p.rows >= 8 * kTallRows
+                            ? p.rows - p.rows % kTallRows
+                            : 0;
+  if (first > 0) MultiplyRows<T, kTallRows>(p, 0, first);
+  const int64_t rows = p.rows - first;
+  if (rows == 0) return;
   // The tiles share the rows evenly, as a short one is slow.
-  const int64_t tiles = (p.rows + kMostRows - 1) / kMostRows;
+  const int64_t tiles = (rows + kMostRows - 1) / kMostRows;
   int64_t tall = kMostRows;
-  while (tiles * (tall - 1) >= p.rows) --tall;
-  const int64_t tall_rows = (p.rows - tiles * (tall - 1)) * tall;
-  kByRows[tall - 1](p, 0, tall_rows);
-  if (tall_rows < p.rows) kByRows[tall - 2](p, tall_rows, p.rows);
+  while (tiles * (tall - 1) >= rows) --tall;
+  const int64_t middle = first + (rows - tiles * (tall - 1)) * tall;
+  kByRows[tall - 1](p, first, middle);
+  if (middle < p.rows) kByRows[tall - 2](p, middle, p.rows);
 }
 
 template <typename R>

@@ -87,8 +87,12 @@ class PanelKernel final : public ProductKernel {
     const bool is_narrow = step_.output.dtype != sum_dtype_;
     const int64_t matrices =
         ElementCount(step_.output.shape) / (rows_ * weights_.columns());
-    row_blocks_ = CeilDiv(
-        rows_, input_.gathers() || is_narrow ? kMostGatheredRows : kMostRows);
+    int64_t most_rows =
+        input_.gathers() || is_narrow ? kMostGatheredRows : kMostRows;
+    // Each block of rows copies the weights again.
+    if (reading_ == Reading::kCopies && !is_convolution_ && !is_narrow)
+      most_rows *= 2;
+    row_blocks_ = CeilDiv(rows_, most_rows);
     // Threads share the larger operand, and each reads all of the other.
     if (matrices < threads && rows_ >= weights_.columns()) {
       row_blocks_ = std::max(
