@@ -8,9 +8,9 @@
 
 namespace sluice {
 
-absl::StatusOr<Replicas> JoinReplicas() {
+absl::StatusOr<Replicas> JoinReplicas(absl::Duration timeout) {
   SLUICE_ASSIGN_OR_RETURN(const collectives::Cluster* cluster,
-                          collectives::Cluster::Join());
+                          collectives::Cluster::Join(timeout));
   return cluster != nullptr ? cluster->replicas() : Replicas();
 }
 

@@ -11,8 +11,11 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 
 namespace sluice {
+
+inline constexpr absl::Duration kReplicaTimeout = absl::Minutes(10);
 
 // Where this process stands among those that were launched together.
 struct Replicas {
@@ -27,7 +30,9 @@ struct Replicas {
 
 // The first call opens MPI and waits for the other processes. One that was not
 // launched with others is alone, and needs no MPI. Any thread may call it.
-absl::StatusOr<Replicas> JoinReplicas();
+//
+// MPI cannot break off that wait, so after `timeout` it ends the process.
+absl::StatusOr<Replicas> JoinReplicas(absl::Duration timeout = kReplicaTimeout);
 
 // What the replicas of a data-parallel program divide among themselves.
 enum class Sharding : uint8_t {

@@ -17,7 +17,6 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/functional/function_ref.h"
 #include "sluice/backends/lowering/plan/plan.h"
-#include "sluice/backends/lowering/replicas/bind.h"
 #include "sluice/backends/session/arguments.h"
 #include "sluice/backends/session/checkpoint.h"
 #include "sluice/backends/session/family_runner.h"
@@ -94,6 +93,13 @@ struct Session::State {
     for (const Graph::Data& variable : created.variables) {
       SLUICE_RETURN_IF_ERROR(state->Write(variable.name, variable.array));
     }
+    return Finish(std::move(state));
+  }
+
+  // A session that fails to be made has no number among the replicas.
+  static Session Finish(std::unique_ptr<State> state) {
+    if (state->replica != nullptr)
+      state->replica->peers().Enrol(state->shared->program_digest);
     return Session(std::move(state));
   }
 
@@ -184,8 +190,7 @@ struct Session::State {
             if (instance.variable_state() == VariableState::kUndefined) {
               return FailedPrecondition(
                   "no checkpoint is saved, for the latest run failed and left "
-                  "the ",
-                  "variables undefined");
+                  "the variables undefined");
             }
             if (replica != nullptr) return replica->Save(variables, path);
             return checkpoint::Save(
@@ -280,8 +285,8 @@ absl::StatusOr<lowering::Plan> SessionFactory::Plan(
 absl::StatusOr<Session> Session::Create(const Program& program,
                                         const SessionOptions& options) {
   // First, since the replicas on this machine decide its share of the cores.
-  if (options.replicas != 1 && lowering::UsesReplicas(program))
-    SLUICE_RETURN_IF_ERROR(JoinReplicas().status());
+  SessionOptions launched = options;
+  SLUICE_RETURN_IF_ERROR(JoinAsLaunched(program, launched));
   SLUICE_ASSIGN_OR_RETURN(auto backend, OpenBackend(options));
   return SessionFactory::Create(program, options, std::move(backend));
 }
@@ -507,7 +512,7 @@ absl::StatusOr<Session> Session::Fork(const std::optional<BufferView>& arena) {
     fork->instance.set_variable_state(variable_state());
     if (fork->caches() != nullptr)
       SLUICE_RETURN_IF_ERROR(fork->caches()->CopyFrom(*state_->caches()));
-    return Session(std::move(fork));
+    return State::Finish(std::move(fork));
   });
 }
 

@@ -73,7 +73,7 @@ struct SessionOptions {
   int replicas = 0;
   Sharding sharding = Sharding::kNone;
   // How long to wait for another replica before giving it up for dead.
-  absl::Duration replica_timeout = absl::Minutes(10);
+  absl::Duration replica_timeout = kReplicaTimeout;
 };
 
 }  // namespace sluice

@@ -6,6 +6,7 @@
 #include <bit>
 #include <chrono>
 #include <cstdlib>
+#include <iostream>
 #include <memory>
 #include <thread>
 #include <utility>
@@ -14,6 +15,7 @@
 #include "absl/memory/memory.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/synchronization/notification.h"
 #include "sluice/backends/collectives/vote.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
@@ -38,19 +40,29 @@ const void* InPlace() { return std::bit_cast<const void*>(mpi::kInPlace); }
 
 }  // namespace
 
-absl::StatusOr<Cluster*> Cluster::Join() {
-  static const absl::NoDestructor<absl::StatusOr<Cluster*>> cluster(Create());
+absl::StatusOr<Cluster*> Cluster::Join(absl::Duration timeout) {
+  static const absl::NoDestructor<absl::StatusOr<Cluster*>> cluster(
+      Create(timeout));
   return *cluster;
 }
 
 const Cluster* Cluster::Joined() { return joined_cluster; }
 
-absl::StatusOr<Cluster*> Cluster::Create() {
+absl::StatusOr<Cluster*> Cluster::Create(absl::Duration timeout) {
   const int launched = LaunchedCount();
   if (launched <= 1) return nullptr;
   SLUICE_ASSIGN_OR_RETURN(const Mpi mpi, Mpi::Open());
   auto cluster = absl::WrapUnique(new Cluster(mpi));
-  SLUICE_RETURN_IF_ERROR(cluster->Initialize(launched));
+  absl::Notification done;
+  const std::jthread watchdog([&] {
+    if (done.WaitForNotificationWithTimeout(timeout)) return;
+    std::cerr << "sluice: another replica did not join within " << timeout
+              << "; it may have died, or have a program without collectives\n";
+    std::_Exit(EXIT_FAILURE);
+  });
+  const absl::Status status = cluster->Initialize(launched);
+  done.Notify();
+  SLUICE_RETURN_IF_ERROR(status);
   joined_cluster = cluster.get();
   on_exit([](int status,
              void* self) { static_cast<Cluster*>(self)->Leave(status); },

@@ -25,7 +25,8 @@ namespace sluice::collectives {
 class Cluster {
  public:
   // Null for a process that is alone. It lasts until the process ends.
-  static absl::StatusOr<Cluster*> Join();
+  static absl::StatusOr<Cluster*> Join(
+      absl::Duration timeout = kReplicaTimeout);
   // Null unless Join has given one.
   static const Cluster* Joined();
 
@@ -56,7 +57,7 @@ class Cluster {
  private:
   explicit Cluster(const Mpi& mpi) : mpi_(mpi) {}
 
-  static absl::StatusOr<Cluster*> Create();
+  static absl::StatusOr<Cluster*> Create(absl::Duration timeout);
   absl::Status Initialize(int launched);
   void Leave(int exit_status);
   absl::Status Checked(absl::Status status);

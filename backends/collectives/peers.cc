@@ -1,12 +1,25 @@
 #include "sluice/backends/collectives/peers.h"
 
 #include <algorithm>
+#include <map>
+#include <mutex>
 
+#include "absl/base/no_destructor.h"
 #include "sluice/ir/status_macros.h"
 
 namespace sluice::collectives {
 
-absl::StatusOr<Tally> Peers::Vote(const Ballot& ballot) {
+void Peers::Enrol(int64_t program_digest) {
+  static std::mutex mutex;
+  static absl::NoDestructor<std::map<int64_t, int64_t>> sessions;
+  const std::scoped_lock lock(mutex);
+  program_ = program_digest;
+  session_ = (*sessions)[program_digest]++;
+}
+
+absl::StatusOr<Tally> Peers::Vote(Ballot ballot) {
+  ballot.program = program_;
+  ballot.session = session_;
   ++votes_;
   absl::StatusOr<Tally> tally = collectives::Vote(cluster_, ballot, timeout_);
   has_disagreed_ = !tally.ok();

@@ -1,5 +1,5 @@
-// The other replicas, as one session deals with them. Every call needs the
-// cluster's turn, and all replicas must make the same calls.
+// The other replicas, as one session deals with them. Every call but Enrol
+// needs the cluster's turn, and all replicas must make the same calls.
 
 #ifndef SLUICE_BACKENDS_COLLECTIVES_PEERS_H_
 #define SLUICE_BACKENDS_COLLECTIVES_PEERS_H_
@@ -24,7 +24,11 @@ class Peers {
   Cluster& cluster() const { return cluster_; }
   absl::Duration timeout() const { return timeout_; }
 
-  absl::StatusOr<Tally> Vote(const Ballot& ballot);
+  // Names the session in every vote: by its program, and by how many sessions
+  // of that have enrolled before.
+  void Enrol(int64_t program_digest);
+
+  absl::StatusOr<Tally> Vote(Ballot ballot);
   // The highest number, where any replica's failure is an error.
   absl::StatusOr<int64_t> Agree(const Ballot& ballot);
   int64_t votes() const { return votes_; }  // So far.
@@ -46,6 +50,8 @@ class Peers {
 
   Cluster& cluster_;
   absl::Duration timeout_;
+  int64_t program_ = 0;
+  int64_t session_ = 0;
   int64_t votes_ = 0;
   bool has_disagreed_ = false;  // In the latest vote.
   std::vector<UnderWay> under_way_;

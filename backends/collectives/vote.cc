@@ -16,6 +16,7 @@ namespace {
 enum Claim : uint8_t {
   kOccasion,
   kProgram,
+  kSession,
   kPlan,
   kVariables,
   kChoice,
@@ -57,6 +58,10 @@ absl::Status Disagreement(const std::vector<Statement>& all, Claim claim,
                                 Doing(*other));
     case kProgram:
       return both("have different programs");
+    case kSession:
+      return both(
+          "use different sessions of one program; create and run them in one "
+          "order");
     case kPlan:
       return both(
           "have planned different collectives; give them the same options");
@@ -74,8 +79,12 @@ absl::Status Disagreement(const std::vector<Statement>& all, Claim claim,
 absl::StatusOr<Tally> Vote(Cluster& cluster, const Ballot& ballot,
                            absl::Duration timeout) {
   const std::array<int64_t, kClaimCount> claims = {
-      static_cast<int64_t>(ballot.occasion), ballot.program, ballot.plan,
-      ballot.variables, ballot.choice};
+      static_cast<int64_t>(ballot.occasion),
+      ballot.program,
+      ballot.session,
+      ballot.plan,
+      ballot.variables,
+      ballot.choice};
   // The highest of a claim's complements shows the lowest of the claims.
   std::array<int64_t, 2 * kClaimCount + 2> highest = {};
   for (size_t i = 0; i < kClaimCount; ++i) {
@@ -104,7 +113,7 @@ absl::StatusOr<Tally> Vote(Cluster& cluster, const Ballot& ballot,
                  Annotate({all[i].code, all[i].message.data()}, "replica ", i)};
   }
   absl::Status status;
-  for (const Claim claim : {kProgram, kPlan, kVariables, kChoice})
+  for (const Claim claim : {kProgram, kSession, kPlan, kVariables, kChoice})
     status.Update(Disagreement(all, claim, ballot.subject));
   return status;
 }

@@ -30,6 +30,7 @@ struct Ballot {
   Occasion occasion = Occasion::kRun;
   // These must be equal on all replicas.
   int64_t program = 0;
+  int64_t session = 0;  // Among those of that program.
   int64_t plan = 0;
   int64_t variables = 0;
   int64_t choice = 0;

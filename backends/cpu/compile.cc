@@ -93,10 +93,8 @@ class LoopKernel final : public Kernel {
     HostLink& host = *context.host;
     for (int64_t trip = 0; trip < max_trips_ && !context.has_failed(); ++trip) {
       const bool is_due = !condition_ || Holds(context, *condition_);
-      const bool is_allowed =
-          is_due && host.AllowsPass(level_) && Feed(context);
-      if (joint_ ? !AllAllow(context, *joint_, is_due, is_allowed)
-                 : !is_allowed)
+      if (joint_ ? !AllAllow(context, *joint_, is_due)
+                 : !(is_due && host.AllowsPass(level_) && Feed(context)))
         return;
       body_->Run(context);
     }
@@ -110,10 +108,9 @@ class LoopKernel final : public Kernel {
     });
   }
 
-  bool AllAllow(Context& context, const std::string& name, bool is_due,
-                bool is_allowed) const {
-    const absl::StatusOr<bool> agreed =
-        context.host->AgreeOnPass(name, level_, is_due, is_allowed);
+  bool AllAllow(Context& context, const std::string& name, bool is_due) const {
+    const absl::StatusOr<bool> agreed = context.host->AgreeOnPass(
+        name, level_, is_due, !feeds_.empty(), [&] { return Feed(context); });
     if (!agreed.ok()) context.Fail(agreed.status());
     return agreed.value_or(false);
   }

@@ -131,9 +131,20 @@ absl::Status HostLink::AgreeOnBranch(std::string_view step, int branch) {
                   Quoted(step));
 }
 
+// A stop is voted on first, so that no replica takes items for nothing.
 absl::StatusOr<bool> HostLink::AgreeOnPass(std::string_view step,
                                            LoopLevel level, bool is_due,
-                                           bool is_allowed) {
+                                           bool has_feeds,
+                                           absl::FunctionRef<bool()> feed) {
+  SLUICE_ASSIGN_OR_RETURN(
+      const bool goes_on,
+      VoteOnPass(step, level, is_due, is_due && AllowsPass(level)));
+  return goes_on && has_feeds ? VoteOnPass(step, level, true, feed()) : goes_on;
+}
+
+absl::StatusOr<bool> HostLink::VoteOnPass(std::string_view step,
+                                          LoopLevel level, bool is_due,
+                                          bool is_allowed) {
   const absl::StatusOr<int64_t> stops =
       peers_->Agree(ConditionBallot(is_due ? 1 : 0, is_due && !is_allowed));
   if (!stops.ok()) return Annotate(stops.status(), Quoted(step));

@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
@@ -81,9 +82,10 @@ class HostLink {
   bool is_traced_anywhere() const { return is_traced_anywhere_; }
   // For the branches and loops that have a collective inside. `step` names one.
   absl::Status AgreeOnBranch(std::string_view step, int branch);
-  // Whether all replicas make a pass. One that `is_due` may have been refused.
+  // Whether all replicas make a pass. `feed` receives its items, if it has any.
   absl::StatusOr<bool> AgreeOnPass(std::string_view step, LoopLevel level,
-                                   bool is_due, bool is_allowed);
+                                   bool is_due, bool has_feeds,
+                                   absl::FunctionRef<bool()> feed);
 
  private:
   static constexpr int64_t kNever = INT64_MAX;
@@ -101,6 +103,8 @@ class HostLink {
   absl::Status Connect(const std::vector<Stream>& given,
                        const Stream* Channel::* end);
   void Disconnect();
+  absl::StatusOr<bool> VoteOnPass(std::string_view step, LoopLevel level,
+                                  bool is_due, bool is_allowed);
   bool Poll(LoopLevel level);
   absl::Status CallBack(const auto& callback, Array& item);
   bool Fetch(Channel& channel, std::byte* item);

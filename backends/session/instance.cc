@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/crc/crc32c.h"
 #include "sluice/backends/session/arguments.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
@@ -152,14 +153,16 @@ absl::Status Instance::AllocateCaches(absl::Span<const NamedType> caches) {
 }
 
 absl::Status Instance::MeetPeers(const ReadyPlan::Communication& communication,
-                                 HostLink& host) {
+                                 std::string_view entry_point, HostLink& host) {
   if (peers_ == nullptr)
     return FailedPrecondition(
         "a family must have collectives at every size, or at none");
-  absl::Status status =
-      host.Meet(*peers_, {.program = communication.program_digest,
-                          .plan = communication.digest,
-                          .variables = variables_digest_});
+  absl::Status status = host.Meet(
+      *peers_,
+      {.plan = communication.digest,
+       .variables = variables_digest_,
+       .choice = static_cast<uint32_t>(absl::ComputeCrc32c(entry_point)),
+       .subject = "which entry point to run"});
   for (const ReplicaGroups groups : communication.groups) {
     if (status.ok() && allocator_.is_host())
       status = peers_->cluster().Connect(groups);
@@ -177,7 +180,8 @@ absl::Status Instance::Run(const ReadyPlanPtr& plan,
   if (plan->has_probes) probed = probes_.Serving(options, plan->streams);
   SLUICE_RETURN_IF_ERROR(host.Begin(probed ? *probed : options));
   if (const auto& communication = plan->communication)
-    SLUICE_RETURN_IF_ERROR(MeetPeers(*communication, host));
+    SLUICE_RETURN_IF_ERROR(
+        MeetPeers(*communication, options.entry_point, host));
   if (options.trace != nullptr) *options.trace = {};
   // A user's kernel may throw, and so may the heap.
   absl::Cleanup if_unwinding = [&] {

@@ -102,7 +102,7 @@ class Instance {
   absl::Status Reserve(Room room);
   absl::StatusOr<Binding> Bind(const ReadyPlanPtr& plan) const;
   absl::Status MeetPeers(const ReadyPlan::Communication& communication,
-                         HostLink& host);
+                         std::string_view entry_point, HostLink& host);
   absl::Status Store();
   absl::Status Deselect();
   absl::Status BeforeCopying();

@@ -45,8 +45,7 @@ struct ReadyPlan {
 
   // For a plan with collectives.
   struct Communication {
-    int64_t digest = 0;          // Of its outline.
-    int64_t program_digest = 0;  // 0 in a family, whose sizes may differ.
+    int64_t digest = 0;  // Of its outline.
     std::vector<ReplicaGroups> groups;
   };
   std::optional<Communication> communication;

@@ -26,7 +26,8 @@ absl::StatusOr<lowering::Replication> ReplicationFor(
                                        .sharding = options.sharding};
   if (options.replicas == 0 && (lowering::UsesReplicas(program) ||
                                 options.sharding != Sharding::kNone)) {
-    SLUICE_ASSIGN_OR_RETURN(const Replicas launched, JoinReplicas());
+    SLUICE_ASSIGN_OR_RETURN(const Replicas launched,
+                            JoinReplicas(options.replica_timeout));
     replication.count = launched.count;
     replication.index = launched.index;
   }
@@ -41,7 +42,8 @@ absl::Status JoinAsLaunched(const Program& program, SessionOptions& options) {
   if (options.replicas == 1 ||
       (options.replicas == 0 && !lowering::UsesReplicas(program)))
     return absl::OkStatus();
-  SLUICE_ASSIGN_OR_RETURN(const Replicas launched, JoinReplicas());
+  SLUICE_ASSIGN_OR_RETURN(const Replicas launched,
+                          JoinReplicas(options.replica_timeout));
   if (options.replicas != 0 && options.replicas != launched.count) {
     return InvalidArgument(
         "the session is for ", options.replicas, " replicas, but ",
@@ -76,6 +78,8 @@ int64_t DigestOf(const Program& program) {
     for (const Graph::Output& output : graph.outputs)
       add(output.name, output.value);
   }
+  for (const auto& [name, entry] : program.entry_points)
+    add(name, DigestOf(entry));
   return static_cast<uint32_t>(digest);
 }
 

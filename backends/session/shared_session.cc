@@ -69,6 +69,8 @@ absl::StatusOr<Outline> OutlineOfAnyProgram(const SizeSpace& space,
   SLUICE_RETURN_IF_ERROR(JoinAsLaunched(stage->program, options));
   SLUICE_ASSIGN_OR_RETURN(shared.replication,
                           ReplicationFor(stage->program, options));
+  if (shared.replication.count > 1)
+    shared.program_digest = DigestOf(stage->program);
   const auto note = [&](const std::string& name, const Program& program) {
     if (shared.replication.count > 1 &&
         (Effects(program).Communicates(kMainGraph) ||
@@ -120,6 +122,7 @@ absl::StatusOr<SharedSession::Created> SharedSession::Create(
   self.entry_points = internal::EntryPointNames(program);
   self.room.arena_bytes = set.memory.arena_bytes;
   self.replication = std::move(set.replication);
+  if (self.replication.count > 1) self.program_digest = DigestOf(program);
   self.replica_timeout = options.replica_timeout;
 
   const ReadyPlan::Later later = {
@@ -135,10 +138,7 @@ absl::StatusOr<SharedSession::Created> SharedSession::Create(
         ReadyPlan::Create(*self.backend, source, std::move(set.plans[i]),
                           options.kernels, later,
                           set.plans.size() > 1 ? &group : nullptr));
-    if (auto& communication = plan->communication) {
-      communication->program_digest = DigestOf(source);
-      self.communicating.insert(name);
-    }
+    if (plan->communication) self.communicating.insert(name);
     // No plan follows these, so what their weights came from need not stay.
     std::ranges::move(std::exchange(plan->weights.constants, {}),
                       std::back_inserter(constants));
@@ -164,6 +164,8 @@ absl::StatusOr<SharedSession::Created> SharedSession::Create(
                           SizeSpace::Create(family, options.bounds));
   self.space = space;
   const std::optional<Outline>& stated = family.definition().outline;
+  // An imported model has no collectives.
+  if (stated) SLUICE_RETURN_IF_ERROR(JoinAsLaunched(Program(), options));
   SLUICE_ASSIGN_OR_RETURN(
       Outline outline,
       stated ? *stated : OutlineOfAnyProgram(space, options, self));

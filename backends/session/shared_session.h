@@ -56,6 +56,7 @@ struct SharedSession {
 
   lowering::Replication replication;
   absl::Duration replica_timeout;
+  int64_t program_digest = 0;  // Of a family, at one size for all replicas.
   // The entry points, and the program itself under "", that have collectives.
   std::set<std::string, std::less<>> communicating;
 

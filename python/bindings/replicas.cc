@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "absl/time/time.h"
 #include "python/bindings/module.h"
 
 namespace sluice::python {
@@ -31,9 +32,12 @@ void DefineReplicas(nb::module_& m) {
       .def("__repr__", [](nb::handle own) {
         return nb::str("<replica {0.index} of {0.count}>").format(own);
       });
-  m.def("join_replicas", JoinReplicas, Waits(),
-        "Waits for the other processes of mpirun or srun. Without those, it is "
-        "alone.");
+  m.def(
+      "join_replicas",
+      [](double timeout) { return JoinReplicas(absl::Seconds(timeout)); },
+      "timeout"_a = absl::ToDoubleSeconds(kReplicaTimeout), Waits(),
+      "Waits for the other processes of mpirun or srun. Without those, it is "
+      "alone.");
 
   m.def(
       "all_reduce",

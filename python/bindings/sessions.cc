@@ -1,5 +1,6 @@
 // Sessions, their runs, and memory reports.
 
+#include <atomic>
 #include <bit>
 #include <cstdint>
 #include <filesystem>
@@ -169,12 +170,39 @@ class Run {
   std::vector<nb::object> held_;
 };
 
+// Other replicas must learn of a run whose arguments Python refuses.
+class Attempt {
+ public:
+  Attempt(Session& session, const std::string& entry_point)
+      : session_(session), entry_point_(entry_point) {}
+  Attempt(const Attempt&) = delete;
+  Attempt& operator=(const Attempt&) = delete;
+  ~Attempt() {
+    if (has_begun_ || session_.memory().replicas == 1) return;
+    const std::atomic<bool> cancel = true;
+    const WithoutGil others;
+    session_.Run({}, {.cancel = &cancel, .entry_point = entry_point_})
+        .IgnoreError();
+  }
+
+  Session& Begin() {
+    has_begun_ = true;
+    return session_;
+  }
+
+ private:
+  Session& session_;
+  const std::string& entry_point_;
+  bool has_begun_ = false;
+};
+
 ArraysByName RunSession(Session& session, const std::optional<ByName>& given,
                         const std::optional<ByName>& feeds,
                         const std::optional<ByName>& sinks,
                         std::optional<double> timeout,
                         const std::string& entry_point,
                         const std::optional<Sizes>& sizes) {
+  Attempt attempt(session, entry_point);
   std::vector<NamedArray> inputs;
   if (given) {
     ForEachItem(*given, [&](const std::string& name, const nb::object& value) {
@@ -187,7 +215,7 @@ ArraysByName RunSession(Session& session, const std::optional<ByName>& given,
   {
     const Outputs outputs = Check(Run(feeds, sinks, timeout, entry_point,
                                       sizes)([&](const RunOptions& options) {
-      return session.Run(inputs, options);
+      return attempt.Begin().Run(inputs, options);
     }));
     arrays.assign(outputs.begin(), outputs.end());
   }
@@ -202,11 +230,12 @@ absl::Status RunSessionInto(
     const std::vector<nb::any>& outputs, const std::optional<ByName>& feeds,
     const std::optional<ByName>& sinks, std::optional<double> timeout,
     const std::string& entry_point, const std::optional<Sizes>& sizes) {
+  Attempt attempt(session, entry_point);
   const BorrowedTensors in(inputs, /*writes=*/false);
   const BorrowedTensors out(outputs, /*writes=*/true);
   return Run(feeds, sinks, timeout, entry_point,
              sizes)([&](const RunOptions& options) {
-    return session.RunInto(in.views(), out.views(), options);
+    return attempt.Begin().RunInto(in.views(), out.views(), options);
   });
 }
 

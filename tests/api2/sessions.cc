@@ -78,7 +78,7 @@ void Checks() {
 }
 
 void PlannedReplicas() {
-  Require(JoinReplicas().value() ==
+  Require(JoinReplicas(kReplicaTimeout).value() ==
           Replicas{.index = 0, .count = 1, .local_index = 0, .local_count = 1});
   Require(ParseSharding("none").value() == Sharding::kNone &&
           ParseSharding("state").value() == Sharding::kState);

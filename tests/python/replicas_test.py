@@ -69,3 +69,24 @@ def test_plans_for_replicas_that_were_not_launched():
     assert "by each of 4 replicas" in repr(report)
     with pytest.raises(ValueError, match="mpirun -n 4"):
         sluice.Session(b.build(), replicas=4)
+
+
+def test_a_refused_argument_on_one_keeps_them_in_step():
+    script = """
+import sluice
+b = sluice.Builder()
+b.output("y", sluice.all_reduce(b.input("x", sluice.i32[()])))
+session = sluice.Session(b.build(), threads=1)
+try:
+    session.run({"x": object() if sluice.join_replicas().index else 1})
+except (TypeError, ValueError):
+    print(session.run({"x": 5})["y"], end="")
+"""
+    assert launch(2, "-c", script) == "1010"
+
+
+def test_a_replica_that_never_joins_is_an_error():
+    script = "import os, sluice; int(os.environ['PMI_RANK']) or sluice.join_replicas(1)"
+    with pytest.raises(subprocess.CalledProcessError) as failure:
+        launch(2, "-c", script)
+    assert "did not join within 1s" in failure.value.output

@@ -138,14 +138,16 @@ class Walker {
         // Passes that are queued can no longer be stopped.
         SLUICE_RETURN_IF_ERROR(queue_.Wait());
       }
-      bool is_allowed =
-          is_due && host_.AllowsPass(loop.level) &&
-          (loop.feed.request == 0 || mailbox_.Serve(loop.feed.request, host_));
-      if (command.communicates) {
-        SLUICE_ASSIGN_OR_RETURN(
-            is_allowed,
-            host_.AgreeOnPass(command.name, loop.level, is_due, is_allowed));
-      }
+      const bool has_feeds = loop.feed.request != 0;
+      const auto feed = [&] {
+        return !has_feeds || mailbox_.Serve(loop.feed.request, host_);
+      };
+      SLUICE_ASSIGN_OR_RETURN(
+          const bool is_allowed,
+          command.communicates
+              ? host_.AgreeOnPass(command.name, loop.level, is_due, has_feeds,
+                                  feed)
+              : is_due&& host_.AllowsPass(loop.level) && feed());
       if (!is_allowed) break;
       SLUICE_RETURN_IF_ERROR(Do(loop.feed.after));
       SLUICE_RETURN_IF_ERROR(Run(loop.body));

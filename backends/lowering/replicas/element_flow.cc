@@ -37,6 +37,17 @@ int StartingSlot(const FlatOp& op, int result) {
   return op.traits.is_loop ? op.bodies[0].first_slot + result : -1;
 }
 
+Conditions ConditionsOf(const FlatGraph& graph, const FlatOp& site) {
+  const FlatBody& body = site.bodies[0];
+  Conditions conditions;
+  if (body.first_slot > 0) conditions.emplace_back(&graph, site.operands[0]);
+  for (int i = 0; i < body.results.size(); ++i) {
+    if (body.results[i] == FlatBody::kNextCondition)
+      conditions.emplace_back(&body.graph, body.graph.outputs[i]);
+  }
+  return conditions;
+}
+
 ElementFlow::ElementFlow(const FlatProgram& program, int replica_count)
     : replica_count_(replica_count),
       node_count_(static_cast<int32_t>(program.globals.size())) {
@@ -51,43 +62,78 @@ ElementFlow::ElementFlow(const FlatProgram& program, int replica_count)
     Link(NodeOf(graph, graph.outputs[i]), context->destinations[i]);
   for (int32_t i = 0; i < program.globals.size(); ++i) {
     if (program.globals[i].kind != Buffer::Kind::kVariable)
-      varying_.push_back(i);
+      AddFromHost(i, program.globals[i].type);
+  }
+  const Nodes is_local = Reach(local_, dependencies_, false);
+  for (const auto& [scalar, result] : steering_) {
+    if (is_local[scalar]) varying_.push_back(result);
   }
 }
 
 void ElementFlow::Link(int32_t from, int32_t to, bool is_only_source) {
   edges_.emplace_back(from, to);
+  dependencies_.emplace_back(from, to);
   if (is_only_source) only_sources_.emplace_back(from, to);
+}
+
+void ElementFlow::AddFromHost(int32_t node, const TensorType& type) {
+  varying_.push_back(node);
+  (type.element_count() > 1 ? local_ : given_).push_back(node);
 }
 
 void ElementFlow::AddGraph(const FlatGraph& graph) {
   first_nodes_[&graph] = node_count_;
   node_count_ += static_cast<int32_t>(graph.types.size());
-  for (const FlatOp& op : graph.ops) {
-    if (!op.bodies.empty()) {
-      AddSite(graph, op);
-      continue;
-    }
-    std::vector<int32_t> sources;
-    for (int slot = 0; slot < op.operands.size(); ++slot) {
-      if (op.Reads(slot) && graph.type(op.operands[slot]).element_count() > 1)
-        sources.push_back(NodeOf(graph, op.operands[slot]));
-    }
-    if (IsElementwise(graph, op)) {
-      for (const int32_t source : sources)
-        Link(source, NodeOf(graph, op.results[0]), sources.size() == 1);
-      continue;
-    }
-    if (!IsTotal(graph, op))
-      read_whole_.insert(read_whole_.end(), sources.begin(), sources.end());
-    const auto* collective = op.As<prim::Collective>();
-    const bool is_reduced =
-        collective != nullptr &&
-        collective->kind == prim::CollectiveKind::kAllReduce &&
-        collective->groups.size == replica_count_;
-    for (const ValueId result : op.results)
-      (is_reduced ? reduced_ : varying_).push_back(NodeOf(graph, result));
+  // The replicas compare only the constants that have one element.
+  for (const auto& [value, array] : graph.constants) {
+    if (array->element_count() > 1) given_.push_back(NodeOf(graph, value));
   }
+  for (const FlatOp& op : graph.ops)
+    op.bodies.empty() ? AddOp(graph, op) : AddSite(graph, op);
+}
+
+void ElementFlow::AddOp(const FlatGraph& graph, const FlatOp& op) {
+  std::vector<int32_t> sources;
+  std::vector<int32_t> scalars;
+  for (int slot = 0; slot < op.operands.size(); ++slot) {
+    const ValueId operand = op.operands[slot];
+    if (!op.Reads(slot)) continue;
+    (graph.type(operand).element_count() > 1 ? sources : scalars)
+        .push_back(NodeOf(graph, operand));
+  }
+  if (IsElementwise(graph, op)) {
+    const int32_t result = NodeOf(graph, op.results[0]);
+    for (const int32_t source : sources)
+      Link(source, result, sources.size() == 1);
+    for (const int32_t scalar : scalars) Steer(scalar, result);
+    return;
+  }
+  if (!IsTotal(graph, op))
+    read_whole_.insert(read_whole_.end(), sources.begin(), sources.end());
+  sources.insert(sources.end(), scalars.begin(), scalars.end());
+  using enum prim::CollectiveKind;
+  const auto* collective = op.As<prim::Collective>();
+  const auto is_of_all = [&](prim::CollectiveKind kind) {
+    return collective != nullptr && collective->kind == kind &&
+           collective->groups.size == replica_count_;
+  };
+  for (const ValueId value : op.results) {
+    const int32_t result = NodeOf(graph, value);
+    (is_of_all(kAllReduce) ? reduced_ : varying_).push_back(result);
+    if (is_of_all(kAllReduce) || is_of_all(kAllGather) ||
+        is_of_all(kBroadcastFrom))
+      continue;
+    if (op.As<prim::Receive>()) AddFromHost(result, graph.type(value));
+    if (collective != nullptr || op.As<prim::ReplicaIndex>())
+      local_.push_back(result);
+    for (const int32_t source : sources)
+      dependencies_.emplace_back(source, result);
+  }
+}
+
+void ElementFlow::Steer(int32_t scalar, int32_t result) {
+  dependencies_.emplace_back(scalar, result);
+  steering_.emplace_back(scalar, result);
 }
 
 void ElementFlow::AddSite(const FlatGraph& graph, const FlatOp& op) {
@@ -102,7 +148,7 @@ void ElementFlow::AddSite(const FlatGraph& graph, const FlatOp& op) {
     for (int i = 0; i < inner.inputs.size(); ++i) {
       const int32_t input = NodeOf(inner, inner.inputs[i]);
       if (i < feeds) {
-        varying_.push_back(input);
+        AddFromHost(input, inner.type(inner.inputs[i]));
       } else {
         Link(NodeOf(graph, op.operands[body.first_slot + i - feeds]), input);
       }
@@ -117,6 +163,11 @@ void ElementFlow::AddSite(const FlatGraph& graph, const FlatOp& op) {
       Link(output, NodeOf(inner, inner.inputs[next]));
     }
   }
+  if (Communicates(op)) return;  // The replicas vote on its conditions.
+  for (const auto& [owner, condition] : ConditionsOf(graph, op)) {
+    for (const ValueId result : op.results)
+      Steer(NodeOf(*owner, condition), NodeOf(graph, result));
+  }
 }
 
 ElementFlow::Nodes ElementFlow::Varying(
@@ -124,6 +175,14 @@ ElementFlow::Nodes ElementFlow::Varying(
   std::vector<int32_t> from = varying_;
   from.insert(from.end(), globals.begin(), globals.end());
   return Reach(std::move(from), edges_, false);
+}
+
+ElementFlow::Nodes ElementFlow::Unproven(
+    const std::vector<int32_t>& globals) const {
+  std::vector<int32_t> from = globals;
+  from.insert(from.end(), local_.begin(), local_.end());
+  from.insert(from.end(), given_.begin(), given_.end());
+  return Reach(std::move(from), dependencies_, false);
 }
 
 ElementFlow::Nodes ElementFlow::ReadWhole() const {

@@ -3,7 +3,12 @@
 //
 // That is all that an optimiser does between an all-reduced gradient and its
 // variables. Such tensors are alike on all replicas, so each replica may
-// compute just a part of them. Operands of one element are taken to be alike.
+// compute just a part of them.
+//
+// Scalars and conditions steer those ops. One that is *local* comes from a
+// replica's index or its batch, and makes their results vary. One that is
+// *given* comes from the host, as a learning rate does: an update may take it
+// to be alike, but nothing else may.
 
 #ifndef SLUICE_BACKENDS_LOWERING_REPLICAS_ELEMENT_FLOW_H_
 #define SLUICE_BACKENDS_LOWERING_REPLICAS_ELEMENT_FLOW_H_
@@ -25,6 +30,10 @@ bool IsTotal(const FlatGraph& graph, const FlatOp& op);
 // The operand that a result of a branch or a loop starts from, or -1.
 int StartingSlot(const FlatOp& op, int result);
 
+// The operands and bodies' outputs that decide which way a site goes.
+using Conditions = std::vector<std::pair<const FlatGraph*, ValueId>>;
+Conditions ConditionsOf(const FlatGraph& graph, const FlatOp& site);
+
 class ElementFlow {
  public:
   // Each is by node. The first nodes are the program's globals.
@@ -41,6 +50,8 @@ class ElementFlow {
   Nodes Reduced() const { return Reach(reduced_, edges_, false); }
   // What may differ between replicas, if these globals do too.
   Nodes Varying(const std::vector<int32_t>& globals) const;
+  // What depends on anything local or given, or on these globals.
+  Nodes Unproven(const std::vector<int32_t>& globals) const;
   // What flows into these globals.
   Nodes Behind(const std::vector<int32_t>& globals) const {
     return Reach(globals, edges_, true);
@@ -52,6 +63,9 @@ class ElementFlow {
   using Edges = std::vector<std::pair<int32_t, int32_t>>;
 
   void AddGraph(const FlatGraph& graph);
+  void AddOp(const FlatGraph& graph, const FlatOp& op);
+  void Steer(int32_t scalar, int32_t result);
+  void AddFromHost(int32_t node, const TensorType& type);
   void AddSite(const FlatGraph& graph, const FlatOp& op);
   void Link(int32_t from, int32_t to, bool is_only_source = true);
   Nodes Reach(std::vector<int32_t> from, const Edges& edges,
@@ -62,6 +76,10 @@ class ElementFlow {
   absl::flat_hash_map<const FlatGraph*, int32_t> first_nodes_;
   Edges edges_;
   Edges only_sources_;  // Some of those.
+  Edges dependencies_;  // Through any op, up to a collective.
+  Edges steering_;      // Some of those.
+  std::vector<int32_t> local_;
+  std::vector<int32_t> given_;
   std::vector<int32_t> reduced_;
   std::vector<int32_t> varying_;
   std::vector<int32_t> read_whole_;

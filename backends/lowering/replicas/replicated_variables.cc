@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "sluice/backends/lowering/graph/flatten.h"
@@ -15,10 +16,14 @@
 namespace sluice::lowering {
 namespace {
 
-// Each holds if it does in any entry point.
+// The program itself, or one of its entry points.
+struct Entry {
+  ElementFlow flow;
+  std::map<std::string, int32_t> variables;  // With their nodes.
+};
+
+// Each holds if it does in any entry.
 struct VariableFacts {
-  bool is_trained = false;
-  bool varies = false;
   bool is_read_whole = false;
   bool stays_whole = false;
 };
@@ -39,34 +44,51 @@ std::vector<bool> UsedOutsideRuns(const FlatProgram& flat) {
   return used;
 }
 
-absl::Status AddFacts(const Program& program, int count,
-                      std::map<std::string, VariableFacts>& all) {
+absl::StatusOr<Entry> Analyse(const Program& program, int count,
+                              std::map<std::string, VariableFacts>& all) {
   SLUICE_ASSIGN_OR_RETURN(const Program bound, BindToReplicas(program, count));
   SLUICE_ASSIGN_OR_RETURN(const transforms::Rewritten simple, Simplify(bound));
   SLUICE_ASSIGN_OR_RETURN(const FlatProgram flat,
                           Flatten(simple, /*speculation_limit=*/0));
-  const ElementFlow flow(flat, count);
-  const ElementFlow::Nodes reduced = flow.Reduced();
-  // The host may give each replica other values for these.
-  std::vector<int32_t> untrained;
-  for (int32_t i = 0; i < flat.globals.size(); ++i) {
-    if (!reduced[i]) untrained.push_back(i);
-  }
-  const ElementFlow::Nodes may_vary = flow.Varying(untrained);
-  const ElementFlow::Nodes varies = flow.Varying({});
-  const ElementFlow::Nodes read_whole = flow.ReadWhole();
+  Entry entry = {ElementFlow(flat, count)};
+  const ElementFlow::Nodes read_whole = entry.flow.ReadWhole();
   const std::vector<bool> used_outside = UsedOutsideRuns(flat);
   for (int32_t i = 0; i < flat.globals.size(); ++i) {
     const Global& global = flat.globals[i];
     if (global.kind != Buffer::Kind::kVariable) continue;
+    entry.variables[global.name] = i;
     VariableFacts& facts = all[global.name];
-    facts.is_trained |= !may_vary[i];
-    facts.varies |= varies[i];
     facts.is_read_whole |= read_whole[i];
     facts.stays_whole |=
         used_outside[i] || global.type.element_count() < kLeastShardedElements;
   }
-  return absl::OkStatus();
+  return entry;
+}
+
+// Those that an all-reduce flows into, and nothing that may vary.
+void FindReplicated(const std::vector<Entry>& entries,
+                    Replication& replication) {
+  auto& replicated = replication.replicated;
+  for (const auto& [flow, variables] : entries) {
+    const ElementFlow::Nodes reduced = flow.Reduced();
+    for (const auto& [name, node] : variables) {
+      if (reduced[node]) replicated.insert(name);
+    }
+  }
+  for (size_t before = 0;
+       std::exchange(before, replicated.size()) != replicated.size();) {
+    for (const auto& [flow, variables] : entries) {
+      // The host may give each replica other values for these.
+      std::vector<int32_t> others;
+      for (const auto& [name, node] : variables) {
+        if (!replicated.contains(name)) others.push_back(node);
+      }
+      const ElementFlow::Nodes varies = flow.Varying(others);
+      for (const auto& [name, node] : variables) {
+        if (varies[node]) replicated.erase(name);
+      }
+    }
+  }
 }
 
 }  // namespace
@@ -75,27 +97,32 @@ absl::Status FindReplicatedVariables(const Program& program,
                                      Replication& replication) {
   if (replication.count == 1) return absl::OkStatus();
   std::map<std::string, VariableFacts> all;
+  std::vector<Entry> entries;
   if (UsesReplicas(program)) {
-    SLUICE_RETURN_IF_ERROR(AddFacts(program, replication.count, all));
-    for (const auto& [name, entry] : program.entry_points) {
-      SLUICE_RETURN_IF_ERROR(Annotate(AddFacts(entry, replication.count, all),
-                                      "entry point ", Quoted(name)));
+    SLUICE_ASSIGN_OR_RETURN(Entry main,
+                            Analyse(program, replication.count, all));
+    entries.push_back(std::move(main));
+    for (const auto& [name, other] : program.entry_points) {
+      absl::StatusOr<Entry> entry = Analyse(other, replication.count, all);
+      if (!entry.ok())
+        return Annotate(entry.status(), "entry point ", Quoted(name));
+      entries.push_back(*std::move(entry));
     }
   }
+  FindReplicated(entries, replication);
   const Sharding sharding = replication.sharding;
-  for (const auto& [name, facts] : all) {
-    if (!facts.is_trained || facts.varies) continue;
-    replication.replicated.insert(name);
-    if (facts.stays_whole || sharding == Sharding::kNone) continue;
-    if (sharding == Sharding::kWeights || !facts.is_read_whole)
+  if (sharding == Sharding::kNone) return absl::OkStatus();
+  for (const std::string& name : replication.replicated) {
+    const VariableFacts& facts = all[name];
+    if (!facts.stays_whole &&
+        (sharding == Sharding::kWeights || !facts.is_read_whole))
       replication.sharded.insert(name);
   }
-  if (sharding == Sharding::kNone || !replication.replicated.empty())
-    return absl::OkStatus();
+  if (!replication.replicated.empty()) return absl::OkStatus();
   return InvalidArgument(
-      "there is nothing to shard: no variable is updated, element by element, "
-      "from "
-      "an all-reduce over all replicas, such as Grad makes with data_parallel");
+      "there is nothing to shard: no variable is updated alike on all "
+      "replicas, element by element, "
+      "from an all-reduce such as Grad makes with data_parallel");
 }
 
 }  // namespace sluice::lowering

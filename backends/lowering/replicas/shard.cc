@@ -19,6 +19,8 @@ namespace {
 // come before its next reader.
 constexpr int kLongestWait = 2;
 constexpr int kMostViews = 8;  // That are made again for each gather.
+// A loop with fewer shards would save little by gathering them in every pass.
+constexpr int kFewestLayers = 8;
 
 // What the sharders of all graphs share.
 struct ShardingState {
@@ -26,6 +28,7 @@ struct ShardingState {
   const ElementFlow& flow;
   // What leads to a replicated variable, and is alike on all replicas.
   ElementFlow::Nodes is_update;
+  ElementFlow::Nodes is_unproven;
   Additions& additions;
 };
 
@@ -79,6 +82,9 @@ class GraphSharder {
   bool IsUpdate(ValueId value) const {
     return state_.is_update[state_.flow.NodeOf(graph_, value)] &&
            graph_.type(value).element_count() >= kLeastShardedElements;
+  }
+  bool IsAlike(const FlatGraph& graph, ValueId value) const {
+    return !state_.is_unproven[state_.flow.NodeOf(graph, value)];
   }
   bool IsScalar(ValueId value) const {
     return graph_.type(value).element_count() == 1;
@@ -161,9 +167,10 @@ class GraphSharder {
     bool any = false;
     bool all = true;
     for (int slot = 0; slot < op.operands.size(); ++slot) {
-      if (!op.Reads(slot) || IsScalar(op.operands[slot])) continue;
-      any |= at(op.operands[slot]).is_sharded;
-      all &= at(op.operands[slot]).is_sharded;
+      if (!op.Reads(slot)) continue;
+      const ValueId x = op.operands[slot];
+      any |= at(x).is_sharded;
+      all &= IsScalar(x) ? IsAlike(graph_, x) : at(x).is_sharded;
     }
     return any && (all || IsUpdate(op.results[0]));
   }
@@ -189,13 +196,39 @@ class GraphSharder {
     return added.results[0];
   }
 
+  // As a loop over micro-batches does, but not one over a stack of layers.
+  bool GathersInEachPass(const FlatOp& op) {
+    if (op.As<prim::Repeat>() == nullptr) return false;
+    const FlatGraph& body = op.bodies[0].graph;
+    std::vector<bool> is_shard(body.types.size());
+    for (int slot = 0; slot < op.operands.size(); ++slot) {
+      const ValueId input = body.inputs[op.bodies[0].feeds.size() + slot];
+      is_shard[input.index()] = at(op.operands[slot]).is_sharded;
+    }
+    return std::ranges::count(is_shard, true) >= kFewestLayers &&
+           std::ranges::none_of(body.ops, [&](const FlatOp& inner) {
+             return inner.As<prim::DynamicSlice>() &&
+                    is_shard[inner.operands[0].index()];
+           });
+  }
+
   // False if it needs its operands whole.
   bool WriteSite(int32_t i) {
     const FlatOp& op = graph_.ops[i];
     const auto takes_shard = [&](int slot) {
       return slot >= 0 && at(op.operands[slot]).is_sharded;
     };
-    const bool communicates = Communicates(op);
+    const bool communicates = Communicates(op) || GathersInEachPass(op);
+    const bool goes_alike =
+        communicates ||
+        std::ranges::all_of(
+            ConditionsOf(graph_, op), [&](const auto& condition) {
+              return IsAlike(*condition.first, condition.second);
+            });
+    for (int k = 0; k < op.results.size() && !goes_alike; ++k) {
+      if (takes_shard(StartingSlot(op, k)) && !IsUpdate(op.results[k]))
+        return false;
+    }
     std::vector<FlatBody> bodies;
     for (const FlatBody& body : op.bodies) {
       std::vector<bool> inputs(body.feeds.size());
@@ -242,7 +275,8 @@ class GraphSharder {
 void ShardUpdates(FlatProgram& program, const Replication& replication,
                   Additions& additions) {
   if (replication.count == 1 || replication.sharding == Sharding::kNone) return;
-  std::vector<int32_t> replicated, others;
+  std::vector<int32_t> replicated;
+  std::vector<int32_t> others;
   std::vector<bool> is_sharded(program.globals.size());
   for (int32_t i = 0; i < program.globals.size(); ++i) {
     Global& global = program.globals[i];
@@ -259,7 +293,8 @@ void ShardUpdates(FlatProgram& program, const Replication& replication,
   if (!context) return;
 
   const ElementFlow flow(program, replication.count);
-  ShardingState state = {replication, flow, flow.Behind(replicated), additions};
+  ShardingState state = {replication, flow, flow.Behind(replicated),
+                         flow.Unproven(others), additions};
   const ElementFlow::Nodes varying = flow.Varying(others);
   for (int32_t node = 0; node < varying.size(); ++node) {
     if (varying[node]) state.is_update[node] = false;

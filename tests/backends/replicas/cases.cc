@@ -96,6 +96,8 @@ Tensor TrainingStep(Builder& b, Dice& dice, const Tensor& x,
     const Tensor seen =
         Update(b, dice, gradients[i], Rem(norm, 3) + 1, weights[i], moments[i]);
     if (dice.OneIn(3)) back += Sum(Slice(seen, 0, {0, 2}));
+    // The factor differs between replicas.
+    if (dice.OneIn(3)) back += Sum(seen * Rem(Sum(x), 3));
   }
   return Rem(back, 3);
 }

@@ -52,8 +52,19 @@ int TotalOf(Session& session) {
 }
 
 TEST_P(LaunchedTest, DifferentProgramsAreAnError) {
-  Session session = Open(Summing(is_last() ? 3 : 2)).value();
+  Session session = Open(Summing(is_last() ? 11 : 10)).value();
   EXPECT_THAT(session.Run({}, FeedingOnes()), Says("have different programs"));
+  const ProgramFamily family(
+      {}, [&](const Sizes&) { return Summing(is_last() ? 13 : 12); });
+  EXPECT_THAT(Session::Create(family).value().Run({}, FeedingOnes()),
+              Says("have different programs"));
+}
+
+TEST_P(LaunchedTest, DifferentForksAreAnError) {
+  Session session = Open(Summing(1)).value();
+  Session fork = session.Fork().value();
+  EXPECT_THAT((is_last() ? fork : session).Run({}, FeedingOnes()),
+              Says("different sessions"));
 }
 
 TEST_P(LaunchedTest, WeightsThatStartApartAreAnError) {
@@ -121,7 +132,9 @@ TEST_P(LaunchedTest, AStopOnOneStopsAllAfterTheSamePass) {
         StatusCode::kOutOfRange}) {
     Session session = Open(Summing(1'000'000)).value();
     std::atomic<bool> cancel = false;
+    int items = 0;
     RunOptions options = FeedingOnes([&](int pass) {
+      ++items;
       if (pass < 3 || !is_last()) return absl::OkStatus();
       cancel = code == StatusCode::kCancelled;
       return code == StatusCode::kOutOfRange
@@ -136,6 +149,7 @@ TEST_P(LaunchedTest, AStopOnOneStopsAllAfterTheSamePass) {
     const int sum = TotalOf(session);
     EXPECT_EQ(compare.Run({{"total", Array::Scalar(sum)}}).value()[0],
               Array::Scalar(0));
+    EXPECT_EQ(items, sum / count_ + (code == StatusCode::kOutOfRange ? 1 : 0));
     if (code != StatusCode::kDeadlineExceeded) {
       EXPECT_EQ(sum, count_ * (code == StatusCode::kCancelled ? 4 : 3));
     }

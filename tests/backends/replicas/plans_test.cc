@@ -177,6 +177,71 @@ TEST(ReplicaPlansTest, ShardingChangesNoResult) {
   EXPECT_GE(2 * sharded, seeds.size());
 }
 
+TEST(ReplicaPlansTest, WhatDiffersBetweenReplicasNeverMixesShards) {
+  const TensorType type = {kF32, {2049}};
+  Builder b;
+  const auto trained = [&](const char* name) {
+    return b.Variable(name, Array::Zeros(type));
+  };
+  const Tensor x = b.Input("x", type);
+  const Tensor given = b.Input("given", {kF32, {}});
+  const Tensor sum = AllReduce(x);
+  const auto add = [](Tensor w, const Tensor& change) { w += change; };
+  const Subgraph update = b.Subgraph("update", add, ByRef(type), type);
+  const Subgraph skip = b.Subgraph("skip", [] {});
+  const Subgraph twice = b.Subgraph(
+      "twice",
+      [](const Tensor& w) { return std::vector{Sum(w) < -1e9, w * 2}; }, type);
+  const Tensor w = trained("sound") += sum * AllReduce(given);
+  b.Output("gated", w * given);
+  b.Output("looped", While(given > 0, {twice, {w}}).output(0));
+  trained("scaled") += sum * Sum(x);
+  If(Equal(b.ReplicaIndex(), 0), {update, {trained("branched"), sum}}, {skip});
+  trained("restored") += sum;
+  Builder restore;
+  Assign(restore.Variable("restored", Array::Zeros(type)),
+         restore.Variable("own", Array::Zeros(type)));
+  conformance::Case test = {"differing", b.Build().value()};
+  test.program.entry_points["restore"] = restore.Build().value();
+  EXPECT_THAT(ReplicationOf(test.program, {2, 0, Sharding::kWeights}).sharded,
+              testing::ElementsAre("sound"));
+
+  test.actions = {{.given = {SmallIntegers(type), Array::Scalar(0.F)}}};
+  for (int i = 0; i < 4; ++i)
+    test.actions.push_back({conformance::Action::Kind::kReadVariable, i});
+  int count = 0;
+  ExpectSound(ForReplicas(test, 2,
+                          [&](const TensorType& own) {
+                            ++count;
+                            return own == type
+                                       ? SmallIntegers(type, count)
+                                       : Array::Scalar(count == 2 ? -1.F : 3.F);
+                          }),
+              Sharding::kWeights, 2);
+}
+
+TEST(ReplicaPlansTest, ALoopOverMicroBatchesGathersALayerAtATime) {
+  const TensorType type = {kF32, {512, 512}};
+  Builder b;
+  std::vector<Tensor> weights(16);
+  for (int i = 0; i < 16; ++i)
+    weights[i] = b.Variable(absl::StrCat("w", i), Array::Zeros(type));
+  const auto forward = [](Tensor y, const std::vector<Tensor>& layers) {
+    for (const Tensor& w : layers) y = Tanh(MatMul(y, w));
+    return y;
+  };
+  const Tensor x = b.Input("x", {kF32, {1, 512}});
+  const Tensor y =
+      Repeat(4, {b.Subgraph("forward", forward, x, weights), {x, weights}})
+          .output(0);
+  for (const Tensor& w : weights) w += AllReduce(w * y);
+  const MemoryReport report =
+      Session::PlanMemory(b.Build().value(),
+                          {.replicas = 8, .sharding = Sharding::kWeights})
+          .value();
+  EXPECT_LT(report.arena_bytes, 6 * type.byte_size());
+}
+
 TEST(ReplicaPlansTest, OneReplicaCostsNothing) {
   const auto text = [](bool communicates) {
     Builder b;
