@@ -55,7 +55,9 @@ Effects::Effects(const Program& program) : by_graph_(program.graphs.size()) {
 }
 
 int Effects::KindsOf(GraphId graph) const {
-  return graph.index() < std::ssize(by_graph_) ? by_graph_[graph.index()] : 0;
+  return graph.valid() && graph.index() < std::ssize(by_graph_)
+             ? by_graph_[graph.index()]
+             : 0;
 }
 
 int Effects::KindsOf(const Op& op) const {

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/substitute.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "sluice/examples/digits.h"
@@ -45,6 +46,32 @@ TEST_F(TrainDigits, LearnsAndResumesWithIdenticalResults) {
               testing::ElementsAre(testing::EndsWith("2 of 4 epochs are done"),
                                    whole[3], whole[4]));
   EXPECT_TRUE(Contents(Path("parts")) == Contents(Path("whole")));
+}
+
+TEST_F(TrainDigits, ReplicasHaveTheLossesOfOneProcess) {
+  Write("d.csv", Stripes(120));
+  const auto losses = [&](int count, const char* flags) {
+    const std::string launcher = absl::Substitute(
+        "ASAN_OPTIONS=detect_leaks=0 UCX_TLS=self,sm LD_LIBRARY_PATH=$0/lib "
+        "$0/bin/mpirun -iface lo -hosts 127.0.0.1 -n $1",
+        std::getenv("MPI_PREFIX"), count);
+    const std::vector<std::string> parts = absl::StrSplit(
+        Run(absl::StrCat("train_digits d.csv ", flags), 0, launcher), "loss ");
+    std::vector<double> numbers;
+    for (int i = 1; i < parts.size(); ++i)
+      numbers.push_back(std::stod(parts[i]));
+    return numbers;
+  };
+  const auto are_near = [](const std::vector<double>& expected) {
+    return testing::Pointwise(testing::DoubleNear(1e-5), expected);
+  };
+  const std::vector<double> one = losses(1, "--epochs 2");
+  ASSERT_EQ(one.size(), 2);
+  EXPECT_THAT(losses(2, "--epochs 2"), are_near(one));
+  EXPECT_THAT(losses(3, "--epochs 1 --shard weights --checkpoint net"),
+              are_near({one[0]}));
+  EXPECT_THAT(losses(2, "--epochs 2 --shard state --checkpoint net"),
+              are_near({one[1]}));
 }
 
 TEST_F(TrainDigits, RefusesBadInputAndOverwritesNoOtherFile) {

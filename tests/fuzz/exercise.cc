@@ -15,7 +15,10 @@
 #include "absl/log/check.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/match.h"
 #include "sluice/backends/lowering/lower.h"
+#include "sluice/backends/lowering/replicas/bind.h"
+#include "sluice/backends/lowering/replicas/replicated_variables.h"
 #include "sluice/backends/session.h"
 #include "sluice/ir/listing.h"
 #include "sluice/ops/primitives/catalog.h"
@@ -229,6 +232,22 @@ void CheckSame(std::string_view fault, const Arrays& actual,
   }
 }
 
+// Whether every stage accepts what the one before it gives for some replica.
+bool PlanReplica(const Program& program, Dice& dice) {
+  const int count = dice.Among({1, 2, 4, 4, 12});
+  lowering::LowerOptions options = {
+      .verify = true,
+      .replication = {count, static_cast<int>(dice.Between(0, count - 1)),
+                      static_cast<Sharding>(dice.Between(0, 2))}};
+  if (!FindReplicatedVariables(program, options.replication).ok()) return false;
+  if (dice.OneIn(4)) options.memory_budget = dice.Between(0, 1 << 16);
+  reference::CheckerTarget target(dice.Between(0, 255));
+  const absl::Status status = Lower(program, target, options).status();
+  CHECK(!absl::StrContains(status.message(), "after the ")) << status << "\n"
+                                                            << Listing(program);
+  return status.ok();
+}
+
 }  // namespace
 
 Array WildArray(const TensorType& type, Dice& dice) {
@@ -253,6 +272,7 @@ bool Exercise(Program program, Dice& dice) {
   const Demands demands = DemandsOf(program);
   if (demands.ops > kMostOps) return false;
   if (dice.OneIn(4)) ScheduleGraph(program, kMainGraph).IgnoreError();
+  if (lowering::UsesReplicas(program)) return PlanReplica(program, dice);
   const bool runs = demands.work <= kMostWorkToRun && !demands.launches;
   if (!runs || dice.OneIn(8)) {
     Session::PlanMemory(program, {}, /*explain=*/dice.OneIn(2)).IgnoreError();

@@ -18,6 +18,7 @@
 #include "sluice/ops/primitives/catalog.h"
 #include "sluice/proto/codec.h"
 #include "sluice/proto/file.h"
+#include "sluice/tests/backends/replicas/cases.h"
 #include "sluice/tests/conformance/op_table.h"
 #include "sluice/tests/conformance/random_program.h"
 #include "sluice/tests/fuzz/exercise.h"
@@ -342,6 +343,9 @@ std::vector<Program> SeedPrograms(int stride) {
     const Program program = conformance::RandomCase(seed).program;
     if (seed % stride == 0) seeds.push_back(program);
     add_outputs(program);
+    if (seed % stride > 0) continue;
+    seeds.push_back(conformance::RandomReplicaCases(seed, 4)[0].program);
+    seeds.push_back(replicas::TrainingCases(seed, 1)[0].program);
   }
   return seeds;
 }

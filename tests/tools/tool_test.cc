@@ -418,5 +418,26 @@ TEST(Sizes, TakeUnits) {
   }
 }
 
+TEST_F(Tool, SchedulesReplicasThatWereNotLaunched) {
+  Builder b;
+  Tensor w = b.Variable("w", Array::Zeros({kF32, {4096}}));
+  w -= AllReduce(Exp(w));
+  w -= AllReduce(b.Input("x", w.type()));
+  const std::string file = Saved(b.Build().value());
+  for (const char* device : {"cpu", "cuda"}) {
+    const Json plain =
+        JsonOf({"schedule", file, "--replicas", "4", "--device", device});
+    EXPECT_EQ(plain["replicas"], 4);
+    EXPECT_EQ(plain["collectives"], 1);  // The two are joined.
+    // Each sends 3/4 of the tensor twice.
+    EXPECT_EQ(plain["sent_bytes"], 2 * 24576);
+  }
+  EXPECT_EQ(JsonOf({"schedule", file, "--replicas", "4", "--shard",
+                    "weights"})["variable_bytes"],
+            4096);
+  EXPECT_THAT(Sluice({"schedule", file, "--shard", "all"}, 2),
+              testing::HasSubstr("none, state or weights"));
+}
+
 }  // namespace
 }  // namespace sluice::cli

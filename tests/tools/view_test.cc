@@ -390,5 +390,14 @@ TEST_F(ViewPage, HostileNamesStayText) {
   EXPECT_EQ(Count("script"), 2);
 }
 
+TEST_F(ViewPage, ShowsWhatReplicasSend) {
+  Builder b;
+  b.Output("y", Sin(AllReduce(Exp(b.Input("x", {kF32, {1024}})))));
+  Show(b.Build().value(), {"--replicas", "4"});
+  EXPECT_EQ(Count(".collective"), 1);
+  EXPECT_THAT(std::string(Ask("document.body.innerText")),
+              HasSubstr("by each of 4 replicas"));
+}
+
 }  // namespace
 }  // namespace sluice::cli

@@ -38,7 +38,9 @@ class Contest:
 
     def peer(self, count: int, kind: str) -> Any:
         script = HERE / "replicas_peer.py"
-        return launch(count, sys.executable, "-B", script, kind, self.folder)
+        return launch(
+            count, sys.executable, "-B", "-Wignore", script, kind, self.folder
+        )
 
 
 def error_of(runs: list[Any]) -> float:
