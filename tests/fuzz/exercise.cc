@@ -305,6 +305,7 @@ bool Exercise(Program program, Dice& dice) {
             results, program);
   if (session->memory().arena_bytes > 0 && dice.OneIn(4)) {
     options.memory_budget = session->memory().arena_bytes - 1;
+    options.allow_splitting = demands.exact;  // Slices may round otherwise.
     absl::StatusOr<Session> tight = Session::Create(program, options);
     if (tight.ok()) {
       CheckSame("a budget changes the results", RunOnFiller(*tight, given, 1),

@@ -66,6 +66,7 @@ struct Spreader {
     Ints order = {0};
     Ints tap_axes;
     for (int i = 0; i < count; ++i) {
+      if (!kernel.ok()) return kernel;
       const Phases& run = runs[i];
       const SpreadAxis& axis = axes[i];
       const int64_t at = 3 + 2 * i;

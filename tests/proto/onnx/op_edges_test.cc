@@ -353,6 +353,14 @@ TEST_F(OnnxOpEdges, ConvTransposeAddsEachInputWhereItsTapsFall) {
   }
 }
 
+TEST_F(OnnxOpEdges, ConvTransposeRefusesGroupsThatDoNotDivideItsWeights) {
+  const std::string graph =
+      In("x", "1 2 3 3") + In("w", "1 2 3 3") + Out("y") +
+      Op("y", "ConvTranspose", "x w", IntAttr("group", 2));
+  EXPECT_EQ(ImportOnnx(Save(graph)).status().code(),
+            absl::StatusCode::kInvalidArgument);
+}
+
 TEST_F(OnnxOpEdges, TheSpectrumOfARealSignalLiesJustAboveTheRealAxis) {
   const Array spectrum = RunOp("DFT", 20, {F32({1, 2, 1}, {-1, -1})});
   EXPECT_THAT(spectrum, IsAbout({-2, 0, 0, 0}, 1e-37f));
