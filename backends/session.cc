@@ -172,8 +172,14 @@ struct Session::State {
 
   absl::Status RunWithPeers(const RunOptions& options,
                             absl::FunctionRef<absl::Status()> run) {
-    return WithPeers(shared->communicating.contains(options.entry_point),
-                     collectives::Occasion::kRun, run);
+    const std::string& name = options.entry_point;
+    // The others may mean one with collectives by a name that is wrong here.
+    const bool is_joint =
+        !shared->communicating.empty() &&
+        (shared->communicating.contains(name) ||
+         (!name.empty() &&
+          std::ranges::count(shared->entry_points, name) == 0));
+    return WithPeers(is_joint, collectives::Occasion::kRun, run);
   }
 
   // All the variables, or those that are `listed`.

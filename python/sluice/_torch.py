@@ -1,5 +1,6 @@
 """PyTorch's modules, by way of its own ONNX exporter."""
 
+import atexit
 import math
 import tempfile
 from collections.abc import Mapping
@@ -69,10 +70,12 @@ def from_torch(
     for name in filter(graph.initializers.__contains__, buffers):
         graph.inputs.append(value := graph.initializers.pop(name))
         value.name = BUFFER + name
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "module.onnx")
-        exported.save(path, external_data=True)
-        program = import_onnx(path, for_training=for_training)
+    # Under `total_memory`, any later session may read weights from there.
+    folder = tempfile.TemporaryDirectory()
+    atexit.register(folder.cleanup)
+    path = Path(folder.name, "module.onnx")
+    exported.save(path, external_data=True)
+    program = import_onnx(path, for_training=for_training)
     return with_variables(program, buffers) if buffers else program
 
 

@@ -118,3 +118,11 @@ def test_updates_that_would_be_lost_are_refused():
     norm = torch.nn.InstanceNorm1d(3, track_running_stats=True)
     with pytest.raises(ValueError, match="instance norm"):
         sluice.from_torch(norm, torch.ones(2, 3, 4))
+
+
+def test_weights_can_be_read_late():
+    module = torch.nn.Sequential(*(torch.nn.Linear(512, 512) for _ in range(4))).eval()
+    x = torch.ones(1, 512)
+    session = sluice.Session(sluice.from_torch(module, x), total_memory="2MiB")
+    y = session.run({"input": x})["output"]
+    torch.testing.assert_close(torch.from_numpy(y), module(x))

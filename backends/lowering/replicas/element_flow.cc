@@ -64,10 +64,6 @@ ElementFlow::ElementFlow(const FlatProgram& program, int replica_count)
     if (program.globals[i].kind != Buffer::Kind::kVariable)
       AddFromHost(i, program.globals[i].type);
   }
-  const Nodes is_local = Reach(local_, dependencies_, false);
-  for (const auto& [scalar, result] : steering_) {
-    if (is_local[scalar]) varying_.push_back(result);
-  }
 }
 
 void ElementFlow::Link(int32_t from, int32_t to, bool is_only_source) {
@@ -170,9 +166,19 @@ void ElementFlow::AddSite(const FlatGraph& graph, const FlatOp& op) {
   }
 }
 
-ElementFlow::Nodes ElementFlow::Varying(
+ElementFlow::Nodes ElementFlow::Local(
     const std::vector<int32_t>& globals) const {
+  std::vector<int32_t> from = local_;
+  from.insert(from.end(), globals.begin(), globals.end());
+  return Reach(std::move(from), dependencies_, false);
+}
+
+ElementFlow::Nodes ElementFlow::Varying(const std::vector<int32_t>& globals,
+                                        const Nodes& local) const {
   std::vector<int32_t> from = varying_;
+  for (const auto& [scalar, result] : steering_) {
+    if (local[scalar]) from.push_back(result);
+  }
   from.insert(from.end(), globals.begin(), globals.end());
   return Reach(std::move(from), edges_, false);
 }
@@ -180,15 +186,14 @@ ElementFlow::Nodes ElementFlow::Varying(
 ElementFlow::Nodes ElementFlow::Unproven(
     const std::vector<int32_t>& globals) const {
   std::vector<int32_t> from = globals;
-  from.insert(from.end(), local_.begin(), local_.end());
   from.insert(from.end(), given_.begin(), given_.end());
-  return Reach(std::move(from), dependencies_, false);
+  return Local(from);
 }
 
 ElementFlow::Nodes ElementFlow::ReadWhole() const {
   std::vector<int32_t> readers = read_whole_;
   // As a table of positions is added to the activations.
-  const Nodes varying = Varying({});
+  const Nodes varying = Varying({}, Local({}));
   for (const auto& [from, to] : edges_) {
     if (varying[to]) readers.push_back(from);
   }

@@ -48,8 +48,10 @@ class ElementFlow {
 
   // What an all-reduce over all replicas flows into.
   Nodes Reduced() const { return Reach(reduced_, edges_, false); }
+  // What depends on anything local, if these globals are too.
+  Nodes Local(const std::vector<int32_t>& globals) const;
   // What may differ between replicas, if these globals do too.
-  Nodes Varying(const std::vector<int32_t>& globals) const;
+  Nodes Varying(const std::vector<int32_t>& globals, const Nodes& local) const;
   // What depends on anything local or given, or on these globals.
   Nodes Unproven(const std::vector<int32_t>& globals) const;
   // What flows into these globals.

@@ -1,5 +1,6 @@
 #include "sluice/backends/lowering/replicas/replicated_variables.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -24,6 +25,8 @@ struct Entry {
 
 // Each holds if it does in any entry.
 struct VariableFacts {
+  bool is_scalar = false;
+  bool is_local = false;  // As ElementFlow means it.
   bool is_read_whole = false;
   bool stays_whole = false;
 };
@@ -58,6 +61,7 @@ absl::StatusOr<Entry> Analyse(const Program& program, int count,
     if (global.kind != Buffer::Kind::kVariable) continue;
     entry.variables[global.name] = i;
     VariableFacts& facts = all[global.name];
+    facts.is_scalar = global.type.element_count() <= 1;
     facts.is_read_whole |= read_whole[i];
     facts.stays_whole |=
         used_outside[i] || global.type.element_count() < kLeastShardedElements;
@@ -65,29 +69,41 @@ absl::StatusOr<Entry> Analyse(const Program& program, int count,
   return entry;
 }
 
+// Drops those that the entry may make differ. Returns whether it learnt
+// anything.
+bool Narrow(const Entry& entry, std::map<std::string, VariableFacts>& all,
+            Replication& replication) {
+  // The host may give each replica other values for these.
+  std::vector<int32_t> others;
+  std::vector<int32_t> locals;
+  for (const auto& [name, node] : entry.variables) {
+    if (replication.replicated.contains(name)) continue;
+    others.push_back(node);
+    if (all[name].is_local || !all[name].is_scalar) locals.push_back(node);
+  }
+  const ElementFlow::Nodes is_local = entry.flow.Local(locals);
+  const ElementFlow::Nodes varies = entry.flow.Varying(others, is_local);
+  bool has_learnt = false;
+  for (const auto& [name, node] : entry.variables) {
+    if (varies[node]) has_learnt |= replication.replicated.erase(name) > 0;
+    if (is_local[node]) has_learnt |= !std::exchange(all[name].is_local, true);
+  }
+  return has_learnt;
+}
+
 // Those that an all-reduce flows into, and nothing that may vary.
 void FindReplicated(const std::vector<Entry>& entries,
+                    std::map<std::string, VariableFacts>& all,
                     Replication& replication) {
-  auto& replicated = replication.replicated;
   for (const auto& [flow, variables] : entries) {
     const ElementFlow::Nodes reduced = flow.Reduced();
     for (const auto& [name, node] : variables) {
-      if (reduced[node]) replicated.insert(name);
+      if (reduced[node]) replication.replicated.insert(name);
     }
   }
-  for (size_t before = 0;
-       std::exchange(before, replicated.size()) != replicated.size();) {
-    for (const auto& [flow, variables] : entries) {
-      // The host may give each replica other values for these.
-      std::vector<int32_t> others;
-      for (const auto& [name, node] : variables) {
-        if (!replicated.contains(name)) others.push_back(node);
-      }
-      const ElementFlow::Nodes varies = flow.Varying(others);
-      for (const auto& [name, node] : variables) {
-        if (varies[node]) replicated.erase(name);
-      }
-    }
+  while (std::ranges::any_of(entries, [&](const Entry& entry) {
+    return Narrow(entry, all, replication);
+  })) {
   }
 }
 
@@ -109,7 +125,7 @@ absl::Status FindReplicatedVariables(const Program& program,
       entries.push_back(*std::move(entry));
     }
   }
-  FindReplicated(entries, replication);
+  FindReplicated(entries, all, replication);
   const Sharding sharding = replication.sharding;
   if (sharding == Sharding::kNone) return absl::OkStatus();
   for (const std::string& name : replication.replicated) {

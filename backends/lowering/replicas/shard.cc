@@ -198,7 +198,8 @@ class GraphSharder {
 
   // As a loop over micro-batches does, but not one over a stack of layers.
   bool GathersInEachPass(const FlatOp& op) {
-    if (op.As<prim::Repeat>() == nullptr) return false;
+    // With streams, the replicas may make different numbers of passes.
+    if (op.As<prim::Repeat>() == nullptr || op.has_effect) return false;
     const FlatGraph& body = op.bodies[0].graph;
     std::vector<bool> is_shard(body.types.size());
     for (int slot = 0; slot < op.operands.size(); ++slot) {
@@ -295,7 +296,7 @@ void ShardUpdates(FlatProgram& program, const Replication& replication,
   const ElementFlow flow(program, replication.count);
   ShardingState state = {replication, flow, flow.Behind(replicated),
                          flow.Unproven(others), additions};
-  const ElementFlow::Nodes varying = flow.Varying(others);
+  const ElementFlow::Nodes varying = flow.Varying(others, flow.Local({}));
   for (int32_t node = 0; node < varying.size(); ++node) {
     if (varying[node]) state.is_update[node] = false;
   }

@@ -112,6 +112,9 @@ TEST_P(LaunchedTest, OneReplicasBadArgumentFailsAll) {
   Session session = Open(Summing(1)).value();
   EXPECT_THAT(session.Run({}, is_last() ? RunOptions() : FeedingOnes()),
               IsRefused("item"));
+  EXPECT_THAT(session.Run({}, is_last() ? RunOptions{.entry_point = "wrong"}
+                                        : FeedingOnes()),
+              Says("wrong"));
   EXPECT_THAT(session.SaveCheckpoint(PathOf("no/such/folder")), Says("folder"));
   ASSERT_THAT(session.Run({}, FeedingOnes()), Succeeds());
   ASSERT_THAT(session.SaveCheckpoint(PathOf("one")), Succeeds());

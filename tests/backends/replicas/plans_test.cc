@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <utility>
@@ -17,6 +18,7 @@
 #include "sluice/ir/status_macros.h"
 #include "sluice/ops/ops.h"
 #include "sluice/proto/program_file.h"
+#include "sluice/proto/tensor_files.h"
 #include "sluice/tests/backends/replicas/cases.h"
 #include "sluice/tests/backends/testing.h"
 #include "sluice/tests/conformance/budgets.h"
@@ -198,7 +200,11 @@ TEST(ReplicaPlansTest, WhatDiffersBetweenReplicasNeverMixesShards) {
   trained("scaled") += sum * Sum(x);
   If(Equal(b.ReplicaIndex(), 0), {update, {trained("branched"), sum}}, {skip});
   trained("restored") += sum;
+  trained("fed") += sum * Sum(trained("batch"));
+  trained("steered") += sum * b.Variable("place", Array::Scalar(0.F));
   Builder restore;
+  Assign(restore.Variable("place", Array::Scalar(0.F)),
+         Cast(restore.ReplicaIndex(), kF32));
   Assign(restore.Variable("restored", Array::Zeros(type)),
          restore.Variable("own", Array::Zeros(type)));
   conformance::Case test = {"differing", b.Build().value()};
@@ -240,6 +246,14 @@ TEST(ReplicaPlansTest, ALoopOverMicroBatchesGathersALayerAtATime) {
                           {.replicas = 8, .sharding = Sharding::kWeights})
           .value();
   EXPECT_LT(report.arena_bytes, 6 * type.byte_size());
+}
+
+TEST(ReplicaPlansTest, AShardComesFromAFileThatHasBeenRemoved) {
+  const std::string path = testing::TempDir() + "removed.safetensors";
+  ASSERT_THAT(SaveSafetensors({{"w", Floats({1, 2, 3})}}, path), Succeeds());
+  const Array whole = LoadSafetensors(path).value().at("w");
+  std::filesystem::remove(path);
+  EXPECT_EQ(PieceOf(whole, {kF32, {2}}, 1).value(), Floats({3, 0}));
 }
 
 TEST(ReplicaPlansTest, OneReplicaCostsNothing) {
