@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.20)
 project(Hello CXX)
 
-find_package(Sluice 0.1 REQUIRED)
+find_package(Sluice 0.2 REQUIRED)
 add_executable(hello hello.cc)
 target_link_libraries(hello PRIVATE Sluice::sluice)
 

@@ -50,11 +50,13 @@ TEST_F(TrainDigits, LearnsAndResumesWithIdenticalResults) {
 
 TEST_F(TrainDigits, ReplicasHaveTheLossesOfOneProcess) {
   Write("d.csv", Stripes(120));
+  // While it starts, MPICH copies from past the end of a buffer of its own.
+  Write("suppressions", "interceptor_via_lib:libmpi_abi.so\n");
   const auto losses = [&](int count, const char* flags) {
     const std::string launcher = absl::Substitute(
-        "ASAN_OPTIONS=detect_leaks=0 UCX_TLS=self,sm LD_LIBRARY_PATH=$0/lib "
-        "$0/bin/mpirun -iface lo -hosts 127.0.0.1 -n $1",
-        std::getenv("MPI_PREFIX"), count);
+        "ASAN_OPTIONS=detect_leaks=0:suppressions='$2' UCX_TLS=self,sm "
+        "LD_LIBRARY_PATH=$0/lib $0/bin/mpirun -iface lo -hosts 127.0.0.1 -n $1",
+        std::getenv("MPI_PREFIX"), count, Path("suppressions"));
     const std::vector<std::string> parts = absl::StrSplit(
         Run(absl::StrCat("train_digits d.csv ", flags), 0, launcher), "loss ");
     std::vector<double> numbers;
