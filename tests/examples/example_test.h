@@ -19,12 +19,11 @@ class ExampleTest : public ScratchTest {
   // standard output after success, and else on standard error.
   std::string Run(const std::string& command, int expected_status = 0,
                   const std::string& launcher = "") {
+    const std::string line = absl::StrCat(
+        "BUILD_WORKING_DIRECTORY='", Path(""), "' ", launcher, " examples/",
+        command, " >'", Path("out"), "' 2>'", Path("err"), "'");
     // NOLINTNEXTLINE(bugprone-command-processor)
-    const int status =
-        std::system(absl::StrCat("BUILD_WORKING_DIRECTORY='", Path(""), "' ",
-                                 launcher, " examples/", command, " >'",
-                                 Path("out"), "' 2>'", Path("err"), "'")
-                        .c_str());
+    const int status = std::system(line.c_str());
     EXPECT_EQ(WEXITSTATUS(status), expected_status) << Contents(Path("err"));
     return Contents(Path(expected_status == 0 ? "out" : "err"));
   }

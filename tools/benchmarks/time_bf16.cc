@@ -60,8 +60,11 @@ int main(int argc, char** argv) {
   CLI11_PARSE(app, argc, argv);
   absl::Status status =
       benchmarks::Compare(benchmarks::TransformerInference, options, rounds);
-  status.Update(benchmarks::Compare(benchmarks::TransformerTrainingStep,
-                                    options, rounds));
+  const auto step = [](const benchmarks::TransformerSize& size,
+                       sluice::DType dtype) {
+    return benchmarks::TransformerTrainingStep(size, dtype);
+  };
+  status.Update(benchmarks::Compare(step, options, rounds));
   if (!status.ok()) std::cerr << "error: " << status.message() << "\n";
   return status.ok() ? 0 : 1;
 }

@@ -130,15 +130,20 @@ int Enqueue(nccl::Comm handle, CUstream stream,
   return 0;
 }
 
+bool IsOnDevice(const void* data, size_t bytes) {
+  constexpr bool kRejected = false;
+  SLUICE_RULE(TheWorld().OnDevice(data, bytes));
+  return true;
+}
+
 // `write` gets what each member sends, and this one's rank.
 int Collective(
     const void* input, size_t input_bytes, void* output, size_t output_bytes,
     nccl::Comm handle, CUstream stream,
     const std::function<void(const std::vector<Bytes>&, int)>& write) {
   return Enqueue(handle, stream, [=](const Communicator& comm) {
-    constexpr bool kRejected = false;
-    SLUICE_RULE(TheWorld().OnDevice(input, input_bytes) &&
-                TheWorld().OnDevice(output, output_bytes));
+    if (!IsOnDevice(input, input_bytes) || !IsOnDevice(output, output_bytes))
+      return false;
     write(FromMembers(comm, input, input_bytes), comm.rank);
     return true;
   });
