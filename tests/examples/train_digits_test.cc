@@ -54,7 +54,7 @@ TEST_F(TrainDigits, ReplicasHaveTheLossesOfOneProcess) {
   Write("suppressions", "interceptor_via_lib:libmpi_abi.so\n");
   const auto losses = [&](int count, const char* flags) {
     const std::string launcher = absl::Substitute(
-        "ASAN_OPTIONS=detect_leaks=0:suppressions='$2' UCX_TLS=self,sm "
+        "ASAN_OPTIONS=detect_leaks=0:suppressions='\"$2\"' UCX_TLS=self,sm "
         "LD_LIBRARY_PATH=$0/lib $0/bin/mpirun -iface lo -hosts 127.0.0.1 -n $1",
         std::getenv("MPI_PREFIX"), count, Path("suppressions"));
     const std::vector<std::string> parts = absl::StrSplit(
