@@ -290,9 +290,6 @@ absl::StatusOr<lowering::Plan> SessionFactory::Plan(
 
 absl::StatusOr<Session> Session::Create(const Program& program,
                                         const SessionOptions& options) {
-  // First, since the replicas on this machine decide its share of the cores.
-  SessionOptions launched = options;
-  SLUICE_RETURN_IF_ERROR(JoinAsLaunched(program, launched));
   SLUICE_ASSIGN_OR_RETURN(auto backend, OpenBackend(options));
   return SessionFactory::Create(program, options, std::move(backend));
 }

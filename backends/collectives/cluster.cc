@@ -1,15 +1,20 @@
 #include "sluice/backends/collectives/cluster.h"
 
+#include <sched.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <atomic>
 #include <bit>
+#include <cerrno>
 #include <chrono>
 #include <cstdlib>
 #include <iostream>
 #include <memory>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include "absl/base/no_destructor.h"
 #include "absl/memory/memory.h"
@@ -99,7 +104,32 @@ absl::Status Cluster::Initialize(int launched) {
   SLUICE_RETURN_IF_ERROR(mpi_.Comm_split_type(control_, mpi::kCommTypeShared, 0,
                                               mpi::Info::kNull, &machine));
   SLUICE_RETURN_IF_ERROR(mpi_.Comm_size(machine, &replicas_.local_count));
-  return mpi_.Comm_rank(machine, &replicas_.local_index);
+  SLUICE_RETURN_IF_ERROR(mpi_.Comm_rank(machine, &replicas_.local_index));
+  return ShareCores(machine);
+}
+
+// A launcher may give each replica cores of its own, or all the same ones.
+absl::Status Cluster::ShareCores(mpi::Comm machine) {
+  constexpr int kMostCores = 8192;  // Linux has no more.
+  std::array<cpu_set_t, kMostCores / CPU_SETSIZE> own = {};
+  if (sched_getaffinity(process_, sizeof(own), own.data()) != 0)
+    return absl::ErrnoToStatus(errno, "cannot find this replica's cores");
+  const auto is_own = [&](int core) {
+    return CPU_ISSET_S(core, sizeof(own), own.data());
+  };
+  std::vector<int32_t> users(kMostCores);
+  for (int core = 0; core < kMostCores; ++core) users[core] = is_own(core);
+  mpi::Request request = mpi::Request::kNull;
+  SLUICE_RETURN_IF_ERROR(mpi_.Iallreduce_c(InPlace(), users.data(), kMostCores,
+                                           mpi::Datatype::kInt32, mpi::Op::kSum,
+                                           machine, &request));
+  SLUICE_RETURN_IF_ERROR(Finish(request, absl::InfiniteDuration()));
+  double share = 1e-6;  // So that thirds add up to a whole.
+  for (int core = 0; core < kMostCores; ++core) {
+    if (is_own(core)) share += 1.0 / users[core];
+  }
+  cores_ = std::max(static_cast<int>(share), 1);
+  return absl::OkStatus();
 }
 
 // A process that fails does not wait for the others: its launcher ends them.

@@ -31,6 +31,8 @@ class Cluster {
   static const Cluster* Joined();
 
   const Replicas& replicas() const { return replicas_; }
+  // This replica's share of the cores that it may run on; at least 1.
+  int cores() const { return cores_; }
 
   // For std::scoped_lock. A stream's callback may take the turn again.
   void lock();
@@ -59,6 +61,7 @@ class Cluster {
 
   static absl::StatusOr<Cluster*> Create(absl::Duration timeout);
   absl::Status Initialize(int launched);
+  absl::Status ShareCores(mpi::Comm machine);
   void Leave(int exit_status);
   absl::Status Checked(absl::Status status);
   absl::Status Wait(mpi::Request& request, absl::Duration timeout,
@@ -66,6 +69,7 @@ class Cluster {
 
   Mpi mpi_;
   Replicas replicas_;
+  int cores_ = 1;
   int process_ = 0;
   bool finalizes_ = false;  // Sluice started MPI, and not the user.
   mpi::Comm control_ = mpi::Comm::kWorld;  // For all but the plans' steps.

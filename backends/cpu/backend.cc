@@ -4,11 +4,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "sluice/backends/collectives/cluster.h"
 #include "sluice/backends/cpu/attention/attention_kernel.h"
 #include "sluice/backends/cpu/compile.h"
 #include "sluice/backends/cpu/fetch.h"
@@ -185,6 +187,7 @@ absl::StatusOr<std::unique_ptr<Executable>> Code::Bind(
 
 class CpuBackend final : public Backend, public lowering::Target {
  public:
+  // With 0 threads, it takes its share of the cores.
   explicit CpuBackend(int threads) : threads_(threads) {}
 
   lowering::Target& target() override { return *this; }
@@ -233,7 +236,7 @@ class CpuBackend final : public Backend, public lowering::Target {
   }
 
   std::optional<lowering::Needs> Query(const lowering::Work& work) override {
-    return QueryStep(work, threads_);
+    return QueryStep(work, threads());
   }
 
   absl::StatusOr<std::unique_ptr<CompiledPlan>> Compile(
@@ -243,7 +246,7 @@ class CpuBackend final : public Backend, public lowering::Target {
     code->inputs = plan.inputs;
     code->outputs = plan.outputs;
     Compilation& compilation =
-        code->compilation = {threads_, {kernels.begin(), kernels.end()}};
+        code->compilation = {threads(), {kernels.begin(), kernels.end()}};
     SLUICE_ASSIGN_OR_RETURN(compilation.fetcher, Fetcher::Open(plan));
     SLUICE_ASSIGN_OR_RETURN(code->load, CompileBlock(plan.load, compilation));
     SLUICE_ASSIGN_OR_RETURN(code->run, CompileBlock(plan.run, compilation));
@@ -252,7 +255,21 @@ class CpuBackend final : public Backend, public lowering::Target {
   }
 
  private:
+  // Settled when the first step is lowered. By then, a program that needs the
+  // other replicas has joined them.
+  int threads() {
+    std::call_once(settled_, [&] {
+      const int available = AvailableThreads();
+      const auto* cluster = collectives::Cluster::Joined();
+      if (threads_ == 0)
+        threads_ = cluster != nullptr ? cluster->cores() : available;
+      threads_ = std::min(threads_, available);
+    });
+    return threads_;
+  }
+
   HostAllocator allocator_;
+  std::once_flag settled_;
   int threads_;
 };
 
@@ -264,9 +281,7 @@ absl::StatusOr<std::shared_ptr<Backend>> OpenBackend(
     return InvalidArgument("the thread count must not be negative, but is ",
                            options.threads);
   }
-  const int available = AvailableThreads();
-  return std::make_shared<CpuBackend>(
-      options.threads == 0 ? available : std::min(options.threads, available));
+  return std::make_shared<CpuBackend>(options.threads);
 }
 
 }  // namespace sluice::cpu

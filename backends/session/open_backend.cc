@@ -1,10 +1,7 @@
 #include "sluice/backends/session/open_backend.h"
 
-#include <algorithm>
 #include <memory>
-#include <thread>
 
-#include "sluice/backends/collectives/cluster.h"
 #include "sluice/backends/cpu/backend.h"
 #include "sluice/backends/cuda/backend.h"
 #include "sluice/backends/cuda/toolkit.h"
@@ -17,15 +14,8 @@ namespace sluice {
 
 absl::StatusOr<std::shared_ptr<Backend>> OpenBackend(
     const SessionOptions& asked) {
-  SLUICE_ASSIGN_OR_RETURN(SessionOptions options, internal::ObeyRuntime(asked));
-  // The replicas on one machine share its cores.
-  if (const auto* cluster = collectives::Cluster::Joined();
-      cluster != nullptr && options.threads == 0) {
-    options.threads =
-        std::max(static_cast<int>(std::thread::hardware_concurrency()) /
-                     cluster->replicas().local_count,
-                 1);
-  }
+  SLUICE_ASSIGN_OR_RETURN(const SessionOptions options,
+                          internal::ObeyRuntime(asked));
   switch (options.device.kind()) {
     case Device::Kind::kCpu:
       return cpu::OpenBackend(options);

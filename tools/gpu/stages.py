@@ -94,7 +94,7 @@ def test_replicas(job: Job) -> Result:
     if "cuda:1" not in listed:
         raise Skip("NCCL needs a GPU for each of two replicas")
     gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "0,1").split(",")
-    test = [BINARIES / "gpu_replica", "--gtest_filter=*/Gpu"]
+    test = [BINARIES / "gpu_replica", "--gtest_filter=*/LaunchedTest.*/Gpu"]
     first, second = (["-n", 1, "env", f"CUDA_VISIBLE_DEVICES={x}"] for x in gpus[:2])
     with tempfile.TemporaryDirectory() as folder:
         command = [mpirun, *first, *test, ":", *second, *test]

@@ -41,6 +41,11 @@ class LaunchedTest : public cuda::CudaTest,
   const int count_ = JoinReplicas().value().count;
 };
 
+#define SLUICE_ON_BOTH_DEVICES(suite)                            \
+  INSTANTIATE_TEST_SUITE_P(                                      \
+      On, suite, testing::Values(Device::Cpu(), Device::Cuda()), \
+      [](const auto& each) { return each.index == 0 ? "Cpu" : "Gpu"; })
+
 }  // namespace sluice::replicas
 
 #endif  // SLUICE_TESTS_BACKENDS_REPLICAS_LAUNCHED_H_

@@ -1,5 +1,4 @@
-// Replicas that disagree, stop or die. Those that are DISABLED_ leave a launch
-// unusable, so each has its own.
+// Replicas that disagree, stop or die.
 
 #include <atomic>
 #include <csignal>
@@ -159,6 +158,9 @@ TEST_P(LaunchedTest, AStopOnOneStopsAllAfterTheSamePass) {
   }
 }
 
+// Each of these has a launch of its own, since most leave it unusable.
+class OwnLaunchTest : public LaunchedTest {};
+
 // The last replica gets the signal in the pass after a checkpoint.
 void LoseTheLast(Session session, bool is_last, const std::string& path,
                  int signal) {
@@ -173,16 +175,16 @@ void LoseTheLast(Session session, bool is_last, const std::string& path,
   std::exit(EXIT_FAILURE);
 }
 
-TEST_P(LaunchedTest, DISABLED_Killed) {
+TEST_P(OwnLaunchTest, Killed) {
   LoseTheLast(Open(Summing(3)).value(), is_last(), PathOf("Killed"), SIGKILL);
 }
 
-TEST_P(LaunchedTest, DISABLED_Frozen) {
+TEST_P(OwnLaunchTest, Frozen) {
   LoseTheLast(Open(Summing(3), {.replica_timeout = absl::Seconds(2)}).value(),
               is_last(), PathOf("Frozen"), SIGSTOP);
 }
 
-TEST_P(LaunchedTest, DISABLED_TheirCheckpointsAreWhole) {
+TEST_P(OwnLaunchTest, TheirCheckpointsAreWhole) {
   for (const char* name : {"Killed", "Frozen"}) {
     Session session = Open(Summing(3)).value();
     ASSERT_THAT(session.LoadCheckpoint(PathOf(name)), Succeeds());
@@ -190,14 +192,14 @@ TEST_P(LaunchedTest, DISABLED_TheirCheckpointsAreWhole) {
   }
 }
 
-TEST_P(LaunchedTest, DISABLED_OneEndsEarly) {
+TEST_P(OwnLaunchTest, OneEndsEarly) {
   Session session = Open(Summing(1)).value();
   if (!is_last()) {
     EXPECT_THAT(session.Run({}, FeedingOnes()), Says("out of step"));
   }
 }
 
-TEST_P(LaunchedTest, DISABLED_NcclHangs) {
+TEST_P(OwnLaunchTest, NcclHangs) {
   Session session =
       Open(Summing(3), {.replica_timeout = absl::Seconds(1)}).value();
   ASSERT_THAT(session.Run({}, FeedingOnes()), Succeeds());
@@ -205,6 +207,8 @@ TEST_P(LaunchedTest, DISABLED_NcclHangs) {
   std::cerr << session.Run({}, FeedingOnes()).status() << "\n";
   std::exit(EXIT_FAILURE);
 }
+
+SLUICE_ON_BOTH_DEVICES(OwnLaunchTest);
 
 }  // namespace
 }  // namespace sluice::replicas

@@ -1,5 +1,6 @@
 // Real replicas give the interpreter's results, and those of one process.
 
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
@@ -8,6 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "gmock/gmock.h"
+#include "sluice/backends/cpu/workers.h"
 #include "sluice/ops/ops.h"
 #include "sluice/proto/program_file.h"
 #include "sluice/tests/backends/replicas/cases.h"
@@ -189,11 +191,29 @@ TEST_P(LaunchedTest, ATraceHasEachCollective) {
   EXPECT_EQ(trace.collectives.size(), session.memory().collectives);
 }
 
-INSTANTIATE_TEST_SUITE_P(On, LaunchedTest,
-                         testing::Values(Device::Cpu(), Device::Cuda()),
-                         [](const auto& each) {
-                           return each.index == 0 ? "Cpu" : "Gpu";
-                         });
+SLUICE_ON_BOTH_DEVICES(LaunchedTest);
+
+// It has a launch of its own, in which the session is the first to join.
+TEST(FirstToJoinTest, AFamilyTakesItsShareOfTheCores) {
+  // Each thread of attention has scratch memory, so the arena counts them.
+  const ProgramFamily family({{"x", {"heads"}}}, [](const Sizes& sizes) {
+    Builder b;
+    const Tensor x = b.Input("x", {kF32, {sizes.at("heads"), 512, 64}});
+    b.Output("y", AllReduce(Attention(x, x, x)));
+    return b.Build();
+  });
+  SessionOptions options = {.bounds = {{"heads", {64, 64}}}};
+  const auto arena_bytes = [&] {
+    return Session::Create(family, options).value().memory().arena_bytes;
+  };
+  const int64_t by_default = arena_bytes();
+  const int cores = cpu::AvailableThreads();
+  options.threads = std::max(cores / JoinReplicas().value().count, 1);
+  EXPECT_EQ(by_default, arena_bytes());
+  if (cores == 1) return;
+  options.threads = cores;
+  EXPECT_LT(by_default, arena_bytes());
+}
 
 }  // namespace
 }  // namespace sluice::replicas
