@@ -20,8 +20,8 @@
 #include "absl/memory/memory.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/synchronization/notification.h"
 #include "sluice/backends/collectives/vote.h"
+#include "sluice/backends/collectives/watchdog.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 
@@ -58,15 +58,14 @@ absl::StatusOr<Cluster*> Cluster::Create(absl::Duration timeout) {
   if (launched <= 1) return nullptr;
   SLUICE_ASSIGN_OR_RETURN(const Mpi mpi, Mpi::Open());
   auto cluster = absl::WrapUnique(new Cluster(mpi));
-  absl::Notification done;
-  const std::jthread watchdog([&] {
-    if (done.WaitForNotificationWithTimeout(timeout)) return;
+  const auto give_up = [&] {
     std::cerr << "sluice: another replica did not join within " << timeout
               << "; it may have died, or have a program without collectives\n";
     std::_Exit(EXIT_FAILURE);
-  });
-  const absl::Status status = cluster->Initialize(launched);
-  done.Notify();
+  };
+  absl::Status status;
+  Watchdog(timeout).Watch([&] { status = cluster->Initialize(launched); },
+                          give_up);
   SLUICE_RETURN_IF_ERROR(status);
   joined_cluster = cluster.get();
   on_exit([](int status,

@@ -12,6 +12,8 @@ absl::Status StretchLaunchers::Run(const Bases& bases, Queue& queue,
                                    Mailbox& mailbox, HostLink& host) {
   collectives::Peers& peers = *host.peers();
   SLUICE_RETURN_IF_ERROR(collectives_.Connect(peers));
+  collectives::Watchdog& watchdog =
+      watchdog_ ? *watchdog_ : watchdog_.emplace(peers.timeout());
   const auto launch = [&](const Stretch& stretch, WalkRoutine walk) {
     // NCCL wants all replicas to use a graph, or none.
     if (host.is_traced_anywhere()) return walk(stretch.forms.on_stream);
@@ -31,7 +33,7 @@ absl::Status StretchLaunchers::Run(const Bases& bases, Queue& queue,
     if (!command.communicates) return launch(stretch, walk);
     // Earlier work is not to count against the timeout.
     SLUICE_RETURN_IF_ERROR(queue.Wait());
-    return collectives_.Watching(peers, [&] {
+    return collectives_.Watching(watchdog, [&] {
       SLUICE_RETURN_IF_ERROR(launch(stretch, walk));
       return queue.Wait();
     });

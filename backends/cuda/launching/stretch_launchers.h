@@ -7,10 +7,12 @@
 #define SLUICE_BACKENDS_CUDA_LAUNCHING_STRETCH_LAUNCHERS_H_
 
 #include <map>
+#include <optional>
 #include <string>
 #include <utility>
 
 #include "absl/status/status.h"
+#include "sluice/backends/collectives/watchdog.h"
 #include "sluice/backends/cuda/launching/launcher.h"
 #include "sluice/backends/cuda/libraries/collectives.h"
 
@@ -33,6 +35,7 @@ class StretchLaunchers {
   const Routine& routine_;
   std::string dot_prefix_;
   std::map<const Stretch*, Launcher> launchers_;
+  std::optional<collectives::Watchdog> watchdog_;  // From the first run on.
 };
 
 }  // namespace sluice::cuda

@@ -6,9 +6,7 @@
 #include <tuple>
 #include <vector>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/log/log.h"
-#include "absl/synchronization/notification.h"
 #include "sluice/backends/cuda/driver/gpu.h"
 #include "sluice/backends/cuda/driver/memory.h"
 #include "sluice/ir/status_macros.h"
@@ -157,25 +155,19 @@ absl::Status GpuCollectives::Connect(collectives::Peers& peers) const {
 }
 
 absl::Status GpuCollectives::Watching(
-    collectives::Peers& peers, absl::FunctionRef<absl::Status()> work) const {
-  bool is_late = false;
+    collectives::Watchdog& watchdog,
+    absl::FunctionRef<absl::Status()> work) const {
+  // An abort ends the kernels at once, but may then wait for their graphs to
+  // go.
+  const auto abort = [&, communicators = nccl_.communicators] {
+    for (const auto& [key, comm] : communicators)
+      std::thread([&nccl = nccl_, comm] {
+        LogIfFailed(nccl.CommAbort(comm));
+      }).detach();
+  };
   absl::Status status;
-  {
-    absl::Notification done;
-    const std::jthread watchdog([&, communicators = nccl_.communicators] {
-      is_late = !done.WaitForNotificationWithTimeout(peers.timeout());
-      if (!is_late) return;
-      // An abort ends the kernels at once, but may then wait for their graphs
-      // to go.
-      for (const auto& [key, comm] : communicators)
-        std::thread([&nccl = nccl_, comm] {
-          LogIfFailed(nccl.CommAbort(comm));
-        }).detach();
-    });
-    const absl::Cleanup finish = [&] { done.Notify(); };
-    status = work();
-  }
-  return is_late ? collectives::NoAnswer(peers.timeout()) : status;
+  const bool is_in_time = watchdog.Watch([&] { status = work(); }, abort);
+  return is_in_time ? status : collectives::NoAnswer(watchdog.timeout());
 }
 
 }  // namespace sluice::cuda

@@ -10,6 +10,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "sluice/backends/collectives/peers.h"
+#include "sluice/backends/collectives/watchdog.h"
 #include "sluice/backends/cuda/libraries/library.h"
 #include "sluice/backends/cuda/libraries/nccl.h"
 #include "sluice/backends/lowering/plan/plan.h"
@@ -32,7 +33,7 @@ class GpuCollectives {
 
   // NCCL's kernels would wait for a dead replica for ever. They are aborted if
   // `work`, which waits for the GPU, outlasts the timeout.
-  absl::Status Watching(collectives::Peers& peers,
+  absl::Status Watching(collectives::Watchdog& watchdog,
                         absl::FunctionRef<absl::Status()> work) const;
 
  private:
