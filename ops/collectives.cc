@@ -13,17 +13,10 @@ namespace {
 
 using internal::Compose;
 using internal::Emit;
+using internal::MoveAxis;
 using internal::Reshaped;
 using internal::Result;
 using prim::CollectiveKind;
-
-Tensor WithAxisMoved(const Tensor& x, int64_t from, int64_t to) {
-  if (!x.ok()) return x;
-  internal::Ints order = internal::Consecutive(0, x.rank());
-  order.erase(order.begin() + from);
-  order.insert(order.begin() + to, from);
-  return internal::Transposed(x, order);
-}
 
 // Cuts `axis` into a piece for each member, along a new first axis.
 Result CutIntoPieces(const Tensor& x, ReplicaGroups groups, int64_t axis) {
@@ -37,7 +30,7 @@ Result CutIntoPieces(const Tensor& x, ReplicaGroups groups, int64_t axis) {
   }
   shape[axis] /= groups.size;
   shape.insert(shape.begin() + axis, groups.size);
-  return WithAxisMoved(Reshaped(x, shape), axis, 0);
+  return MoveAxis(Reshaped(x, shape), axis, 0);
 }
 
 // The inverse.
@@ -46,7 +39,7 @@ Result JoinPieces(const Tensor& pieces, int64_t axis) {
   Shape shape(pieces.shape().begin() + 1, pieces.shape().end());
   SLUICE_ASSIGN_OR_RETURN(axis, internal::WrapAxis(axis, pieces.rank() - 1));
   shape[axis] *= pieces.shape()[0];
-  return Reshaped(WithAxisMoved(pieces, 0, axis), shape);
+  return Reshaped(MoveAxis(pieces, 0, axis), shape);
 }
 
 Tensor WholeCollective(const Operand& x, const prim::Collective& collective) {

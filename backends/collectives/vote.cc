@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/crc/crc32c.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 
@@ -75,6 +76,10 @@ absl::Status Disagreement(const std::vector<Statement>& all, Claim claim,
 }
 
 }  // namespace
+
+int64_t ChecksumOf(std::string_view bytes) {
+  return static_cast<uint32_t>(absl::ComputeCrc32c(bytes));
+}
 
 absl::StatusOr<Tally> Vote(Cluster& cluster, const Ballot& ballot,
                            absl::Duration timeout) {

@@ -41,6 +41,9 @@ struct Ballot {
   absl::Status failure = absl::OkStatus();
 };
 
+// A number that stands for these bytes in a ballot.
+int64_t ChecksumOf(std::string_view bytes);
+
 struct Tally {
   int64_t highest_number = 0;
   // This replica's own, or else another's with that one's index before it.

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/crc/crc32c.h"
+#include "sluice/backends/collectives/vote.h"
 #include "sluice/backends/session/arguments.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
@@ -157,12 +157,11 @@ absl::Status Instance::MeetPeers(const ReadyPlan::Communication& communication,
   if (peers_ == nullptr)
     return FailedPrecondition(
         "a family must have collectives at every size, or at none");
-  absl::Status status = host.Meet(
-      *peers_,
-      {.plan = communication.digest,
-       .variables = variables_digest_,
-       .choice = static_cast<uint32_t>(absl::ComputeCrc32c(entry_point)),
-       .subject = "which entry point to run"});
+  absl::Status status =
+      host.Meet(*peers_, {.plan = communication.digest,
+                          .variables = variables_digest_,
+                          .choice = collectives::ChecksumOf(entry_point),
+                          .subject = "which entry point to run"});
   for (const ReplicaGroups groups : communication.groups) {
     if (status.ok() && allocator_.is_host())
       status = peers_->cluster().Connect(groups);

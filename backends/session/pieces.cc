@@ -18,18 +18,18 @@ absl::StatusOr<Array> PieceOf(const Array& whole, const TensorType& type,
   if (begin >= whole.type().byte_size()) return piece;
   const absl::Span<std::byte> target =
       piece.mutable_bytes().subspan(0, whole.type().byte_size() - begin);
-  // A file that has lost its name can still be read whole.
-  if (const Deferred::Parts reader = Deferred::HasParts(whole)
-                                         ? Deferred::OpenParts(whole)
-                                         : absl::NotFoundError("");
-      reader.ok()) {
-    absl::Status status = (*reader)->Read(begin, target);
-    status.Update((*reader)->CheckUnchanged());
-    SLUICE_RETURN_IF_ERROR(Annotate(status, Quoted((*reader)->path())));
-  } else {
-    SLUICE_ASSIGN_OR_RETURN(const Array in_memory, Deferred::InMemory(whole));
-    std::copy_n(in_memory.bytes().data() + begin, target.size(), target.data());
+  if (Deferred::HasParts(whole)) {
+    // A file that has lost its name can still be read whole, below.
+    if (const Deferred::Parts reader = Deferred::OpenParts(whole);
+        reader.ok()) {
+      absl::Status status = (*reader)->Read(begin, target);
+      status.Update((*reader)->CheckUnchanged());
+      SLUICE_RETURN_IF_ERROR(Annotate(status, Quoted((*reader)->path())));
+      return piece;
+    }
   }
+  SLUICE_ASSIGN_OR_RETURN(const Array in_memory, Deferred::InMemory(whole));
+  std::copy_n(in_memory.bytes().data() + begin, target.size(), target.data());
   return piece;
 }
 

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "absl/crc/crc32c.h"
+#include "sluice/backends/collectives/vote.h"
 #include "sluice/backends/kernel/binding.h"
 #include "sluice/backends/lowering/plan/communication.h"
 #include "sluice/backends/session/one_step.h"
@@ -66,9 +66,8 @@ absl::StatusOr<std::shared_ptr<ReadyPlan>> ReadyPlan::Create(
   auto self = std::make_shared<ReadyPlan>(backend.allocator(), plan);
   self->is_one_step = IsOneStep(program);
   if (auto [text, groups] = lowering::OutlineOf(plan.run); !groups.empty()) {
-    self->communication = {
-        .digest = static_cast<uint32_t>(absl::ComputeCrc32c(text)),
-        .groups = std::move(groups)};
+    self->communication = {.digest = collectives::ChecksumOf(text),
+                           .groups = std::move(groups)};
   }
   // Compiling comes after the check for room, as it may take seconds.
   const auto compile_and_set_up =

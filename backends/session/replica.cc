@@ -6,8 +6,8 @@
 #include <utility>
 #include <vector>
 
-#include "absl/crc/crc32c.h"
 #include "absl/strings/str_cat.h"
+#include "sluice/backends/collectives/vote.h"
 #include "sluice/backends/session/checkpoint.h"
 #include "sluice/backends/session/pieces.h"
 #include "sluice/ir/deferred.h"
@@ -16,15 +16,9 @@
 #include "sluice/proto/file.h"
 
 namespace sluice {
-namespace {
 
+using collectives::ChecksumOf;
 using collectives::Occasion;
-
-int64_t ChecksumOf(std::string_view bytes) {
-  return static_cast<uint32_t>(absl::ComputeCrc32c(bytes));
-}
-
-}  // namespace
 
 absl::Status Replica::Write(const std::string& variable, const Array& whole) {
   if (IsSharded(variable)) {

@@ -94,6 +94,16 @@ Tensor Transposed(const Tensor& x, const Ints& permutation) {
   return Emit(prim::Transpose{permutation}, {x});
 }
 
+Tensor MoveAxis(const Tensor& x, int64_t from, int64_t to) {
+  if (!x.ok()) return x;
+  const int rank = x.rank();
+  from = (from + rank) % rank;
+  Ints order = Consecutive(0, rank);
+  order.erase(order.begin() + from);
+  order.insert(order.begin() + (to + rank) % rank, from);
+  return Transposed(x, order);
+}
+
 Ints Consecutive(int64_t first, int64_t end) {
   Ints list(end - first);
   std::iota(list.begin(), list.end(), first);

@@ -39,6 +39,8 @@ Shape SizesOf(const std::vector<Dim>& dims);
 // These add no op where it would change nothing.
 Tensor Reshaped(const Tensor& x, const Shape& shape);
 Tensor Transposed(const Tensor& x, const Ints& permutation);
+// A negative axis counts from the end. An inert tensor stays as it is.
+Tensor MoveAxis(const Tensor& x, int64_t from, int64_t to);
 
 // first, first + 1, ... up to `end`.
 Ints Consecutive(int64_t first, int64_t end);

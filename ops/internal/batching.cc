@@ -152,7 +152,7 @@ class Batcher {
       return Broadcast(AsTensor(0, weights.dtype()), Joined(batch_, result_));
     }
     Tensor x = Expanded(operands_[0]);
-    x = Folded(Transposed(x, Moved(count_, 0)), 1);
+    x = Folded(MoveAxis(x, count_, 0), 1);
     int64_t groups = 0;
     if (__builtin_mul_overflow(op->groups, copies, &groups)) {
       return InvalidArgument(op->groups, " groups are too many");
@@ -161,18 +161,15 @@ class Batcher {
                           {x, Folded(Expanded(weights), 0)});
     Shape shape = result_;
     shape.insert(shape.begin() + 1, batch_.begin(), batch_.end());
-    return Transposed(Reshaped(y, shape), Moved(0, count_));
+    return MoveAxis(Reshaped(y, shape), 0, count_);
   }
 
   // The axis of the pieces comes before the Dims' axes meanwhile.
   Result operator()(const prim::Collective* op) {
     Tensor x = Unnamed(operands_[0]);
-    if (op->takes_pieces()) {
-      x = Transposed(x, Joined(Joined({count_}, Consecutive(0, count_)),
-                               Consecutive(count_ + 1, x.rank())));
-    }
+    if (op->takes_pieces()) x = MoveAxis(x, count_, 0);
     Tensor y = Emit(*op, {x});
-    return op->gives_pieces() ? Transposed(y, Moved(0, count_)) : y;
+    return op->gives_pieces() ? MoveAxis(y, 0, count_) : y;
   }
 
   // These have no operands, or never come here.
@@ -210,14 +207,6 @@ class Batcher {
   // `list` after one `filler` for each Dim.
   Ints After(int64_t filler, const Ints& list) const {
     return Joined(Ints(count_, filler), list);
-  }
-
-  // The permutation of all axes that moves one of them.
-  Ints Moved(int64_t from, int64_t to) const {
-    Ints permutation = Consecutive(0, count_ + rank());
-    permutation.erase(permutation.begin() + from);
-    permutation.insert(permutation.begin() + to, from);
-    return permutation;
   }
 
   static std::vector<Tensor> Before(absl::Span<const Tensor> back,

@@ -88,6 +88,13 @@ ValueId GraphWriter::Add(Primitive primitive,
   return Add(std::move(primitive), operands, *results).results[0];
 }
 
+ValueId GraphWriter::AddEffect(Primitive primitive,
+                               absl::Span<const ValueId> operands) {
+  const ValueId result = Add(std::move(primitive), operands);
+  graph_.ops.back().has_effect = true;
+  return result;
+}
+
 FlatOp& GraphWriter::Add(Primitive primitive,
                          absl::Span<const ValueId> operands,
                          absl::Span<const TensorType> results) {

@@ -72,6 +72,8 @@ class GraphWriter {
 
   // For a primitive of the catalog with one result. Its type rule must hold.
   ValueId Add(Primitive primitive, absl::Span<const ValueId> operands);
+  // The same, for an op that stays even if nothing reads its result.
+  ValueId AddEffect(Primitive primitive, absl::Span<const ValueId> operands);
   // For any primitive. The result is valid until the next op is added.
   FlatOp& Add(Primitive primitive, absl::Span<const ValueId> operands,
               absl::Span<const TensorType> results);

@@ -97,10 +97,7 @@ void WriteBucket(const FlatGraph& graph, const Bucket& bucket,
       {.origin = first.origin,
        .name = absl::StrCat(first.name, " (and ", parts.size() - 1, " more)")});
   const ValueId joined = writer.Add(prim::Concat{1}, parts);
-  FlatOp& added = writer.Add(collective, {joined},
-                             {collective.Infer(writer.type(joined)).value()});
-  added.has_effect = true;
-  const ValueId moved = added.results[0];
+  const ValueId moved = writer.AddEffect(collective, {joined});
   const ValueId results = writer.Add(
       prim::Reshape{{result_rows, writer.type(joined).shape[1]}}, {moved});
   int64_t column = 0;

@@ -21,14 +21,6 @@ DType ReducedAs(DType dtype) {
   return IsFloat(dtype) ? kF32 : kI32;
 }
 
-ValueId AddEffect(GraphWriter& writer, const prim::Collective& collective,
-                  ValueId x) {
-  FlatOp& added =
-      writer.Add(collective, {x}, {collective.Infer(writer.type(x)).value()});
-  added.has_effect = true;
-  return added.results[0];
-}
-
 ValueId WriteReduction(GraphWriter& writer, const prim::Collective& given,
                        ValueId operand) {
   using enum ScalarFunction;
@@ -36,7 +28,8 @@ ValueId WriteReduction(GraphWriter& writer, const prim::Collective& given,
     return writer.type(x).dtype == to ? x : writer.Add(prim::Cast{to}, {x});
   };
   const auto reduce = [&](ReduceOp op, ValueId x) {
-    return AddEffect(writer, {given.kind, given.groups, op}, x);
+    return writer.AddEffect(prim::Collective{given.kind, given.groups, op},
+                            {x});
   };
   const DType dtype = writer.type(operand).dtype;
   const DType wide = ReducedAs(dtype);

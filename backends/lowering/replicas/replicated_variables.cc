@@ -137,8 +137,8 @@ absl::Status FindReplicatedVariables(const Program& program,
   if (!replication.replicated.empty()) return absl::OkStatus();
   return InvalidArgument(
       "there is nothing to shard: no variable is updated alike on all "
-      "replicas, element by element, "
-      "from an all-reduce such as Grad makes with data_parallel");
+      "replicas, element by element, from an all-reduce such as Grad makes "
+      "with data_parallel");
 }
 
 }  // namespace sluice::lowering

@@ -35,15 +35,6 @@ Shape SpatialPart(const Shape& shape) {
 }
 
 // Negative axes count from the end.
-Tensor MoveAxis(const Tensor& x, int from, int to) {
-  if (!x.ok()) return x;
-  Ints order = Consecutive(0, x.rank());
-  from = (from + x.rank()) % x.rank();
-  order.erase(order.begin() + from);
-  order.insert(order.begin() + (to + x.rank()) % x.rank(), from);
-  return Transposed(x, order);
-}
-
 // Moves x by `offsets` within a tensor of `shape`, padding and cropping.
 Tensor Shifted(const Tensor& x, const Ints& offsets, const Shape& shape,
                double padding = 0) {
