@@ -190,6 +190,12 @@ absl::Status CheckDisjoint(absl::Span<const NamedType> input_ports,
   return absl::OkStatus();
 }
 
+absl::Status CheckNoSizes(const Sizes& sizes) {
+  if (sizes.empty()) return absl::OkStatus();
+  return InvalidArgument("a Program has one size, so it has no size ",
+                         Quoted(sizes.begin()->first));
+}
+
 absl::Status CheckArena(const BufferView& arena, Device device,
                         int64_t alignment, int64_t needed_bytes) {
   SLUICE_RETURN_IF_ERROR(Annotate(arena.type().Validate(), "the arena"));

@@ -57,6 +57,9 @@ absl::Status CheckDisjoint(absl::Span<const NamedType> input_ports,
                            absl::Span<const BufferView> outputs,
                            const std::optional<BufferView>& arena);
 
+// For the session of a Program.
+absl::Status CheckNoSizes(const Sizes& sizes);
+
 absl::Status CheckArena(const BufferView& arena, Device device,
                         int64_t alignment, int64_t needed_bytes);
 

@@ -11,7 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "sluice/backends/session/arguments.h"
-#include "sluice/backends/session/pieces.h"
+#include "sluice/backends/session/replicas/pieces.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/proto/safetensors.h"

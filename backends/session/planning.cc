@@ -9,7 +9,7 @@
 #include "sluice/backends/lowering/lower.h"
 #include "sluice/backends/session/arguments.h"
 #include "sluice/backends/session/float_mode.h"
-#include "sluice/backends/session/replica_setup.h"
+#include "sluice/backends/session/replicas/replica_setup.h"
 #include "sluice/backends/session/weight_store.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"

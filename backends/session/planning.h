@@ -13,7 +13,7 @@
 #include "sluice/backends/lowering/plan/plan.h"
 #include "sluice/backends/lowering/plan/target.h"
 #include "sluice/backends/session.h"
-#include "sluice/backends/session/sizes.h"
+#include "sluice/backends/session/family/sizes.h"
 
 namespace sluice {
 

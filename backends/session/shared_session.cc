@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "sluice/backends/session/planning.h"
-#include "sluice/backends/session/replica_setup.h"
+#include "sluice/backends/session/replicas/replica_setup.h"
 #include "sluice/backends/session/variable_store.h"
 #include "sluice/ir/entry_points.h"
 #include "sluice/ir/errors.h"

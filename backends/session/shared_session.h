@@ -16,10 +16,10 @@
 #include "sluice/backends/lowering/replicas/replication.h"
 #include "sluice/backends/session.h"
 #include "sluice/backends/session/executable.h"
+#include "sluice/backends/session/family/plan_cache.h"
+#include "sluice/backends/session/family/sizes.h"
 #include "sluice/backends/session/instance.h"
-#include "sluice/backends/session/plan_cache.h"
 #include "sluice/backends/session/ready_plan.h"
-#include "sluice/backends/session/sizes.h"
 
 namespace sluice {
 

@@ -12,7 +12,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "sluice/backends/session/arguments.h"
-#include "sluice/backends/session/sizes.h"
+#include "sluice/backends/session/family/sizes.h"
 #include "sluice/ir/array.h"
 #include "sluice/ir/entry_points.h"
 #include "sluice/ir/errors.h"

@@ -14,7 +14,7 @@
 #include "sluice/backends/lowering/lower.h"
 #include "sluice/backends/lowering/plan/communication.h"
 #include "sluice/backends/lowering/replicas/replicated_variables.h"
-#include "sluice/backends/session/pieces.h"
+#include "sluice/backends/session/replicas/pieces.h"
 #include "sluice/ir/status_macros.h"
 #include "sluice/ops/ops.h"
 #include "sluice/proto/program_file.h"

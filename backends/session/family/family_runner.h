@@ -3,8 +3,8 @@
 //
 // One thread uses it at a time.
 
-#ifndef SLUICE_BACKENDS_SESSION_FAMILY_RUNNER_H_
-#define SLUICE_BACKENDS_SESSION_FAMILY_RUNNER_H_
+#ifndef SLUICE_BACKENDS_SESSION_FAMILY_FAMILY_RUNNER_H_
+#define SLUICE_BACKENDS_SESSION_FAMILY_FAMILY_RUNNER_H_
 
 #include <cstdint>
 #include <optional>
@@ -18,7 +18,7 @@
 #include "absl/types/span.h"
 #include "sluice/backends/session.h"
 #include "sluice/backends/session/arguments.h"
-#include "sluice/backends/session/cached_runs.h"
+#include "sluice/backends/session/family/cached_runs.h"
 #include "sluice/backends/session/instance.h"
 #include "sluice/backends/session/named_tensors.h"
 #include "sluice/backends/session/shared_session.h"
@@ -63,4 +63,4 @@ class FamilyRunner {
 
 }  // namespace sluice
 
-#endif  // SLUICE_BACKENDS_SESSION_FAMILY_RUNNER_H_
+#endif  // SLUICE_BACKENDS_SESSION_FAMILY_FAMILY_RUNNER_H_

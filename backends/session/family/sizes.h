@@ -1,7 +1,7 @@
 // The sizes of a run: read from its inputs, and held to their bounds.
 
-#ifndef SLUICE_BACKENDS_SESSION_SIZES_H_
-#define SLUICE_BACKENDS_SESSION_SIZES_H_
+#ifndef SLUICE_BACKENDS_SESSION_FAMILY_SIZES_H_
+#define SLUICE_BACKENDS_SESSION_FAMILY_SIZES_H_
 
 #include <cstdint>
 #include <map>
@@ -76,4 +76,4 @@ std::string SizesText(const Sizes& sizes);
 
 }  // namespace sluice
 
-#endif  // SLUICE_BACKENDS_SESSION_SIZES_H_
+#endif  // SLUICE_BACKENDS_SESSION_FAMILY_SIZES_H_

@@ -1,4 +1,4 @@
-#include "sluice/backends/session/sizes.h"
+#include "sluice/backends/session/family/sizes.h"
 
 #include <algorithm>
 #include <bit>

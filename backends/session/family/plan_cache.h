@@ -3,8 +3,8 @@
 // Any thread may use it. One plan is made at a time, and meanwhile the others
 // can still be found.
 
-#ifndef SLUICE_BACKENDS_SESSION_PLAN_CACHE_H_
-#define SLUICE_BACKENDS_SESSION_PLAN_CACHE_H_
+#ifndef SLUICE_BACKENDS_SESSION_FAMILY_PLAN_CACHE_H_
+#define SLUICE_BACKENDS_SESSION_FAMILY_PLAN_CACHE_H_
 
 #include <cstdint>
 #include <list>
@@ -73,4 +73,4 @@ class PlanCache {
 
 }  // namespace sluice
 
-#endif  // SLUICE_BACKENDS_SESSION_PLAN_CACHE_H_
+#endif  // SLUICE_BACKENDS_SESSION_FAMILY_PLAN_CACHE_H_

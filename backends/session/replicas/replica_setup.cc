@@ -1,4 +1,4 @@
-#include "sluice/backends/session/replica_setup.h"
+#include "sluice/backends/session/replicas/replica_setup.h"
 
 #include <algorithm>
 #include <cstdint>

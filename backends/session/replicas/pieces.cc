@@ -1,4 +1,4 @@
-#include "sluice/backends/session/pieces.h"
+#include "sluice/backends/session/replicas/pieces.h"
 
 #include <algorithm>
 #include <cstddef>

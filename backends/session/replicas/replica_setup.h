@@ -1,7 +1,7 @@
 // From a session's options and its program to its place among the replicas.
 
-#ifndef SLUICE_BACKENDS_SESSION_REPLICA_SETUP_H_
-#define SLUICE_BACKENDS_SESSION_REPLICA_SETUP_H_
+#ifndef SLUICE_BACKENDS_SESSION_REPLICAS_REPLICA_SETUP_H_
+#define SLUICE_BACKENDS_SESSION_REPLICAS_REPLICA_SETUP_H_
 
 #include <cstdint>
 
@@ -27,4 +27,4 @@ int64_t DigestOf(const Program& program);
 
 }  // namespace sluice
 
-#endif  // SLUICE_BACKENDS_SESSION_REPLICA_SETUP_H_
+#endif  // SLUICE_BACKENDS_SESSION_REPLICAS_REPLICA_SETUP_H_

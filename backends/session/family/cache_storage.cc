@@ -1,4 +1,4 @@
-#include "sluice/backends/session/cache_storage.h"
+#include "sluice/backends/session/family/cache_storage.h"
 
 #include <algorithm>
 #include <utility>

@@ -1,4 +1,4 @@
-#include "sluice/backends/session/family_runner.h"
+#include "sluice/backends/session/family/family_runner.h"
 
 #include <algorithm>
 #include <chrono>

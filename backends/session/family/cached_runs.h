@@ -3,8 +3,8 @@
 //
 // One thread uses it at a time, but any may ask for kept_length().
 
-#ifndef SLUICE_BACKENDS_SESSION_CACHED_RUNS_H_
-#define SLUICE_BACKENDS_SESSION_CACHED_RUNS_H_
+#ifndef SLUICE_BACKENDS_SESSION_FAMILY_CACHED_RUNS_H_
+#define SLUICE_BACKENDS_SESSION_FAMILY_CACHED_RUNS_H_
 
 #include <atomic>
 #include <cstdint>
@@ -14,10 +14,10 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "sluice/backends/session.h"
-#include "sluice/backends/session/cache_storage.h"
+#include "sluice/backends/session/family/cache_storage.h"
+#include "sluice/backends/session/family/sizes.h"
 #include "sluice/backends/session/instance.h"
 #include "sluice/backends/session/named_tensors.h"
-#include "sluice/backends/session/sizes.h"
 
 namespace sluice {
 
@@ -75,4 +75,4 @@ class CachedRuns {
 
 }  // namespace sluice
 
-#endif  // SLUICE_BACKENDS_SESSION_CACHED_RUNS_H_
+#endif  // SLUICE_BACKENDS_SESSION_FAMILY_CACHED_RUNS_H_

@@ -1,8 +1,8 @@
 // A session as one of several: its variables as its caller sees them, whole,
 // and its checkpoints, which all replicas make together.
 
-#ifndef SLUICE_BACKENDS_SESSION_REPLICA_H_
-#define SLUICE_BACKENDS_SESSION_REPLICA_H_
+#ifndef SLUICE_BACKENDS_SESSION_REPLICAS_REPLICA_H_
+#define SLUICE_BACKENDS_SESSION_REPLICAS_REPLICA_H_
 
 #include <cstdint>
 #include <filesystem>
@@ -11,6 +11,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "sluice/backends/collectives/peers.h"
 #include "sluice/backends/lowering/replicas/replication.h"
@@ -35,6 +36,11 @@ class Replica {
   bool IsSharded(std::string_view variable) const {
     return replication_.sharded.contains(variable);
   }
+
+  // Does what all replicas must do together. Should it fail before they have
+  // met, the others learn why.
+  absl::Status Together(collectives::Occasion occasion,
+                        absl::FunctionRef<absl::Status()> work);
 
   // This replica alone.
   absl::Status Write(const std::string& variable, const Array& whole);
@@ -62,4 +68,4 @@ class Replica {
 
 }  // namespace sluice
 
-#endif  // SLUICE_BACKENDS_SESSION_REPLICA_H_
+#endif  // SLUICE_BACKENDS_SESSION_REPLICAS_REPLICA_H_

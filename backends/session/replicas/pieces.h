@@ -1,7 +1,7 @@
 // Arrays that are divided among the replicas.
 
-#ifndef SLUICE_BACKENDS_SESSION_PIECES_H_
-#define SLUICE_BACKENDS_SESSION_PIECES_H_
+#ifndef SLUICE_BACKENDS_SESSION_REPLICAS_PIECES_H_
+#define SLUICE_BACKENDS_SESSION_REPLICAS_PIECES_H_
 
 #include <cstdint>
 
@@ -17,4 +17,4 @@ absl::StatusOr<Array> PieceOf(const Array& whole, const TensorType& type,
 
 }  // namespace sluice
 
-#endif  // SLUICE_BACKENDS_SESSION_PIECES_H_
+#endif  // SLUICE_BACKENDS_SESSION_REPLICAS_PIECES_H_

@@ -1,15 +1,16 @@
-#include "sluice/backends/session/replica.h"
+#include "sluice/backends/session/replicas/replica.h"
 
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "sluice/backends/collectives/vote.h"
 #include "sluice/backends/session/checkpoint.h"
-#include "sluice/backends/session/pieces.h"
+#include "sluice/backends/session/replicas/pieces.h"
 #include "sluice/ir/deferred.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
@@ -19,6 +20,16 @@ namespace sluice {
 
 using collectives::ChecksumOf;
 using collectives::Occasion;
+
+absl::Status Replica::Together(Occasion occasion,
+                               absl::FunctionRef<absl::Status()> work) {
+  const std::scoped_lock turn(peers_.cluster());
+  const int64_t votes = peers_.votes();
+  absl::Status status = work();
+  if (!status.ok() && peers_.votes() == votes)
+    peers_.Vote({.occasion = occasion, .failure = status}).IgnoreError();
+  return status;
+}
 
 absl::Status Replica::Write(const std::string& variable, const Array& whole) {
   if (IsSharded(variable)) {

@@ -1,4 +1,4 @@
-#include "sluice/backends/session/cached_runs.h"
+#include "sluice/backends/session/family/cached_runs.h"
 
 #include <algorithm>
 #include <utility>

@@ -1,4 +1,4 @@
-#include "sluice/backends/session/plan_cache.h"
+#include "sluice/backends/session/family/plan_cache.h"
 
 #include <algorithm>
 #include <utility>

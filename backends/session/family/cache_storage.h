@@ -2,8 +2,8 @@
 // positions than are in use. The unused ones hold zeros, which programs rely
 // on.
 
-#ifndef SLUICE_BACKENDS_SESSION_CACHE_STORAGE_H_
-#define SLUICE_BACKENDS_SESSION_CACHE_STORAGE_H_
+#ifndef SLUICE_BACKENDS_SESSION_FAMILY_CACHE_STORAGE_H_
+#define SLUICE_BACKENDS_SESSION_FAMILY_CACHE_STORAGE_H_
 
 #include <cstdint>
 #include <vector>
@@ -62,4 +62,4 @@ class CacheStorage {
 
 }  // namespace sluice
 
-#endif  // SLUICE_BACKENDS_SESSION_CACHE_STORAGE_H_
+#endif  // SLUICE_BACKENDS_SESSION_FAMILY_CACHE_STORAGE_H_
