@@ -115,13 +115,7 @@ void DefineControlFlow(nb::module_& m) {
                     : nb::tuple(nb::cast(Tensors(site.outputs()))));
           },
           "As `call`, but returns None, the one output, or a tuple of them.")
-      .def(
-          "__eq__",
-          [](const Subgraph& graph, nb::handle other) {
-            return nb::isinstance<Subgraph>(other) &&
-                   graph == nb::cast<Subgraph>(other);
-          },
-          "other"_a.none())
+      .def("__eq__", Equals<Subgraph>, "other"_a.none())
       .def("__repr__",
            [](nb::handle graph) {
              return nb::str("<Subgraph {0.name!r} {0.inputs} -> {0.outputs}>")

@@ -34,6 +34,12 @@ nb::typed<nb::object, T> Retaining(T value, nb::handle needed) {
   return owner;
 }
 
+// For __eq__, which must take an object of any class.
+template <typename T>
+bool Equals(const T& self, nb::handle other) {
+  return nb::isinstance<T>(other) && self == nb::cast<T>(other);
+}
+
 // What a body returned: None, a tensor, or a sequence of tensors and Nones.
 Tensors ReturnedTensors(nb::handle result);
 

@@ -37,13 +37,7 @@ void DefineTypes(nb::module_& m) {
                      Check(type.Validate());
                      return type.byte_size();
                    })
-      .def(
-          "__eq__",
-          [](const TensorType& type, nb::handle other) {
-            return nb::isinstance<TensorType>(other) &&
-                   type == nb::cast<TensorType>(other);
-          },
-          "other"_a.none())
+      .def("__eq__", Equals<TensorType>, "other"_a.none())
       .def("__hash__",
            [](const TensorType& type) {
              return std::hash<std::string>()(type.ToString());
@@ -68,12 +62,7 @@ void DefineDims(nb::module_& m) {
       .def_prop_ro("size", &Dim::size)
       .def("bind", &Dim::Bind, "size"_a,
            "Accepts the size that it has, and refuses any other.")
-      .def(
-          "__eq__",
-          [](const Dim& dim, nb::handle other) {
-            return nb::isinstance<Dim>(other) && dim == nb::cast<Dim>(other);
-          },
-          "other"_a.none())
+      .def("__eq__", Equals<Dim>, "other"_a.none())
       .def("__hash__",
            [](const Dim& dim) { return std::hash<std::string>()(dim.label()); })
       .def("__repr__", &Dim::label);
