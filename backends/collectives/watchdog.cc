@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
+
 namespace sluice::collectives {
 
 Watchdog::~Watchdog() {
@@ -16,10 +18,17 @@ bool Watchdog::Watch(absl::FunctionRef<void()> work,
     const absl::MutexLock lock(mutex_);
     rescue_ = &rescue;
   }
-  work();
-  const absl::MutexLock lock(mutex_);
-  ++finished_;
-  return std::exchange(rescue_, nullptr) != nullptr;
+  bool is_in_time = false;
+  {
+    // Also if the thread is cancelled, which takes `rescue` with it.
+    const absl::Cleanup finish = [&] {
+      const absl::MutexLock lock(mutex_);
+      ++finished_;
+      is_in_time = std::exchange(rescue_, nullptr) != nullptr;
+    };
+    work();
+  }
+  return is_in_time;
 }
 
 void Watchdog::Guard() {

@@ -34,7 +34,6 @@ Shape SpatialPart(const Shape& shape) {
   return {shape.begin() + 2, shape.end()};
 }
 
-// Negative axes count from the end.
 // Moves x by `offsets` within a tensor of `shape`, padding and cropping.
 Tensor Shifted(const Tensor& x, const Ints& offsets, const Shape& shape,
                double padding = 0) {
