@@ -107,9 +107,10 @@ absl::StatusOr<Plan> RunStages(const Program& program, Target& target,
               AttentionComposites(simple.program(), target, additions)));
   RecognizeAttention(flat, target, additions);
   ReadNarrowTensors(flat, target, additions);
-  if (most_joined_bytes)
-    PrepareCollectives(flat, options.replication, *most_joined_bytes,
-                       additions);
+  if (most_joined_bytes) {
+    SLUICE_RETURN_IF_ERROR(PrepareCollectives(flat, options.replication,
+                                              *most_joined_bytes, additions));
+  }
   const Planner planner = {program, target, options, options.is_brief};
   if (!options.memory_budget && !options.total_memory && !options.explain) {
     SLUICE_ASSIGN_OR_RETURN(Trial plain, planner.Plain(std::move(flat)));

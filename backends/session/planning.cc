@@ -121,8 +121,12 @@ absl::Status AddPlansAt(const Sizes& corner, lowering::Target& target,
   for (const internal::FamilyRequest& request : requests) {
     SLUICE_ASSIGN_OR_RETURN(const internal::FamilyStage stage,
                             space.family().build(request));
-    SLUICE_ASSIGN_OR_RETURN(how.replication,
-                            ReplicationFor(stage.program, options));
+    // The largest sizes come first, and decide what is sharded at all.
+    if (set.plans.empty()) {
+      SLUICE_ASSIGN_OR_RETURN(set.replication,
+                              ReplicationFor(stage.program, options));
+    }
+    how.replication = set.replication;
     set.memory.may_grow |= stage.sequel.has_value();
     SLUICE_ASSIGN_OR_RETURN(
         Plan plan,

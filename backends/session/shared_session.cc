@@ -19,6 +19,35 @@ namespace {
 
 using Outline = internal::FamilyDefinition::Outline;
 
+// `program` is the family's at `sizes`.
+absl::Status PlaceAmongReplicas(const SizeSpace& space, const Sizes& sizes,
+                                const Program& program,
+                                const SessionOptions& options,
+                                SharedSession& shared) {
+  // At a size of 1, a batch would pass for a scalar that all replicas share.
+  absl::StatusOr<internal::FamilyStage> plural;
+  if (const Sizes twos = space.AtLeastTwo(sizes);
+      twos != sizes && options.sharding != Sharding::kNone)
+    plural = space.family().build({twos});
+  const bool has_plural = plural.ok() && Verify(plural->program).ok();
+  SLUICE_ASSIGN_OR_RETURN(
+      shared.replication,
+      ReplicationFor(has_plural ? plural->program : program, options));
+  if (shared.replication.count == 1) return absl::OkStatus();
+  shared.program_digest = DigestOf(program);
+  const auto is_sharded = [&](const Graph::Data& variable) {
+    return shared.replication.sharded.contains(variable.name);
+  };
+  const auto note = [&](const std::string& name, const Program& entry) {
+    if (Effects(entry).Communicates(kMainGraph) ||
+        std::ranges::any_of(entry.main().variables, is_sharded))
+      shared.communicating.insert(name);
+  };
+  note("", program);
+  for (const auto& [name, entry] : program.entry_points) note(name, entry);
+  return absl::OkStatus();
+}
+
 // A function's programs are all like any one of them, but for their extents.
 absl::StatusOr<Outline> OutlineOfAnyProgram(const SizeSpace& space,
                                             SessionOptions& options,
@@ -67,19 +96,8 @@ absl::StatusOr<Outline> OutlineOfAnyProgram(const SizeSpace& space,
   }
   shared.entry_points = internal::EntryPointNames(stage->program);
   SLUICE_RETURN_IF_ERROR(JoinAsLaunched(stage->program, options));
-  SLUICE_ASSIGN_OR_RETURN(shared.replication,
-                          ReplicationFor(stage->program, options));
-  if (shared.replication.count > 1)
-    shared.program_digest = DigestOf(stage->program);
-  const auto note = [&](const std::string& name, const Program& program) {
-    if (shared.replication.count > 1 &&
-        (Effects(program).Communicates(kMainGraph) ||
-         options.sharding == Sharding::kWeights))
-      shared.communicating.insert(name);
-  };
-  note("", stage->program);
-  for (const auto& [name, entry] : stage->program.entry_points)
-    note(name, entry);
+  SLUICE_RETURN_IF_ERROR(
+      PlaceAmongReplicas(space, sizes, stage->program, options, shared));
   SLUICE_ASSIGN_OR_RETURN(outline.variables,
                           internal::SharedVariables(stage->program));
   return outline;

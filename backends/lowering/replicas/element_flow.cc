@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "sluice/ops/primitives/catalog.h"
@@ -37,29 +38,12 @@ int StartingSlot(const FlatOp& op, int result) {
   return op.traits.is_loop ? op.bodies[0].first_slot + result : -1;
 }
 
-Conditions ConditionsOf(const FlatGraph& graph, const FlatOp& site) {
-  const FlatBody& body = site.bodies[0];
-  Conditions conditions;
-  if (body.first_slot > 0) conditions.emplace_back(&graph, site.operands[0]);
-  for (int i = 0; i < body.results.size(); ++i) {
-    if (body.results[i] == FlatBody::kNextCondition)
-      conditions.emplace_back(&body.graph, body.graph.outputs[i]);
-  }
-  return conditions;
-}
-
 ElementFlow::ElementFlow(const FlatProgram& program, int replica_count)
     : replica_count_(replica_count),
       node_count_(static_cast<int32_t>(program.globals.size())) {
-  const auto& context =
-      program.contexts[static_cast<int>(ExecutionContext::kNormal)];
-  if (!context) return;
-  const FlatGraph& graph = context->graph;
-  AddGraph(graph);
-  for (int i = 0; i < graph.inputs.size(); ++i)
-    Link(context->sources[i], NodeOf(graph, graph.inputs[i]));
-  for (int i = 0; i < graph.outputs.size(); ++i)
-    Link(NodeOf(graph, graph.outputs[i]), context->destinations[i]);
+  for (const std::optional<FlatContext>& context : program.contexts) {
+    if (context) AddContext(*context);
+  }
   for (int32_t i = 0; i < program.globals.size(); ++i) {
     if (program.globals[i].kind != Buffer::Kind::kVariable)
       AddFromHost(i, program.globals[i].type);
@@ -75,6 +59,15 @@ void ElementFlow::Link(int32_t from, int32_t to, bool is_only_source) {
 void ElementFlow::AddFromHost(int32_t node, const TensorType& type) {
   varying_.push_back(node);
   (type.element_count() > 1 ? local_ : given_).push_back(node);
+}
+
+void ElementFlow::AddContext(const FlatContext& context) {
+  const FlatGraph& graph = context.graph;
+  AddGraph(graph);
+  for (int i = 0; i < graph.inputs.size(); ++i)
+    Link(context.sources[i], NodeOf(graph, graph.inputs[i]));
+  for (int i = 0; i < graph.outputs.size(); ++i)
+    Link(NodeOf(graph, graph.outputs[i]), context.destinations[i]);
 }
 
 void ElementFlow::AddGraph(const FlatGraph& graph) {
@@ -160,9 +153,15 @@ void ElementFlow::AddSite(const FlatGraph& graph, const FlatOp& op) {
     }
   }
   if (Communicates(op)) return;  // The replicas vote on its conditions.
-  for (const auto& [owner, condition] : ConditionsOf(graph, op)) {
+  const auto steer_by = [&](int32_t condition) {
     for (const ValueId result : op.results)
-      Steer(NodeOf(*owner, condition), NodeOf(graph, result));
+      Steer(condition, NodeOf(graph, result));
+  };
+  const FlatBody& body = op.bodies[0];
+  if (body.first_slot > 0) steer_by(NodeOf(graph, op.operands[0]));
+  for (int i = 0; i < body.results.size(); ++i) {
+    if (body.results[i] == FlatBody::kNextCondition)
+      steer_by(NodeOf(body.graph, body.graph.outputs[i]));
   }
 }
 

@@ -30,16 +30,11 @@ bool IsTotal(const FlatGraph& graph, const FlatOp& op);
 // The operand that a result of a branch or a loop starts from, or -1.
 int StartingSlot(const FlatOp& op, int result);
 
-// The operands and bodies' outputs that decide which way a site goes.
-using Conditions = std::vector<std::pair<const FlatGraph*, ValueId>>;
-Conditions ConditionsOf(const FlatGraph& graph, const FlatOp& site);
-
 class ElementFlow {
  public:
   // Each is by node. The first nodes are the program's globals.
   using Nodes = std::vector<bool>;
 
-  // Of the normal context.
   ElementFlow(const FlatProgram& program, int replica_count);
 
   int32_t NodeOf(const FlatGraph& graph, ValueId value) const {
@@ -64,6 +59,7 @@ class ElementFlow {
  private:
   using Edges = std::vector<std::pair<int32_t, int32_t>>;
 
+  void AddContext(const FlatContext& context);
   void AddGraph(const FlatGraph& graph);
   void AddOp(const FlatGraph& graph, const FlatOp& op);
   void Steer(int32_t scalar, int32_t result);

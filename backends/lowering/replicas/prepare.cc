@@ -9,6 +9,7 @@
 #include "sluice/backends/lowering/replicas/hoist.h"
 #include "sluice/backends/lowering/replicas/join.h"
 #include "sluice/backends/lowering/replicas/shard.h"
+#include "sluice/ir/status_macros.h"
 #include "sluice/ops/primitives/catalog.h"
 
 namespace sluice::lowering {
@@ -88,14 +89,17 @@ void PrepareGraph(FlatGraph& graph, int replica, int64_t most_joined_bytes,
 
 }  // namespace
 
-void PrepareCollectives(FlatProgram& program, const Replication& replication,
-                        int64_t most_joined_bytes, Additions& additions) {
-  ShardUpdates(program, replication, additions);
+absl::Status PrepareCollectives(FlatProgram& program,
+                                const Replication& replication,
+                                int64_t most_joined_bytes,
+                                Additions& additions) {
+  SLUICE_RETURN_IF_ERROR(ShardUpdates(program, replication, additions));
   for (std::optional<FlatContext>& context : program.contexts) {
     if (context)
       PrepareGraph(context->graph, replication.index, most_joined_bytes,
                    additions);
   }
+  return absl::OkStatus();
 }
 
 }  // namespace sluice::lowering

@@ -10,6 +10,7 @@
 #include "sluice/backends/lowering/replicas/element_flow.h"
 #include "sluice/backends/lowering/replicas/replicated_variables.h"
 #include "sluice/backends/lowering/replicas/shard_writer.h"
+#include "sluice/ir/errors.h"
 #include "sluice/ops/primitives/catalog.h"
 
 namespace sluice::lowering {
@@ -83,8 +84,8 @@ class GraphSharder {
     return state_.is_update[state_.flow.NodeOf(graph_, value)] &&
            graph_.type(value).element_count() >= kLeastShardedElements;
   }
-  bool IsAlike(const FlatGraph& graph, ValueId value) const {
-    return !state_.is_unproven[state_.flow.NodeOf(graph, value)];
+  bool IsAlike(ValueId value) const {
+    return !state_.is_unproven[state_.flow.NodeOf(graph_, value)];
   }
   bool IsScalar(ValueId value) const {
     return graph_.type(value).element_count() == 1;
@@ -170,7 +171,7 @@ class GraphSharder {
       if (!op.Reads(slot)) continue;
       const ValueId x = op.operands[slot];
       any |= at(x).is_sharded;
-      all &= IsScalar(x) ? IsAlike(graph_, x) : at(x).is_sharded;
+      all &= IsScalar(x) ? IsAlike(x) : at(x).is_sharded;
     }
     return any && (all || IsUpdate(op.results[0]));
   }
@@ -216,20 +217,18 @@ class GraphSharder {
   // False if it needs its operands whole.
   bool WriteSite(int32_t i) {
     const FlatOp& op = graph_.ops[i];
+    // The shards of a result that may differ between replicas make no whole.
+    std::vector<bool> must_gather(op.operands.size());
+    for (int k = 0; k < op.results.size(); ++k) {
+      if (const int slot = StartingSlot(op, k); slot >= 0) {
+        must_gather[slot] = !IsUpdate(op.results[k]) && !IsAlike(op.results[k]);
+      }
+    }
     const auto takes_shard = [&](int slot) {
-      return slot >= 0 && at(op.operands[slot]).is_sharded;
+      return slot >= 0 && at(op.operands[slot]).is_sharded &&
+             !must_gather[slot];
     };
     const bool communicates = Communicates(op) || GathersInEachPass(op);
-    const bool goes_alike =
-        communicates ||
-        std::ranges::all_of(
-            ConditionsOf(graph_, op), [&](const auto& condition) {
-              return IsAlike(*condition.first, condition.second);
-            });
-    for (int k = 0; k < op.results.size() && !goes_alike; ++k) {
-      if (takes_shard(StartingSlot(op, k)) && !IsUpdate(op.results[k]))
-        return false;
-    }
     std::vector<FlatBody> bodies;
     for (const FlatBody& body : op.bodies) {
       std::vector<bool> inputs(body.feeds.size());
@@ -248,9 +247,10 @@ class GraphSharder {
     }
     std::vector<ValueId> operands;
     operands.reserve(op.operands.size());
-    for (const ValueId operand : op.operands)
-      operands.push_back(at(operand).is_sharded ? Shard(operand)
-                                                : Whole(operand));
+    for (int slot = 0; slot < op.operands.size(); ++slot) {
+      const ValueId operand = op.operands[slot];
+      operands.push_back(takes_shard(slot) ? Shard(operand) : Whole(operand));
+    }
     FlatOp& site = writer_.Keep(i);
     site.operands.assign(operands.begin(), operands.end());
     site.bodies = std::move(bodies);
@@ -273,9 +273,10 @@ class GraphSharder {
 
 }  // namespace
 
-void ShardUpdates(FlatProgram& program, const Replication& replication,
-                  Additions& additions) {
-  if (replication.count == 1 || replication.sharding == Sharding::kNone) return;
+absl::Status ShardUpdates(FlatProgram& program, const Replication& replication,
+                          Additions& additions) {
+  if (replication.count == 1 || replication.sharding == Sharding::kNone)
+    return absl::OkStatus();
   std::vector<int32_t> replicated;
   std::vector<int32_t> others;
   std::vector<bool> is_sharded(program.globals.size());
@@ -291,7 +292,7 @@ void ShardUpdates(FlatProgram& program, const Replication& replication,
     global.initial_value = nullptr;
   }
   auto& context = program.contexts[static_cast<int>(ExecutionContext::kNormal)];
-  if (!context) return;
+  if (!context) return absl::OkStatus();
 
   const ElementFlow flow(program, replication.count);
   ShardingState state = {replication, flow, flow.Behind(replicated),
@@ -299,6 +300,13 @@ void ShardUpdates(FlatProgram& program, const Replication& replication,
   const ElementFlow::Nodes varying = flow.Varying(others, flow.Local({}));
   for (int32_t node = 0; node < varying.size(); ++node) {
     if (varying[node]) state.is_update[node] = false;
+  }
+  // The variables of a family were chosen at other sizes.
+  for (const int32_t i : replicated) {
+    if (!is_sharded[i] || !varying[i]) continue;
+    return InvalidArgument("variable ", Quoted(program.globals[i].name),
+                           " is sharded, but at these sizes its update may "
+                           "differ between replicas");
   }
   const auto flags_of = [&](const std::vector<int32_t>& globals) {
     std::vector<bool> flags(globals.size());
@@ -308,6 +316,7 @@ void ShardUpdates(FlatProgram& program, const Replication& replication,
   context->graph =
       GraphSharder(state, context->graph)
           .Run(flags_of(context->sources), flags_of(context->destinations));
+  return absl::OkStatus();
 }
 
 }  // namespace sluice::lowering

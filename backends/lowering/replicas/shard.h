@@ -7,6 +7,7 @@
 #ifndef SLUICE_BACKENDS_LOWERING_REPLICAS_SHARD_H_
 #define SLUICE_BACKENDS_LOWERING_REPLICAS_SHARD_H_
 
+#include "absl/status/status.h"
 #include "sluice/backends/lowering/graph/flat_program.h"
 #include "sluice/backends/lowering/graph/graph_writer.h"
 #include "sluice/backends/lowering/replicas/replication.h"
@@ -14,8 +15,8 @@
 namespace sluice::lowering {
 
 // The sharded variables get the types of their shards, and no initial value.
-void ShardUpdates(FlatProgram& program, const Replication& replication,
-                  Additions& additions);
+absl::Status ShardUpdates(FlatProgram& program, const Replication& replication,
+                          Additions& additions);
 
 }  // namespace sluice::lowering
 

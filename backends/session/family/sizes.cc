@@ -195,6 +195,13 @@ std::vector<Sizes> SizeSpace::Extremes() const {
   return extremes;
 }
 
+Sizes SizeSpace::AtLeastTwo(Sizes sizes) const {
+  for (auto& [name, size] : sizes) {
+    if (size == 1 && RangeOf(name).Contains(2)) size = 2;
+  }
+  return sizes;
+}
+
 int64_t SizeSpace::CapacityFor(const Sizes& sizes) const {
   constexpr uint64_t kLeastCapacity = 256;
   const Caches& caches =

@@ -44,6 +44,9 @@ class SizeSpace {
   // with the largest first. If there are few, it gives them all.
   std::vector<Sizes> Extremes() const;
 
+  // These sizes, with each 1 made a 2 where the bounds allow.
+  Sizes AtLeastTwo(Sizes sizes) const;
+
   // The room in the caches for a run of these sizes. It is the same for all
   // runs if the sizes that matter are bounded.
   int64_t CapacityFor(const Sizes& sizes) const;

@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "sluice/backends/collectives/vote.h"
+#include "sluice/backends/lowering/replicas/replicated_variables.h"
 #include "sluice/backends/session/checkpoint.h"
 #include "sluice/backends/session/replicas/pieces.h"
 #include "sluice/ir/deferred.h"
@@ -32,17 +33,19 @@ absl::Status Replica::Together(Occasion occasion,
 }
 
 absl::Status Replica::Write(const std::string& variable, const Array& whole) {
-  if (IsSharded(variable)) {
-    SLUICE_ASSIGN_OR_RETURN(const Array shard,
-                            PieceOf(whole, replication_.ShardType(whole.type()),
-                                    replication_.index));
-    return instance_.Write(variable, shard);
-  }
   if (!replication_.replicated.contains(variable))
     return instance_.Write(variable, whole);
-  SLUICE_ASSIGN_OR_RETURN(const Array value,
-                          internal::Deferred::InMemory(whole));
-  const int64_t digest = ChecksumOf(AsChars(value.bytes()));
+  const bool is_sharded = IsSharded(variable);
+  SLUICE_ASSIGN_OR_RETURN(
+      const Array value,
+      is_sharded ? PieceOf(whole, replication_.ShardType(whole.type()),
+                           replication_.index)
+                 : internal::Deferred::InMemory(whole));
+  // To compare all of a sharded one, each replica would have to read it all.
+  const TensorType start = {whole.dtype(), {lowering::kLeastShardedElements}};
+  SLUICE_ASSIGN_OR_RETURN(const Array compared,
+                          is_sharded ? PieceOf(whole, start, 0) : value);
+  const int64_t digest = ChecksumOf(AsChars(compared.bytes()));
   instance_.add_to_variables_digest(digest -
                                     std::exchange(digests_[variable], digest));
   return instance_.Write(variable, value);

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <iostream>
 #include <string_view>
+#include <vector>
 
 #include "absl/time/clock.h"
 #include "gmock/gmock.h"
@@ -76,6 +77,42 @@ TEST_P(LaunchedTest, WeightsThatStartApartAreAnError) {
   ASSERT_THAT(session.WriteVariable("b0", SmallIntegers({kF32, {50}})),
               Succeeds());
   EXPECT_THAT(session.Run({{"x", x}}), Succeeds());
+}
+
+TEST_P(LaunchedTest, ShardedWeightsThatStartApartAreAnError) {
+  Session session =
+      Open(Perceptron(1), {.sharding = Sharding::kWeights}).value();
+  ASSERT_THAT(
+      session.WriteVariable("w0", SmallIntegers({kF32, {50, 50}}, index_ + 2)),
+      Succeeds());
+  EXPECT_THAT(session.Run({{"x", SmallIntegers({kF32, {1, 50}})}}),
+              Says("different values"));
+}
+
+TEST_P(LaunchedTest, AFamilyShardsNothingThatItsBatchSteers) {
+  if (on_gpu()) return;  // The choice is the same for every device.
+  const TensorType type = {kF32, {2048}};
+  // Each replica's own sum scales an update, from `least` rows on.
+  const auto open = [&](int64_t least) {
+    const ProgramFamily family({{"x", {"rows"}}}, [=](const Sizes& sizes) {
+      Builder b;
+      const Tensor x = b.Input("x", {kF32, {sizes.at("rows")}});
+      const Tensor sum = AllReduce(Broadcast(Sum(x), type.shape));
+      b.Variable("sound", Array::Zeros(type)) += sum;
+      const Tensor w = b.Variable("scaled", Array::Zeros(type));
+      b.Output("y", w += sizes.at("rows") >= least ? sum * Sum(x) : sum);
+      return b.Build();
+    });
+    return Session::Create(family,
+                           {.threads = 1, .sharding = Sharding::kWeights})
+        .value();
+  };
+  const Array x = Floats({static_cast<float>(index_), 1, 0});
+  const int sum = count_ * (count_ + 1) / 2;
+  EXPECT_EQ(open(1).Run({{"x", x}}).value()[0],
+            Floats(std::vector(2048, static_cast<float>(sum * (index_ + 1)))));
+  EXPECT_THAT(open(3).Run({{"x", x}}),
+              IsRefused("may differ between replicas"));
 }
 
 TEST_P(LaunchedTest, ADisputedConditionIsAnErrorThatLeavesTheSessionUsable) {

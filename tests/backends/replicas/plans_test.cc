@@ -226,6 +226,56 @@ TEST(ReplicaPlansTest, WhatDiffersBetweenReplicasNeverMixesShards) {
               Sharding::kWeights, 2);
 }
 
+TEST(ReplicaPlansTest, ALoopMayMakeAWeightsCopyDiffer) {
+  const TensorType type = {kF32, {2049}};
+  Builder b;
+  std::vector<Tensor> weights(8);
+  for (int i = 0; i < 8; ++i)
+    weights[i] = b.Variable(absl::StrCat("w", i), SmallIntegers(type, i + 1));
+  const Tensor x = b.Input("x", type);
+  const auto show = [&](const char* name, auto pass) {
+    const Subgraph body = b.Subgraph(name, pass, x, x);
+    b.Output(name, Repeat(2, {body, {weights[0], x}}).output(0));
+  };
+  show("shifted",
+       [](const Tensor& y, const Tensor& v) { return y + RingShift(v); });
+  show("replaced", [](const Tensor& /*y*/, const Tensor& v) { return v * 2; });
+  const auto adapt = [](std::vector<Tensor> layers, const Tensor& v) {
+    for (Tensor& w : layers) w = w + v;
+    return layers;
+  };
+  b.Output("adapted",
+           Repeat(2, {b.Subgraph("adapt", adapt, weights, x), {weights, x}})
+               .output(7));
+  for (const Tensor& w : weights) w += AllReduce(x);
+  const conformance::Case test = {
+      .name = "carried",
+      .program = b.Build().value(),
+      .actions = {{.given = {SmallIntegers(type)}}}};
+  int count = 0;
+  ExpectSound(ForReplicas(test, 2,
+                          [&](const TensorType& own) {
+                            return SmallIntegers(own, ++count);
+                          }),
+              Sharding::kWeights, 2);
+}
+
+TEST(ReplicaPlansTest, WhatIsLocalStaysSoThroughTheLoadContext) {
+  const TensorType type = {kF32, {2048}};
+  Builder b;
+  const Tensor own = b.Variable("own", Array::Zeros(type));
+  const Tensor total = [&] {
+    const InContext scope(ExecutionContext::kLoadWeights);
+    return Sum(own);
+  }();
+  const Tensor sum = AllReduce(b.Input("x", type));
+  b.Variable("sound", Array::Zeros(type)) += sum;
+  b.Variable("scaled", Array::Zeros(type)) += sum * total;
+  EXPECT_THAT(
+      ReplicationOf(b.Build().value(), {2, 0, Sharding::kWeights}).sharded,
+      testing::ElementsAre("sound"));
+}
+
 TEST(ReplicaPlansTest, ALoopOverMicroBatchesGathersALayerAtATime) {
   const TensorType type = {kF32, {512, 512}};
   Builder b;
