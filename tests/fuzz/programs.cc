@@ -346,6 +346,7 @@ std::vector<Program> SeedPrograms(int stride) {
     if (seed % stride > 0) continue;
     seeds.push_back(conformance::RandomReplicaCases(seed, 4)[0].program);
     seeds.push_back(replicas::TrainingCases(seed, 1)[0].program);
+    seeds.push_back(replicas::MixingCases(seed, 1)[0].program);
   }
   return seeds;
 }

@@ -102,7 +102,114 @@ Tensor TrainingStep(Builder& b, Dice& dice, const Tensor& x,
   return Rem(back, 3);
 }
 
+// Overwrites some tensors of a pool, whose first is a replica's own batch.
+class Mixer {
+ public:
+  Mixer(Builder& b, Dice& dice, const Tensors& pool, int depth,
+        bool may_communicate)
+      : b_(b),
+        dice_(dice),
+        pool_(pool),
+        depth_(depth),
+        may_communicate_(may_communicate) {}
+
+  void Mix(int64_t steps) {
+    for (; steps > 0; --steps) {
+      const int64_t kind = dice_.Between(0, depth_ < 2 ? 6 : 3);
+      if (kind == 4) {
+        Branch();
+      } else {
+        const Tensor value = kind > 4 ? Loop() : Combined(Any());
+        Assign(pool_[dice_.Between(1, std::ssize(pool_) - 1)], value);
+      }
+    }
+  }
+
+ private:
+  Tensor Any() {
+    return dice_.OneIn(12) ? pool_[0]
+                           : pool_[dice_.Between(1, std::ssize(pool_) - 1)];
+  }
+  Tensor Reduced(const Tensor& x) const {
+    return may_communicate_ ? AllReduce(x) : x;
+  }
+
+  Tensor Scalar() {
+    if (dice_.OneIn(8)) return Cast(b_.ReplicaIndex(), kF32);
+    const Tensor x = Any();
+    const Tensor scalar = Rem(dice_.OneIn(4) ? Max(x) : Sum(x), 3);
+    return dice_.OneIn(2) ? Reduced(scalar) : scalar;
+  }
+
+  Tensor Combined(const Tensor& x) {
+    const int64_t kind = dice_.Between(0, 9);
+    if (kind == 0) return may_communicate_ ? RingShift(x) : -x;
+    if (kind <= 2) return Rem(x * Scalar() + 1, 5);
+    const Tensor other = kind <= 5 ? Reduced(Any() + pool_[0]) : Any();
+    return Rem(kind == 9 ? other * 2 : x + other, 5);
+  }
+
+  void Branch() {
+    // Without a collective inside, the replicas may go different ways.
+    const bool is_agreed = may_communicate_ && dice_.OneIn(2);
+    const Tensor scalar = Scalar();
+    const Tensor condition = (is_agreed ? AllReduce(scalar) : scalar) > 0;
+    const auto mix = [&](const Tensors& pool) {
+      Mixer(b_, dice_, pool, depth_ + 1, is_agreed).Mix(dice_.Between(0, 2));
+    };
+    If(condition, {b_.Subgraph("yes", mix, ByRef(pool_)), {pool_}},
+       {b_.Subgraph("no", [] {})});
+  }
+
+  Tensor Loop() {
+    const bool is_counted = dice_.OneIn(2);
+    const bool communicates = may_communicate_ && dice_.OneIn(2);
+    const auto pass = [&](const Tensor& left, const Tensor& y,
+                          const Tensors& pool) {
+      Mixer inner(b_, dice_, pool, depth_ + 1, communicates);
+      inner.Mix(dice_.Between(0, 2));
+      Tensors results = {left - 1, inner.Combined(y)};
+      if (!is_counted) results.insert(results.begin(), left > 1);
+      return results;
+    };
+    const Tensor scalar = Scalar();
+    const Tensor left = communicates ? Rem(AllReduce(scalar), 3) : scalar;
+    const Tensor y = Abs(Any());
+    const Invocation body = {b_.Subgraph("pass", pass, left, y, ByRef(pool_)),
+                             {left, y, pool_}};
+    return (is_counted ? Repeat(2, body) : While(left > 0, body)).output(1);
+  }
+
+  Builder& b_;
+  Dice& dice_;
+  const Tensors& pool_;
+  int depth_;
+  bool may_communicate_;
+};
+
 }  // namespace
+
+Cases MixingCases(uint64_t seed, int count) {
+  Dice dice(seed);
+  Builder b;
+  const TensorType type = {kF32, {2049}};
+  const Tensor x = b.Input("x", type);
+  Tensors pool = {Abs(x)};
+  for (int i = 0; i < 4; ++i)
+    pool.push_back(
+        b.Variable(absl::StrCat("w", i), dice.Integers(type, -2, 2)));
+  const Tensor sum = AllReduce(x);
+  for (int i = 1; i <= 4; ++i) {
+    Assign(pool[i], Rem(pool[i] + sum, 5));
+    pool.push_back(Abs(pool[i]));
+  }
+  Mixer(b, dice, pool, 0, true).Mix(dice.Between(1, 4));
+  for (int i = 5; i < pool.size(); ++i) b.Output(absl::StrCat("y", i), pool[i]);
+  b.Variable("sound", Array::Zeros(type)) += sum;
+  return Performed(
+      {absl::StrCat("mixing, SLUICE_SEEDS=", seed), b.Build().value()}, count,
+      dice);
+}
 
 Cases TableCases(int count) {
   Builder b;

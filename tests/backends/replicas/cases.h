@@ -21,6 +21,11 @@ Cases TableCases(int count);
 // the body of a Call, a Repeat or an If.
 Cases TrainingCases(uint64_t seed, int count);
 
+// Variables and temporaries of one type that are made from each other at
+// random, in nested loops and branches. Some come to differ between replicas,
+// and some to agree again.
+Cases MixingCases(uint64_t seed, int count);
+
 // One step of data-parallel AdamW with clipping, on `rows` rows of input "x".
 // It outputs the mean loss.
 Program Perceptron(int64_t rows, int64_t width = 50, int layers = 3);

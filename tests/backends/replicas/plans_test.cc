@@ -179,6 +179,20 @@ TEST(ReplicaPlansTest, ShardingChangesNoResult) {
   EXPECT_GE(2 * sharded, seeds.size());
 }
 
+TEST(ReplicaPlansTest, ShardingChangesNoResultWhereLocalValuesMixIn) {
+  size_t sharded = 0;
+  const std::vector<uint64_t> seeds = Seeds(Affordable(48));
+  for (const uint64_t seed : seeds) {
+    const Cases cases = MixingCases(seed, 2 + static_cast<int>(seed % 2));
+    sharded += ReplicationOf(cases[0].program, {2, 0, Sharding::kWeights})
+                   .sharded.size();
+    ExpectSound(cases, seed % 4 == 0 ? Sharding::kState : Sharding::kWeights,
+                seed * 37);
+    if (HasFailure()) return;
+  }
+  EXPECT_GE(sharded, 3 * seeds.size());  // Of five variables each.
+}
+
 TEST(ReplicaPlansTest, WhatDiffersBetweenReplicasNeverMixesShards) {
   const TensorType type = {kF32, {2049}};
   Builder b;
