@@ -1,6 +1,8 @@
 #include "sluice/scheduler/overlap.h"
 
 #include <algorithm>
+#include <cmath>
+#include <cstddef>
 #include <cstdint>
 #include <ranges>
 #include <utility>
@@ -27,6 +29,7 @@ class Mover {
         limit_(limit),
         order_(std::move(order)),
         positions_(Inverse(order_)),
+        directions_(order_.size()),
         entering_(order_.size() + 1),
         predecessors_(Lists::Collect(problem.num_nodes,
                                      [&](auto add) {
@@ -49,18 +52,19 @@ class Mover {
       entering_[i] += entering_[i - 1];
   }
 
-  // The work that the transfer still lacks to hide it.
-  double Exposed(const Transfer& transfer) const {
-    double cost = transfer.cost;
-    for (int32_t i = positions_[transfer.start] + 1;
-         i < positions_[transfer.finish] && cost > 0; ++i) {
-      cost -= costs_[order_[i]];
-    }
-    return cost;
+  // By node: the work that comes before it.
+  std::vector<double> WorkBefore() const {
+    std::vector<double> before(order_.size());
+    double work = 0;
+    for (const int32_t node : order_)
+      before[node] = std::exchange(work, work + costs_[node]);
+    return before;
   }
 
   // Moves `node` past work of about `cost`, or past less if that does not fit.
+  // No later move in that direction passes it, which would take it back.
   void Move(int32_t node, int direction, double cost) {
+    directions_[node] = direction;
     for (int most = kMostPassed; most > 0 && cost > 0;) {
       auto [window, passed] = Passing(node, direction, cost, most);
       if (passed == 0) return;
@@ -93,8 +97,9 @@ class Mover {
          dragged.size() <= kMostDragged;
          i += direction) {
       const int32_t next = order_[i];
-      if (std::ranges::find_first_of(dragged, neighbours[next]) !=
-          dragged.end()) {
+      if (directions_[next] == direction ||
+          std::ranges::find_first_of(dragged, neighbours[next]) !=
+              dragged.end()) {
         dragged.push_back(next);
       } else {
         passed.push_back(next);
@@ -140,6 +145,7 @@ class Mover {
   int64_t limit_;
   std::vector<int32_t> order_;
   std::vector<int32_t> positions_;  // By node.
+  std::vector<int> directions_;     // By node: where Move took it, or 0.
   std::vector<int64_t>
       entering_;  // By position: the bytes live just before it.
   Lists predecessors_;
@@ -153,10 +159,28 @@ std::vector<int32_t> Overlap(const Problem& problem, std::vector<int32_t> order,
                              absl::Span<const Transfer> transfers,
                              absl::Span<const double> costs, int64_t limit) {
   Mover mover(problem, std::move(order), costs, limit);
-  for (const Transfer& transfer : transfers)
-    mover.Move(transfer.start, kEarlier, mover.Exposed(transfer));
-  for (const Transfer& transfer : std::views::reverse(transfers))
-    mover.Move(transfer.finish, kLater, mover.Exposed(transfer));
+  std::vector<double> distances(transfers.size());
+  // Each must also be done by the time that the next has to start.
+  std::vector<double> before = mover.WorkBefore();
+  double latest_start = INFINITY;
+  for (size_t i = transfers.size(); i-- > 0;) {
+    const auto& [start, finish, cost] = transfers[i];
+    latest_start = std::min(latest_start, before[finish]) - cost;
+    distances[i] = before[start] + costs[start] - latest_start;
+  }
+  for (size_t i = 0; i < transfers.size(); ++i)
+    mover.Move(transfers[i].start, kEarlier, distances[i]);
+
+  // What could not start so early is waited for later.
+  before = mover.WorkBefore();
+  double done = 0;
+  for (size_t i = 0; i < transfers.size(); ++i) {
+    const auto& [start, finish, cost] = transfers[i];
+    done = std::max(done, before[start] + costs[start]) + cost;
+    distances[i] = done - before[finish];
+  }
+  for (size_t i = transfers.size(); i-- > 0;)
+    mover.Move(transfers[i].finish, kLater, distances[i]);
   return std::move(mover).order();
 }
 

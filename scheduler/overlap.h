@@ -22,7 +22,8 @@ struct Transfer {
 };
 
 // Another valid order. Each step that it changes has at most `limit` bytes
-// live. `costs` are by node. No buffer may be live_to_end.
+// live. `costs` are by node. The transfers share one link, which takes them in
+// the order given. No buffer may be live_to_end.
 std::vector<int32_t> Overlap(const Problem& problem, std::vector<int32_t> order,
                              absl::Span<const Transfer> transfers,
                              absl::Span<const double> costs, int64_t limit);

@@ -26,6 +26,35 @@ TEST(OverlapTest, PutsWorkInsideATransferAsFarAsThereIsRoom) {
   EXPECT_EQ(within(18, 1), (Nodes{0, 2, 1, 3}));
 }
 
+TEST(OverlapTest, TransfersDoNotAllHideBehindTheSameWork) {
+  // Nodes 0 to 3 are a chain of work, and two transfers follow it.
+  const Problem problem = {
+      .num_nodes = 8,
+      .edges = {{0, 1}, {1, 2}, {2, 3}, {4, 5}, {4, 6}, {6, 7}}};
+  EXPECT_EQ(Overlap(problem, {0, 1, 2, 3, 4, 5, 6, 7}, {{4, 5, 1}, {6, 7, 2}},
+                    {1, 1, 1, 1, 0, 0, 0, 0}, 0),
+            (Nodes{0, 4, 1, 6, 2, 3, 5, 7}));
+}
+
+TEST(OverlapTest, EachLayerWaitsOnlyForItsOwnWeights) {
+  // Layer 6 + i needs the transfer from node i to node 3 + i.
+  const Problem problem = {.num_nodes = 9,
+                           .edges = {{0, 1},
+                                     {1, 2},
+                                     {0, 3},
+                                     {1, 4},
+                                     {2, 5},
+                                     {3, 6},
+                                     {4, 7},
+                                     {5, 8},
+                                     {6, 7},
+                                     {7, 8}}};
+  EXPECT_EQ(Overlap(problem, {0, 1, 2, 5, 4, 3, 6, 7, 8},
+                    {{0, 3, 9}, {1, 4, 9}, {2, 5, 9}},
+                    {0, 0, 0, 0, 0, 0, 1, 1, 1}, 0),
+            (Nodes{0, 1, 2, 3, 6, 4, 7, 5, 8}));
+}
+
 TEST(OverlapTest, KeepsEveryEdgeAndThePeak) {
   int changed = 0;
   for (int seed = 0; seed < 300; ++seed) {
