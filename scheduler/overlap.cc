@@ -160,7 +160,7 @@ std::vector<int32_t> Overlap(const Problem& problem, std::vector<int32_t> order,
                              absl::Span<const double> costs, int64_t limit) {
   Mover mover(problem, std::move(order), costs, limit);
   std::vector<double> distances(transfers.size());
-  // Each must also be done by the time that the next has to start.
+  // Each must be done before its wait, and before the next has to start.
   std::vector<double> before = mover.WorkBefore();
   double latest_start = INFINITY;
   for (size_t i = transfers.size(); i-- > 0;) {

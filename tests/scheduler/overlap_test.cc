@@ -36,6 +36,16 @@ TEST(OverlapTest, TransfersDoNotAllHideBehindTheSameWork) {
             (Nodes{0, 4, 1, 6, 2, 3, 5, 7}));
 }
 
+TEST(OverlapTest, AWaitAllowsForTheTransfersAheadOfIt) {
+  // Both transfers send what node 0 makes. Nodes 5 to 8 are a chain of work.
+  const Problem problem = {
+      .num_nodes = 9,
+      .edges = {{0, 1}, {1, 2}, {1, 3}, {3, 4}, {5, 6}, {6, 7}, {7, 8}}};
+  EXPECT_EQ(Overlap(problem, {0, 1, 2, 3, 4, 5, 6, 7, 8},
+                    {{1, 2, 1}, {3, 4, 2}}, {1, 0, 0, 0, 0, 1, 1, 1, 1}, 0),
+            (Nodes{0, 1, 3, 5, 2, 6, 7, 4, 8}));
+}
+
 TEST(OverlapTest, EachLayerWaitsOnlyForItsOwnWeights) {
   // Layer 6 + i needs the transfer from node i to node 3 + i.
   const Problem problem = {.num_nodes = 9,
