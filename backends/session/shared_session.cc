@@ -3,9 +3,11 @@
 #include <malloc.h>
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 #include <vector>
 
+#include "sluice/backends/lowering/replicas/bind.h"
 #include "sluice/backends/session/planning.h"
 #include "sluice/backends/session/replicas/replica_setup.h"
 #include "sluice/backends/session/variable_store.h"
@@ -19,20 +21,27 @@ namespace {
 
 using Outline = internal::FamilyDefinition::Outline;
 
+// The family's program with no size of 1, at which a batch would pass for a
+// scalar that all replicas share. Empty if `sizes` have to do.
+std::optional<Program> PluralProgram(const SizeSpace& space,
+                                     const Sizes& sizes) {
+  const Sizes twos = space.AtLeastTwo(sizes);
+  if (twos == sizes) return std::nullopt;
+  absl::StatusOr<internal::FamilyStage> stage = space.family().build({twos});
+  if (!stage.ok() || !Verify(stage->program).ok()) return std::nullopt;
+  return std::move(stage->program);
+}
+
 // `program` is the family's at `sizes`.
 absl::Status PlaceAmongReplicas(const SizeSpace& space, const Sizes& sizes,
                                 const Program& program,
                                 const SessionOptions& options,
                                 SharedSession& shared) {
-  // At a size of 1, a batch would pass for a scalar that all replicas share.
-  absl::StatusOr<internal::FamilyStage> plural;
-  if (const Sizes twos = space.AtLeastTwo(sizes);
-      twos != sizes && options.sharding != Sharding::kNone)
-    plural = space.family().build({twos});
-  const bool has_plural = plural.ok() && Verify(plural->program).ok();
-  SLUICE_ASSIGN_OR_RETURN(
-      shared.replication,
-      ReplicationFor(has_plural ? plural->program : program, options));
+  const std::optional<Program> plural = lowering::UsesReplicas(program)
+                                            ? PluralProgram(space, sizes)
+                                            : std::nullopt;
+  SLUICE_ASSIGN_OR_RETURN(shared.replication,
+                          ReplicationFor(plural ? *plural : program, options));
   if (shared.replication.count == 1) return absl::OkStatus();
   shared.program_digest = DigestOf(program);
   const auto is_sharded = [&](const Graph::Data& variable) {

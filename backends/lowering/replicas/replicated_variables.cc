@@ -25,8 +25,7 @@ struct Entry {
 
 // Each holds if it does in any entry.
 struct VariableFacts {
-  bool is_scalar = false;
-  bool is_local = false;  // As ElementFlow means it.
+  bool is_local = false;  // As ElementFlow means it, unless it is replicated.
   bool is_read_whole = false;
   bool stays_whole = false;
 };
@@ -61,7 +60,8 @@ absl::StatusOr<Entry> Analyse(const Program& program, int count,
     if (global.kind != Buffer::Kind::kVariable) continue;
     entry.variables[global.name] = i;
     VariableFacts& facts = all[global.name];
-    facts.is_scalar = global.type.element_count() <= 1;
+    // The host may give each replica other values.
+    facts.is_local |= global.type.element_count() > 1;
     facts.is_read_whole |= read_whole[i];
     facts.stays_whole |=
         used_outside[i] || global.type.element_count() < kLeastShardedElements;
@@ -73,13 +73,12 @@ absl::StatusOr<Entry> Analyse(const Program& program, int count,
 // anything.
 bool Narrow(const Entry& entry, std::map<std::string, VariableFacts>& all,
             Replication& replication) {
-  // The host may give each replica other values for these.
   std::vector<int32_t> others;
   std::vector<int32_t> locals;
   for (const auto& [name, node] : entry.variables) {
     if (replication.replicated.contains(name)) continue;
     others.push_back(node);
-    if (all[name].is_local || !all[name].is_scalar) locals.push_back(node);
+    if (all[name].is_local) locals.push_back(node);
   }
   const ElementFlow::Nodes is_local = entry.flow.Local(locals);
   const ElementFlow::Nodes varies = entry.flow.Varying(others, is_local);
@@ -104,6 +103,10 @@ void FindReplicated(const std::vector<Entry>& entries,
   while (std::ranges::any_of(entries, [&](const Entry& entry) {
     return Narrow(entry, all, replication);
   })) {
+  }
+  for (const auto& [name, facts] : all) {
+    if (facts.is_local && !replication.replicated.contains(name))
+      replication.local.insert(name);
   }
 }
 

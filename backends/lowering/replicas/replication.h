@@ -26,6 +26,8 @@ struct Replication {
   // The variables that the replicas train together, and so hold alike.
   std::set<std::string, std::less<>> replicated;
   std::set<std::string, std::less<>> sharded;  // Some of those.
+  // The other variables, but for scalars that only the host could make differ.
+  std::set<std::string, std::less<>> local;
 };
 
 }  // namespace sluice::lowering

@@ -279,6 +279,7 @@ absl::Status ShardUpdates(FlatProgram& program, const Replication& replication,
     return absl::OkStatus();
   std::vector<int32_t> replicated;
   std::vector<int32_t> others;
+  std::vector<int32_t> locals;
   std::vector<bool> is_sharded(program.globals.size());
   for (int32_t i = 0; i < program.globals.size(); ++i) {
     Global& global = program.globals[i];
@@ -286,6 +287,8 @@ absl::Status ShardUpdates(FlatProgram& program, const Replication& replication,
     (is_variable && replication.replicated.contains(global.name) ? replicated
                                                                  : others)
         .push_back(i);
+    if (is_variable && replication.local.contains(global.name))
+      locals.push_back(i);
     if (!is_variable || !replication.sharded.contains(global.name)) continue;
     is_sharded[i] = true;
     global.type = replication.ShardType(global.type);
@@ -297,16 +300,16 @@ absl::Status ShardUpdates(FlatProgram& program, const Replication& replication,
   const ElementFlow flow(program, replication.count);
   ShardingState state = {replication, flow, flow.Behind(replicated),
                          flow.Unproven(others), additions};
-  const ElementFlow::Nodes varying = flow.Varying(others, flow.Local({}));
+  const ElementFlow::Nodes varying = flow.Varying(others, flow.Local(locals));
   for (int32_t node = 0; node < varying.size(); ++node) {
     if (varying[node]) state.is_update[node] = false;
   }
   // The variables of a family were chosen at other sizes.
   for (const int32_t i : replicated) {
-    if (!is_sharded[i] || !varying[i]) continue;
+    if (!varying[i]) continue;
     return InvalidArgument("variable ", Quoted(program.globals[i].name),
-                           " is sharded, but at these sizes its update may "
-                           "differ between replicas");
+                           " is trained together at other sizes, but at these "
+                           "its update may differ between replicas");
   }
   const auto flags_of = [&](const std::vector<int32_t>& globals) {
     std::vector<bool> flags(globals.size());

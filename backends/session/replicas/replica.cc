@@ -36,15 +36,19 @@ absl::Status Replica::Write(const std::string& variable, const Array& whole) {
   if (!replication_.replicated.contains(variable))
     return instance_.Write(variable, whole);
   const bool is_sharded = IsSharded(variable);
+  SLUICE_ASSIGN_OR_RETURN(const Array source,
+                          is_sharded&& internal::Deferred::HasParts(whole)
+                              ? whole
+                              : internal::Deferred::InMemory(whole));
   SLUICE_ASSIGN_OR_RETURN(
       const Array value,
-      is_sharded ? PieceOf(whole, replication_.ShardType(whole.type()),
+      is_sharded ? PieceOf(source, replication_.ShardType(whole.type()),
                            replication_.index)
-                 : internal::Deferred::InMemory(whole));
+                 : source);
   // To compare all of a sharded one, each replica would have to read it all.
   const TensorType start = {whole.dtype(), {lowering::kLeastShardedElements}};
   SLUICE_ASSIGN_OR_RETURN(const Array compared,
-                          is_sharded ? PieceOf(whole, start, 0) : value);
+                          is_sharded ? PieceOf(source, start, 0) : value);
   const int64_t digest = ChecksumOf(AsChars(compared.bytes()));
   instance_.add_to_variables_digest(digest -
                                     std::exchange(digests_[variable], digest));

@@ -89,30 +89,56 @@ TEST_P(LaunchedTest, ShardedWeightsThatStartApartAreAnError) {
               Says("different values"));
 }
 
-TEST_P(LaunchedTest, AFamilyShardsNothingThatItsBatchSteers) {
+// From `least` rows on, the update of "scaled" is multiplied by the sum of the
+// replica's batch, or else by that of a variable of its own.
+ProgramFamily ScaledFrom(int64_t least, bool by_batch = true) {
+  return ProgramFamily({{"x", {"rows"}}}, [=](const Sizes& sizes) {
+    const TensorType type = {kF32, {2048}};
+    Builder b;
+    const Tensor x = b.Input("x", {kF32, {sizes.at("rows")}});
+    const Tensor own = b.Variable("own", Array::Zeros(type));
+    const Tensor sum = AllReduce(Broadcast(Sum(x), type.shape));
+    b.Variable("sound", Array::Zeros(type)) += sum;
+    const Tensor w = b.Variable("scaled", Array::Zeros(type));
+    w += sizes.at("rows") >= least ? sum * Sum(by_batch ? x : own) : sum;
+    b.Output("y", CumSum(w, 0));  // This reads it whole.
+    return b.Build();
+  });
+}
+
+TEST_P(LaunchedTest, AFamilyKeepsApartWhatItsBatchSteers) {
   if (on_gpu()) return;  // The choice is the same for every device.
-  const TensorType type = {kF32, {2048}};
-  // Each replica's own sum scales an update, from `least` rows on.
-  const auto open = [&](int64_t least) {
-    const ProgramFamily family({{"x", {"rows"}}}, [=](const Sizes& sizes) {
-      Builder b;
-      const Tensor x = b.Input("x", {kF32, {sizes.at("rows")}});
-      const Tensor sum = AllReduce(Broadcast(Sum(x), type.shape));
-      b.Variable("sound", Array::Zeros(type)) += sum;
-      const Tensor w = b.Variable("scaled", Array::Zeros(type));
-      b.Output("y", w += sizes.at("rows") >= least ? sum * Sum(x) : sum);
-      return b.Build();
-    });
-    return Session::Create(family,
-                           {.threads = 1, .sharding = Sharding::kWeights})
-        .value();
-  };
   const Array x = Floats({static_cast<float>(index_), 1, 0});
-  const int sum = count_ * (count_ + 1) / 2;
-  EXPECT_EQ(open(1).Run({{"x", x}}).value()[0],
-            Floats(std::vector(2048, static_cast<float>(sum * (index_ + 1)))));
-  EXPECT_THAT(open(3).Run({{"x", x}}),
-              IsRefused("may differ between replicas"));
+  const int step = count_ * (count_ + 1) / 2 * (index_ + 1);
+  for (const Sharding sharding : {Sharding::kNone, Sharding::kWeights}) {
+    // With bounds, the choice is made at the largest size.
+    for (const bool is_bounded : {false, true}) {
+      SessionOptions options = {.threads = 1, .sharding = sharding};
+      if (is_bounded) options.bounds = {{"rows", {1, 4}}};
+      Session session =
+          Session::Create(ScaledFrom(is_bounded ? 3 : 1), options).value();
+      ASSERT_THAT(session.Run({{"x", x}}), Succeeds());
+      ASSERT_THAT(session.SaveCheckpoint(PathOf("scaled")), Succeeds());
+      ASSERT_THAT(session.LoadCheckpoint(PathOf("scaled")), Succeeds());
+      ASSERT_THAT(session.Run({{"x", x}}), Succeeds());
+      EXPECT_EQ(session.ReadVariable("scaled").value(),
+                Floats(std::vector(2048, static_cast<float>(2 * step))));
+    }
+  }
+}
+
+TEST_P(LaunchedTest, AFamilyRefusesASizeThatWouldMixShards) {
+  if (on_gpu()) return;
+  for (const Sharding sharding : {Sharding::kState, Sharding::kWeights}) {
+    for (const bool by_batch : {false, true}) {
+      Session session = Session::Create(ScaledFrom(3, by_batch),
+                                        {.threads = 1, .sharding = sharding})
+                            .value();
+      EXPECT_THAT(session.Run({{"x", Floats({1, 2, 3})}}),
+                  IsRefused("may differ between replicas"));
+      EXPECT_THAT(session.Run({{"x", Floats({1, 2})}}), Succeeds());
+    }
+  }
 }
 
 TEST_P(LaunchedTest, ADisputedConditionIsAnErrorThatLeavesTheSessionUsable) {

@@ -186,7 +186,7 @@ TEST(ReplicaPlansTest, ShardingChangesNoResultWhereLocalValuesMixIn) {
     const Cases cases = MixingCases(seed, 2 + static_cast<int>(seed % 2));
     sharded += ReplicationOf(cases[0].program, {2, 0, Sharding::kWeights})
                    .sharded.size();
-    ExpectSound(cases, seed % 4 == 0 ? Sharding::kState : Sharding::kWeights,
+    ExpectSound(cases, seed % 3 == 0 ? Sharding::kState : Sharding::kWeights,
                 seed * 37);
     if (HasFailure()) return;
   }
