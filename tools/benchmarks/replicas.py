@@ -54,17 +54,23 @@ def compare_rates(contest: Contest, single: Contest, rounds: int) -> float:
         (single.sluice(1), contest.sluice(2), contest.peer(2, "ddp"))
         for _ in range(rounds)
     ]
-    one, two, ddp = (
-        statistics.median(run["tokens"] / statistics.median(run["ms"]) for run in side)
+    rates = [
+        [run["tokens"] / statistics.median(run["ms"]) for run in side]
         for side in zip(*runs, strict=True)
-    )
-    print(
-        f"| {runs[0][1]['tokens'] // 2 // SIZE['sequence']} "
-        f"| {one:.2f} | {two:.2f} | {ddp:.2f} "
-        f"| {two / one:.2f} ({judged(1.8, two / one)}) "
-        f"| {two / ddp:.2f} ({judged(1.15, two / ddp)}) |",
-        flush=True,
-    )
+    ]
+    # Replicas go at the slower core's pace, so a shared machine's noise costs them
+    # more than it costs one process. The best round has the least of it.
+    for title, (one, two, ddp) in {
+        "median": [statistics.median(side) for side in rates],
+        "best": [max(side) for side in rates],
+    }.items():
+        print(
+            f"| {runs[0][1]['tokens'] // 2 // SIZE['sequence']} | {title} "
+            f"| {one:.2f} | {two:.2f} | {ddp:.2f} "
+            f"| {two / one:.2f} ({judged(1.8, two / one)}) "
+            f"| {two / ddp:.2f} ({judged(1.15, two / ddp)}) |",
+            flush=True,
+        )
     return error_of([contest.sluice(1), *runs[0][1:]])
 
 
@@ -95,8 +101,8 @@ def main() -> int:
     ):
         single = Contest(Path(first), timer, BATCH)
         double = Contest(Path(second), timer, 2 * BATCH)
-        print("| Rows for each | One, tokens/ms | Two | DDP | Two / one | Two / DDP |")
-        print("| --: | --: | --: | --: | --- | --- |")
+        print("| Rows | Round | One, tokens/ms | Two | DDP | Two / one | Two / DDP |")
+        print("| --: | --- | --: | --: | --: | --- | --- |")
         errors = [compare_rates(each, single, rounds) for each in (double, single)]
         print("\n| Replicas | Weights and state of each, MiB | Share | Step, ms |")
         print("| --- | --: | --: | --: |")
