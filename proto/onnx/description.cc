@@ -59,8 +59,7 @@ absl::StatusOr<OnnxDescription> DescribeOnnx(
     const std::filesystem::path& path) {
   SLUICE_ASSIGN_OR_RETURN(const MappedFile file,
                           MappedFile::Open(path.native()));
-  const std::optional<std::string> encoding =
-      onnx::StripWeights(file.contents());
+  const std::optional<std::string> encoding = onnx::StripWeights(file);
   onnx::wire::ModelProto model;
   if (!encoding || !model.ParseFromString(*encoding) || !model.has_graph()) {
     return InvalidArgument(Quoted(path.native()),

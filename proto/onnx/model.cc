@@ -292,7 +292,7 @@ absl::StatusOr<Result> ReadFile(const fs::path& path, std::string_view what,
   SLUICE_ASSIGN_OR_RETURN(const MappedFile file,
                           MappedFile::Open(path.native()));
   Message message;
-  const auto encoding = encoding_of(file.contents());
+  const auto encoding = encoding_of(file);
   if (!encoding || encoding->size() > INT32_MAX ||
       !message.ParseFromString(*encoding)) {
     return InvalidArgument(Quoted(path.native()), ": not an ONNX ", what,
@@ -321,7 +321,8 @@ absl::StatusOr<Model> ReadModel(const fs::path& path) {
 
 absl::StatusOr<Array> ReadTensor(const fs::path& path) {
   return ReadFile<Array, TensorProto>(
-      path, "tensor", [](std::string_view all) { return std::optional(all); });
+      path, "tensor",
+      [](const MappedFile& file) { return std::optional(file.contents()); });
 }
 
 std::vector<const InputInfo*> OpenInputs(const NodeGraph& graph) {

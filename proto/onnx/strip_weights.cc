@@ -142,37 +142,55 @@ std::optional<std::string> TensorSkeleton(std::string_view tensor,
   return stripped + place.SerializeAsString();
 }
 
-std::optional<std::string> Stripped(Holder holder, std::string_view message,
-                                    const char* file, int depth) {
-  if (holder == Holder::kTensor) return TensorSkeleton(message, file);
-  if (depth > kMostWireDepth) return std::nullopt;
-  std::string stripped;
-  while (!message.empty()) {
-    const std::optional<WireField> field = TakeField(message);
-    if (!field) return std::nullopt;
-    std::optional<Holder> inner;
-    for (const auto& [from, number, to] : kWaysToTensors) {
-      if (from == holder && number == field->number()) inner = to;
+class Stripper {
+ public:
+  explicit Stripper(const MappedFile& file) : file_(file) {}
+
+  std::optional<std::string> Stripped(Holder holder, std::string_view message,
+                                      int depth) {
+    EvictNowAndThen(message.data());
+    if (holder == Holder::kTensor)
+      return TensorSkeleton(message, file_.contents().data());
+    if (depth > kMostWireDepth) return std::nullopt;
+    std::string stripped;
+    while (!message.empty()) {
+      const std::optional<WireField> field = TakeField(message);
+      if (!field) return std::nullopt;
+      std::optional<Holder> inner;
+      for (const auto& [from, number, to] : kWaysToTensors) {
+        if (from == holder && number == field->number()) inner = to;
+      }
+      if (!inner || field->payload.size() <= kMostInlineBytes) {
+        stripped += field->whole;
+        continue;
+      }
+      const std::optional<std::string> payload =
+          Stripped(*inner, field->payload, depth + 1);
+      if (!payload) return std::nullopt;
+      AppendVarint(field->tag, stripped);
+      AppendVarint(payload->size(), stripped);
+      stripped += *payload;
     }
-    if (!inner || field->payload.size() <= kMostInlineBytes) {
-      stripped += field->whole;
-      continue;
-    }
-    const std::optional<std::string> payload =
-        Stripped(*inner, field->payload, file, depth + 1);
-    if (!payload) return std::nullopt;
-    AppendVarint(field->tag, stripped);
-    AppendVarint(payload->size(), stripped);
-    stripped += *payload;
+    return stripped;
   }
-  return stripped;
-}
+
+ private:
+  // Looking at one tensor's header can map up to 2 MiB of the file around it.
+  void EvictNowAndThen(const char* position) {
+    constexpr ptrdiff_t kMostMappedBytes = 8 << 20;
+    if (position - evicted_at_ < kMostMappedBytes) return;
+    file_.Evict();
+    evicted_at_ = position;
+  }
+
+  const MappedFile& file_;
+  const char* evicted_at_ = file_.contents().data();
+};
 
 }  // namespace
 
-std::optional<std::string> StripWeights(std::string_view model) {
-  const char* const file = model.data();  // Only to measure offsets from.
-  return Stripped(Holder::kModel, model, file, 0);
+std::optional<std::string> StripWeights(const MappedFile& model) {
+  return Stripper(model).Stripped(Holder::kModel, model.contents(), 0);
 }
 
 }  // namespace sluice::onnx

@@ -8,6 +8,8 @@
 #include <string>
 #include <string_view>
 
+#include "sluice/proto/file.h"
+
 namespace sluice::onnx {
 
 // The key that marks external data as lying in the model's own file.
@@ -15,7 +17,7 @@ inline constexpr std::string_view kInOwnFile = "sluice.in_own_file";
 
 // The same ModelProto, in which each large tensor has external data at the
 // place in `model` where its elements are. Nothing, if the encoding is broken.
-std::optional<std::string> StripWeights(std::string_view model);
+std::optional<std::string> StripWeights(const MappedFile& model);
 
 }  // namespace sluice::onnx
 

@@ -1,5 +1,7 @@
 // Large weights stay in their files until a session reads them, once.
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -18,6 +20,8 @@
 #include "gtest/gtest.h"
 #include "sluice/ir/deferred.h"
 #include "sluice/ops/ops.h"
+#include "sluice/proto/file.h"
+#include "sluice/proto/onnx/strip_weights.h"
 #include "sluice/proto/program_file.h"
 #include "sluice/tests/proto/onnx/model_text.h"
 
@@ -87,6 +91,24 @@ TEST_F(OnnxWeights, AreDeferredWhereverAndHoweverTheyAreStored) {
   const std::string whole = Contents(Save(graph_));
   EXPECT_THAT(ImportOnnx(Write("cut.onnx", whole.substr(0, 35000))).status(),
               FailsWith("truncated"));
+}
+
+// The resident bytes of this process that files hold.
+int64_t MappedBytes() {
+  int64_t pages = 0;
+  std::ifstream("/proc/self/statm") >> pages >> pages >> pages;
+  return pages * getpagesize();
+}
+
+TEST_F(OnnxWeights, FindingThemLeavesLittleOfTheFileResident) {
+  // Protobuf merges messages that follow one another.
+  const std::string one = Contents(Save(graph_));
+  std::string many;
+  while (many.size() < 64 << 20) many += one;
+  const MappedFile file = MappedFile::Open(Write("many.onnx", many)).value();
+  const int64_t before = MappedBytes();
+  ASSERT_TRUE(StripWeights(file).has_value());
+  EXPECT_LT(MappedBytes() - before, file.size() / 4);
 }
 
 TEST_F(OnnxWeights, AProgramSurvivesItsFileBeingReplacedOrRemoved) {
