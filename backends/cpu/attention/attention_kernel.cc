@@ -186,8 +186,9 @@ void AttentionKernel::AddWeighted(const Tile& tile, Matrix weights, Matrix rows,
   const Interval biased = tile.sight.biased;
   for (int64_t key = biased.begin; key < biased.end; ++key) {
     // Under a causal mask, the last query sees the most.
-    if (matrices_.IsZeroColumn(weights.At(tile.queries - 1, key), 1) &&
-        !loops_.is_finite(rows.At(key).data, width) &&
+    key +=
+        matrices_.FindZero(weights.At(tile.queries - 1, key), biased.end - key);
+    if (key < biased.end && !loops_.is_finite(rows.At(key).data, width) &&
         matrices_.IsZeroColumn(weights.At(0, key), tile.queries)) {
       add_up_to(key);
       begin = key + 1;

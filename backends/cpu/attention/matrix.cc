@@ -91,6 +91,15 @@ bool MatrixLoops::IsZeroColumn(Matrix column, int64_t rows) const {
   return true;
 }
 
+int64_t MatrixLoops::FindZero(Matrix row, int64_t columns) const {
+  const auto find = [&](const auto* first) {
+    return std::find(first, first + columns, 0) - first;
+  };
+  return size_ == sizeof(float)
+             ? find(reinterpret_cast<const float*>(row.data))
+             : find(reinterpret_cast<const double*>(row.data));
+}
+
 simd::PanelProduct MatrixLoops::AsPanels(const Product& product) const {
   return {.rows = product.rows,
           .depth = product.depth,

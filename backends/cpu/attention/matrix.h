@@ -43,6 +43,8 @@ class MatrixLoops {
   void Transpose(Matrix from, int64_t rows, int64_t columns, Matrix to) const;
   void Clear(Matrix matrix, int64_t rows) const;
   bool IsZeroColumn(Matrix column, int64_t rows) const;
+  // The position of the first zero, or `columns`.
+  int64_t FindZero(Matrix row, int64_t columns) const;
 
   struct Product {
     Matrix left;

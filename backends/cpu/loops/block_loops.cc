@@ -119,6 +119,7 @@ struct Codes {
   template <bool kHasZeros>
   static void MultiplyColumns(const BlockRowProduct& p) {
     const FactorTag d;
+    float sums[2 * kWords] = {};
     for (int64_t column = 0; column < p.to.columns; column += kColumns) {
       int64_t columns[kColumns];
       Vector<float> totals[kColumns];
@@ -134,12 +135,13 @@ struct Codes {
       }
       if (first < p.words)
         AddWords<kHasZeros, false>(p, columns, first, input, totals);
-      float sums[kColumns];
       SLUICE_UNROLLED for (int j = 0; j < kColumns; ++j) {
-        sums[j] = hn::ReduceSum(d, totals[j]);
+        sums[columns[j]] = hn::ReduceSum(d, totals[j]);
       }
-      StoreElements(sums, kColumns, p.to, {1, column, 0});
     }
+    Vector<float> tile[1][2] = {
+        {hn::LoadU(d, sums), hn::LoadU(d, sums + kWords)}};
+    StoreTile<float>(tile, p.to, {1, 0, 0});
   }
 
   static void MultiplyRow(const BlockRowProduct& p) {

@@ -19,8 +19,8 @@ struct BlockFactors {
   int64_t stride = 0;
 };
 
-// One row of input by the rows of codes for `to.columns` columns. Each lane
-// takes a word, and the factors have a row for each column.
+// One row of input by the rows of codes for `to.columns` columns, two vectors
+// at most. Each lane takes a word, and the factors have a row for each column.
 struct BlockRowProduct {
   const float* input = nullptr;  // As `arrange` writes it.
   const std::byte* codes = nullptr;

@@ -17,6 +17,7 @@ namespace sluice::cpu {
 namespace {
 
 constexpr int64_t kWordBytes = 4;
+constexpr int64_t kCacheLineBytes = 64;
 
 class BlockKernel : public ProductKernel {
  protected:
@@ -66,6 +67,19 @@ class BlockKernel : public ProductKernel {
     return factors;
   }
 
+  // They are read in bursts, which the hardware does not fetch ahead.
+  void PrefetchFactors(const Context& context, int64_t column,
+                       int64_t columns) const {
+    const auto prefetch = [&](const lowering::View& factors) {
+      const int64_t row_bytes = block_count_ * ByteSize(factors.dtype);
+      const std::byte* first = context.At(factors.address) + column * row_bytes;
+      for (int64_t i = 0; i < columns * row_bytes; i += kCacheLineBytes)
+        __builtin_prefetch(first + i, /*rw=*/0, /*locality=*/2);
+    };
+    prefetch(scales_);
+    if (zeros_) prefetch(*zeros_);
+  }
+
   const std::byte* CodesOf(const Context& context, int64_t column) const {
     return context.At(step_.weights.address) + column * words_ * kWordBytes;
   }
@@ -113,6 +127,8 @@ class BlockRowKernel final : public BlockKernel {
       p.factors =
           ReadFactors(context, column, columns, share.scratch + factors_at_,
                       FactorBytes(panel_width()));
+      const int64_t next = column + columns;
+      PrefetchFactors(context, next, std::min(columns, columns_ - next));
       for (int64_t i = 0; i < rows_; ++i) {
         p.input = arranged + i * input_floats_;
         p.to = OutputAt(context, i * columns_ + column, column);
