@@ -243,7 +243,7 @@ bool PlanReplica(const Program& program, Dice& dice) {
   if (dice.OneIn(4)) options.memory_budget = dice.Between(0, 1 << 16);
   reference::CheckerTarget target(dice.Between(0, 255));
   const absl::Status status = Lower(program, target, options).status();
-  // So the verifiers introduce what they find.
+  // A verifier's message says where it ran.
   for (const char* place : {" stage: ", "after the pass: "})
     CHECK(!absl::StrContains(status.message(), place)) << status << "\n"
                                                        << Listing(program);

@@ -26,7 +26,7 @@ struct Replication {
   // The variables that the replicas train together, and so hold alike.
   std::set<std::string, std::less<>> replicated;
   std::set<std::string, std::less<>> sharded;  // Some of those.
-  // The other variables, but for scalars that only the host could make differ.
+  // Those that may hold a replica's own data. See ElementFlow.
   std::set<std::string, std::less<>> local;
 };
 

@@ -36,10 +36,10 @@ absl::Status Replica::Write(const std::string& variable, const Array& whole) {
   if (!replication_.replicated.contains(variable))
     return instance_.Write(variable, whole);
   const bool is_sharded = IsSharded(variable);
-  SLUICE_ASSIGN_OR_RETURN(const Array source,
-                          is_sharded&& internal::Deferred::HasParts(whole)
-                              ? whole
-                              : internal::Deferred::InMemory(whole));
+  const bool reads_parts = is_sharded && internal::Deferred::HasParts(whole);
+  SLUICE_ASSIGN_OR_RETURN(
+      const Array source,
+      reads_parts ? whole : internal::Deferred::InMemory(whole));
   SLUICE_ASSIGN_OR_RETURN(
       const Array value,
       is_sharded ? PieceOf(source, replication_.ShardType(whole.type()),
