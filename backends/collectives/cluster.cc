@@ -30,7 +30,10 @@ namespace {
 
 std::atomic<const Cluster*> joined_cluster = nullptr;
 
-// As MPICH's mpirun, Open MPI's and srun announce it.
+const void* InPlace() { return std::bit_cast<const void*>(mpi::kInPlace); }
+
+}  // namespace
+
 int LaunchedCount() {
   for (const char* name :
        {"PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"}) {
@@ -40,10 +43,6 @@ int LaunchedCount() {
   }
   return 1;
 }
-
-const void* InPlace() { return std::bit_cast<const void*>(mpi::kInPlace); }
-
-}  // namespace
 
 absl::StatusOr<Cluster*> Cluster::Join(absl::Duration timeout) {
   static const absl::NoDestructor<absl::StatusOr<Cluster*>> cluster(

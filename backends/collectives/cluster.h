@@ -80,6 +80,9 @@ class Cluster {
   int turns_ = 0;  // That its holder has taken.
 };
 
+// The number of processes, as MPICH's mpirun, Open MPI's and srun announce it.
+int LaunchedCount();
+
 // The error of a wait for other replicas that has timed out.
 absl::Status NoAnswer(absl::Duration timeout);
 

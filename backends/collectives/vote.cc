@@ -65,7 +65,8 @@ absl::Status Disagreement(const std::vector<Statement>& all, Claim claim,
           "order");
     case kPlan:
       return both(
-          "have planned different collectives; give them the same options");
+          "have planned different collectives; give them the same options "
+          "and sizes");
     case kVariables:
       return both(
           "were given different values for variables that they train together; "

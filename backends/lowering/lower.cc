@@ -157,7 +157,7 @@ absl::StatusOr<Plan> ForReplicas(const Program& program, Target& target,
 absl::StatusOr<Plan> Lower(const Program& program, Target& target,
                            const LowerOptions& options) {
   absl::StatusOr<Plan> plan =
-      UsesReplicas(program) || !options.replication.sharded.empty()
+      UsesReplicas(program) || !options.replication.replicated.empty()
           ? ForReplicas(program, target, options)
           : RunStages(program, target, options, std::nullopt);
   if (plan.ok()) plan->memory.replicas = options.replication.count;

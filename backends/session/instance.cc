@@ -154,9 +154,6 @@ absl::Status Instance::AllocateCaches(absl::Span<const NamedType> caches) {
 
 absl::Status Instance::MeetPeers(const ReadyPlan::Communication& communication,
                                  std::string_view entry_point, HostLink& host) {
-  if (peers_ == nullptr)
-    return FailedPrecondition(
-        "a family must have collectives at every size, or at none");
   absl::Status status =
       host.Meet(*peers_, {.plan = communication.digest,
                           .variables = variables_digest_,

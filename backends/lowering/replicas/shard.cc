@@ -275,8 +275,7 @@ class GraphSharder {
 
 absl::Status ShardUpdates(FlatProgram& program, const Replication& replication,
                           Additions& additions) {
-  if (replication.count == 1 || replication.sharding == Sharding::kNone)
-    return absl::OkStatus();
+  if (replication.replicated.empty()) return absl::OkStatus();
   std::vector<int32_t> replicated;
   std::vector<int32_t> others;
   std::vector<int32_t> locals;
@@ -311,6 +310,7 @@ absl::Status ShardUpdates(FlatProgram& program, const Replication& replication,
                            " is trained together at other sizes, but at these "
                            "its update may differ between replicas");
   }
+  if (replication.sharding == Sharding::kNone) return absl::OkStatus();
   const auto flags_of = [&](const std::vector<int32_t>& globals) {
     std::vector<bool> flags(globals.size());
     for (int i = 0; i < flags.size(); ++i) flags[i] = is_sharded[globals[i]];

@@ -66,8 +66,8 @@ absl::StatusOr<FamilyRunner::Stage> FamilyRunner::Find(
     return FamilyStage{*entry};
   };
   Stage stage = {KeyOf(request, entry_point)};
-  absl::StatusOr<ReadyPlanPtr> plan =
-      shared_.cache->Get(stage.key, make, instance_);
+  absl::StatusOr<ReadyPlanPtr> plan = shared_.cache->Get(
+      stage.key, make, shared_.communicating.contains(entry_point), instance_);
   if (!plan.ok())
     return request.sizes.empty()
                ? plan.status()
@@ -172,7 +172,8 @@ absl::Status FamilyRunner::RunStages(Stage stage, NamedTensors& tensors,
     SLUICE_ASSIGN_OR_RETURN(
         stage.plan,
         shared_.cache->Get(
-            stage.key, [&] { return sequel.make(values); }, instance_));
+            stage.key, [&] { return sequel.make(values); },
+            /*is_joint=*/false, instance_));
   }
   SLUICE_RETURN_IF_ERROR(run(place));
   if (options.trace != nullptr) *options.trace = std::move(trace);

@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
+#include "sluice/backends/collectives/cluster.h"
+#include "sluice/backends/lowering/replicas/bind.h"
 #include "sluice/backends/session/planning.h"
 #include "sluice/ir/errors.h"
 #include "sluice/ir/status_macros.h"
@@ -39,13 +41,22 @@ bool PlanCache::EvictOldest() {
 }
 
 absl::StatusOr<ReadyPlanPtr> PlanCache::Get(const std::string& key,
-                                            MakeStage make, Instance& caller) {
+                                            MakeStage make, bool is_joint,
+                                            Instance& caller) {
   if (ReadyPlanPtr plan = Find(key)) return plan;
   const std::scoped_lock making(making_);
   if (ReadyPlanPtr plan = Find(key)) return plan;
   SLUICE_ASSIGN_OR_RETURN(internal::FamilyStage stage, make());
   SLUICE_ASSIGN_OR_RETURN(std::shared_ptr<ReadyPlan> plan,
                           Make(stage.program, caller));
+  if (!is_joint && NeedsOtherReplicas(stage.program, *plan)) {
+    return FailedPrecondition(
+        "the program has collectives that it lacks at the sizes that the "
+        "session was made with; give it one at every size, or set bounds at "
+        "whose largest sizes it has one");
+  }
+  // The others may be at a size that has collectives.
+  if (is_joint && !plan->communication) plan->communication.emplace();
   plan->sequel = std::move(stage.sequel);
   plan->lengths = stage.lengths;
   // Only the thread that makes plans changes their number.
@@ -78,6 +89,14 @@ absl::StatusOr<std::shared_ptr<ReadyPlan>> PlanCache::Make(
     group_.make_room = nullptr;
     if (room.ok() || !is_first) return ready;
   }
+}
+
+bool PlanCache::NeedsOtherReplicas(const Program& program,
+                                   const ReadyPlan& plan) const {
+  if (replication_.count > 1) return plan.communication.has_value();
+  // A session that saw no collective when it was made has not joined the rest.
+  return options_.replicas != 1 && collectives::LaunchedCount() > 1 &&
+         lowering::UsesReplicas(program);
 }
 
 absl::StatusOr<int64_t> PlanCache::RoomForWeights(const MemoryReport& plan,

@@ -36,9 +36,9 @@ class PlanCache {
             lowering::Replication replication, MemoryReport memory);
 
   // If the plan is new, others may make way for it, and `caller` lets go of
-  // those at once.
+  // those at once. The replicas meet before each run of a plan that `is_joint`.
   absl::StatusOr<ReadyPlanPtr> Get(const std::string& key, MakeStage make,
-                                   Instance& caller);
+                                   bool is_joint, Instance& caller);
 
  private:
   struct Entry {
@@ -49,6 +49,7 @@ class PlanCache {
   ReadyPlanPtr Find(const std::string& key);
   absl::StatusOr<std::shared_ptr<ReadyPlan>> Make(const Program& program,
                                                   Instance& caller);
+  bool NeedsOtherReplicas(const Program& program, const ReadyPlan& plan) const;
   absl::StatusOr<int64_t> RoomForWeights(const MemoryReport& plan,
                                          Instance& caller);
   absl::Status MakeRoom(absl::Span<const Weights::Part> parts, int64_t limit,

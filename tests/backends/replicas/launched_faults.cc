@@ -127,9 +127,10 @@ TEST_P(LaunchedTest, AFamilyKeepsApartWhatItsBatchSteers) {
   }
 }
 
-TEST_P(LaunchedTest, AFamilyRefusesASizeThatWouldMixShards) {
+TEST_P(LaunchedTest, AFamilyRefusesASizeThatWouldTrainReplicasApart) {
   if (on_gpu()) return;
-  for (const Sharding sharding : {Sharding::kState, Sharding::kWeights}) {
+  for (const Sharding sharding :
+       {Sharding::kNone, Sharding::kState, Sharding::kWeights}) {
     for (const bool by_batch : {false, true}) {
       Session session = Session::Create(ScaledFrom(3, by_batch),
                                         {.threads = 1, .sharding = sharding})
@@ -139,6 +140,52 @@ TEST_P(LaunchedTest, AFamilyRefusesASizeThatWouldMixShards) {
       EXPECT_THAT(session.Run({{"x", Floats({1, 2})}}), Succeeds());
     }
   }
+}
+
+// The sum of the rows, which is all-reduced if there are several.
+absl::StatusOr<Program> ReducingSeveral(const Sizes& sizes) {
+  Builder b;
+  const Tensor sum = Sum(b.Input("x", {kF32, {sizes.at("rows")}}));
+  b.Output("y", sizes.at("rows") > 1 ? AllReduce(sum) : sum);
+  return b.Build();
+}
+
+TEST_P(LaunchedTest, AFamilyRefusesCollectivesThatItsFirstSizesLacked) {
+  if (on_gpu()) return;
+  const ProgramFamily family({{"x", {"rows"}}}, ReducingSeveral);
+  const std::vector<NamedArray> inputs = {{"x", Floats({1, 2})}};
+  EXPECT_THAT(Session::Create(family).value().Run(inputs),
+              Says("has collectives that it lacks"));
+  EXPECT_EQ(
+      Session::Create(family, {.replicas = 1}).value().Run(inputs).value()[0],
+      Array::Scalar(3.0f));
+
+  // Here only an entry point has collectives from the start.
+  const ProgramFamily mixed(
+      {{"x", {"rows"}}}, [](const Sizes& sizes) -> absl::StatusOr<Program> {
+        Program program = ReducingSeveral(sizes).value();
+        Builder b;
+        b.Output("count", AllReduce(b.Constant(Array::Scalar(1))));
+        program.entry_points["count"] = b.Build().value();
+        return program;
+      });
+  EXPECT_THAT(Session::Create(mixed).value().Run(inputs),
+              Says("has collectives that it lacks"));
+}
+
+TEST_P(LaunchedTest, ReplicasMeetAtASizeWithoutCollectives) {
+  if (on_gpu()) return;
+  Session session =
+      Session::Create(ProgramFamily({{"x", {"rows"}}}, ReducingSeveral),
+                      {.threads = 1, .bounds = {{"rows", {1, 2}}}})
+          .value();
+  const Array one = Floats({1});
+  const Array two = Floats({1, 2});
+  EXPECT_EQ(session.Run({{"x", one}}).value()[0], Array::Scalar(1.0f));
+  EXPECT_THAT(session.Run({{"x", is_last() ? one : two}}),
+              Says("planned different collectives"));
+  EXPECT_EQ(session.Run({{"x", two}}).value()[0],
+            Array::Scalar(3.0f * static_cast<float>(count_)));
 }
 
 TEST_P(LaunchedTest, ADisputedConditionIsAnErrorThatLeavesTheSessionUsable) {
