@@ -28,7 +28,9 @@ std::optional<Program> PluralProgram(const SizeSpace& space,
   const Sizes twos = space.AtLeastTwo(sizes);
   if (twos == sizes) return std::nullopt;
   absl::StatusOr<internal::FamilyStage> stage = space.family().build({twos});
-  if (!stage.ok() || !Verify(stage->program).ok()) return std::nullopt;
+  if (!stage.ok() || !Verify(stage->program).ok() ||
+      !lowering::UsesReplicas(stage->program))
+    return std::nullopt;
   return std::move(stage->program);
 }
 

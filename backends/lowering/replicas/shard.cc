@@ -297,20 +297,22 @@ absl::Status ShardUpdates(FlatProgram& program, const Replication& replication,
   if (!context) return absl::OkStatus();
 
   const ElementFlow flow(program, replication.count);
-  ShardingState state = {replication, flow, flow.Behind(replicated),
-                         flow.Unproven(others), additions};
-  const ElementFlow::Nodes varying = flow.Varying(others, flow.Local(locals));
-  for (int32_t node = 0; node < varying.size(); ++node) {
-    if (varying[node]) state.is_update[node] = false;
-  }
+  const ElementFlow::Nodes is_local = flow.Local(locals);
   // The variables of a family were chosen at other sizes.
   for (const int32_t i : replicated) {
-    if (!varying[i]) continue;
+    if (!is_local[i]) continue;
     return InvalidArgument("variable ", Quoted(program.globals[i].name),
                            " is trained together at other sizes, but at these "
                            "its update may differ between replicas");
   }
   if (replication.sharding == Sharding::kNone) return absl::OkStatus();
+
+  ShardingState state = {replication, flow, flow.Behind(replicated),
+                         flow.Unproven(others), additions};
+  const ElementFlow::Nodes varying = flow.Varying(others, is_local);
+  for (int32_t node = 0; node < varying.size(); ++node) {
+    if (varying[node]) state.is_update[node] = false;
+  }
   const auto flags_of = [&](const std::vector<int32_t>& globals) {
     std::vector<bool> flags(globals.size());
     for (int i = 0; i < flags.size(); ++i) flags[i] = is_sharded[globals[i]];

@@ -15,7 +15,7 @@
 namespace sluice::lowering {
 
 // The sharded variables get the types of their shards, and no initial value.
-// Sharded or not, a replicated variable whose update may differ is an error.
+// Sharded or not, a replicated variable fed by local data is an error.
 absl::Status ShardUpdates(FlatProgram& program, const Replication& replication,
                           Additions& additions);
 

@@ -52,8 +52,8 @@ absl::StatusOr<ReadyPlanPtr> PlanCache::Get(const std::string& key,
   if (!is_joint && NeedsOtherReplicas(stage.program, *plan)) {
     return FailedPrecondition(
         "the program has collectives that it lacks at the sizes that the "
-        "session was made with; give it one at every size, or set bounds at "
-        "whose largest sizes it has one");
+        "session was made with; give it one at every size, or bound all "
+        "its sizes so that it has one at the largest");
   }
   // The others may be at a size that has collectives.
   if (is_joint && !plan->communication) plan->communication.emplace();

@@ -4,13 +4,21 @@
 #define SLUICE_TESTS_BACKENDS_REPLICAS_LAUNCHED_H_
 
 #include <string>
+#include <string_view>
 
 #include "absl/status/statusor.h"
+#include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "sluice/backends/session.h"
 #include "sluice/tests/backends/cuda/rig.h"
+#include "sluice/tests/backends/testing.h"
 
 namespace sluice::replicas {
+
+MATCHER_P(Says, text, "") {
+  *result_listener << StatusOf(arg);
+  return StatusOf(arg).message().find(text) != std::string_view::npos;
+}
 
 class LaunchedTest : public cuda::CudaTest,
                      public testing::WithParamInterface<Device> {

@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "gmock/gmock.h"
 #include "sluice/backends/cpu/workers.h"
+#include "sluice/backends/kernel/launch.h"
 #include "sluice/ops/ops.h"
 #include "sluice/proto/program_file.h"
 #include "sluice/tests/backends/replicas/cases.h"
@@ -17,6 +18,7 @@
 #include "sluice/tests/backends/testing.h"
 #include "sluice/tests/conformance/budgets.h"
 #include "sluice/tests/conformance/random_program.h"
+#include "tests/backends/kernel/sample_kernels.h"
 
 namespace sluice::replicas {
 namespace {
@@ -83,6 +85,41 @@ TEST_P(LaunchedTest, TrainsAsOneProcessDoesWithTheWholeBatch) {
     EXPECT_THAT(
         ours.values<float>(),
         testing::Pointwise(testing::FloatNear(1e-5), expected.values<float>()));
+  }
+}
+
+TEST_P(LaunchedTest, AnUpdateMayLaunchAKernel) {
+  if (on_gpu()) return;  // The choice is the same for every device.
+  const CustomOp triple = {.name = "test.Triple",
+                           .body =
+                               [](Builder&, const std::vector<Tensor>& in) {
+                                 return std::vector{in[0] * 3};
+                               },
+                           .kernel =
+                               [](Builder& b, const std::vector<Tensor>& in) {
+                                 const Tensor y = b.Zeros(in[0].type());
+                                 Launch(samples::AxpyKernel(), y.shape(),
+                                        {3, in[0], y});
+                                 return std::vector{y};
+                               }};
+  const TensorType type = {kF32, {2048}};
+  Builder b;
+  b.Variable("w", Array::Zeros(type)) +=
+      Apply(triple, {AllReduce(b.Input("x", type))}).output(0);
+  const Program program = b.Build().value();
+  std::vector<float> x(2048);
+  std::vector<float> expected(2048);
+  for (int i = 0; i < x.size(); ++i) {
+    x[i] = static_cast<float>(i + index_);
+    const int sum = i * count_ + count_ * (count_ - 1) / 2;
+    expected[i] = static_cast<float>(3 * sum);
+  }
+  for (const Sharding sharding : kShardings) {
+    Session session = Open(program, {.kernels = {samples::AxpyKernel()},
+                                     .sharding = sharding})
+                          .value();
+    ASSERT_THAT(session.Run({{"x", Floats(x)}}), Succeeds());
+    EXPECT_EQ(session.ReadVariable("w").value(), Floats(expected));
   }
 }
 
