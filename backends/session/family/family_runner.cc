@@ -169,11 +169,10 @@ absl::Status FamilyRunner::RunStages(Stage stage, NamedTensors& tensors,
     }
     tensors.KeepOnly(sequel.live);
     stage.plan = nullptr;
-    SLUICE_ASSIGN_OR_RETURN(
-        stage.plan,
-        shared_.cache->Get(
-            stage.key, [&] { return sequel.make(values); },
-            /*is_joint=*/false, instance_));
+    SLUICE_ASSIGN_OR_RETURN(stage.plan,
+                            shared_.cache->Get(
+                                stage.key, [&] { return sequel.make(values); },
+                                /*is_joint=*/false, instance_));
   }
   SLUICE_RETURN_IF_ERROR(run(place));
   if (options.trace != nullptr) *options.trace = std::move(trace);
