@@ -99,7 +99,7 @@ std::optional<WireField> TakeField(std::string_view& rest) {
 // Packed floats are encoded just as raw data is. A tensor that states its data
 // in several fields stays as it is.
 std::optional<std::string> TensorSkeleton(std::string_view tensor,
-                                          const char* file) {
+                                          std::string_view file) {
   using Proto = wire::TensorProto;
   std::string stripped;
   WireField data;
@@ -132,7 +132,7 @@ std::optional<std::string> TensorSkeleton(std::string_view tensor,
   place.set_data_location(Proto::EXTERNAL);
   const std::pair<std::string_view, int64_t> entries[] = {
       {kInOwnFile, 1},
-      {"offset", data.payload.data() - file},
+      {"offset", data.payload.data() - file.data()},
       {"length", data.payload.size()}};
   for (const auto& [key, value] : entries) {
     wire::StringStringEntryProto& entry = *place.add_external_data();
@@ -148,9 +148,10 @@ class Stripper {
 
   std::optional<std::string> Stripped(Holder holder, std::string_view message,
                                       int depth) {
-    EvictNowAndThen(message.data());
-    if (holder == Holder::kTensor)
-      return TensorSkeleton(message, file_.contents().data());
+    EvictNowAndThen(message);
+    if (holder == Holder::kTensor) {
+      return TensorSkeleton(message, file_.contents());
+    }
     if (depth > kMostWireDepth) return std::nullopt;
     std::string stripped;
     while (!message.empty()) {
@@ -176,11 +177,11 @@ class Stripper {
 
  private:
   // Looking at one tensor's header can map up to 2 MiB of the file around it.
-  void EvictNowAndThen(const char* position) {
+  void EvictNowAndThen(std::string_view message) {
     constexpr ptrdiff_t kMostMappedBytes = 8 << 20;
-    if (position - evicted_at_ < kMostMappedBytes) return;
+    if (message.data() - evicted_at_ < kMostMappedBytes) return;
     file_.Evict();
-    evicted_at_ = position;
+    evicted_at_ = message.data();
   }
 
   const MappedFile& file_;
