@@ -28,9 +28,7 @@ std::optional<Program> PluralProgram(const SizeSpace& space,
   const Sizes twos = space.AtLeastTwo(sizes);
   if (twos == sizes) return std::nullopt;
   absl::StatusOr<internal::FamilyStage> stage = space.family().build({twos});
-  if (!stage.ok() || !Verify(stage->program).ok() ||
-      !lowering::UsesReplicas(stage->program))
-    return std::nullopt;
+  if (!stage.ok() || !Verify(stage->program).ok()) return std::nullopt;
   return std::move(stage->program);
 }
 
@@ -42,8 +40,13 @@ absl::Status PlaceAmongReplicas(const SizeSpace& space, const Sizes& sizes,
   const std::optional<Program> plural = lowering::UsesReplicas(program)
                                             ? PluralProgram(space, sizes)
                                             : std::nullopt;
-  SLUICE_ASSIGN_OR_RETURN(shared.replication,
-                          ReplicationFor(plural ? *plural : program, options));
+  SLUICE_ASSIGN_OR_RETURN(lowering::Replication::Names batches,
+                          BatchesOf(plural ? *plural : program));
+  const Program& examined =
+      plural && lowering::UsesReplicas(*plural) ? *plural : program;
+  SLUICE_ASSIGN_OR_RETURN(
+      shared.replication,
+      ReplicationFor(examined, options, std::move(batches)));
   if (shared.replication.count == 1) return absl::OkStatus();
   shared.program_digest = DigestOf(program);
   const auto is_sharded = [&](const Graph::Data& variable) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "sluice/ops/primitives/catalog.h"
@@ -38,15 +39,18 @@ int StartingSlot(const FlatOp& op, int result) {
   return op.traits.is_loop ? op.bodies[0].first_slot + result : -1;
 }
 
-ElementFlow::ElementFlow(const FlatProgram& program, int replica_count)
-    : replica_count_(replica_count),
+ElementFlow::ElementFlow(const FlatProgram& program,
+                         const Replication& replication)
+    : replica_count_(replication.count),
+      batches_(replication.batches),
       node_count_(static_cast<int32_t>(program.globals.size())) {
   for (const std::optional<FlatContext>& context : program.contexts) {
     if (context) AddContext(*context);
   }
   for (int32_t i = 0; i < program.globals.size(); ++i) {
-    if (program.globals[i].kind != Buffer::Kind::kVariable)
-      AddFromHost(i, program.globals[i].type);
+    const Global& global = program.globals[i];
+    if (global.kind != Buffer::Kind::kVariable)
+      AddFromHost(i, global.name, global.type);
   }
 }
 
@@ -56,9 +60,11 @@ void ElementFlow::Link(int32_t from, int32_t to, bool is_only_source) {
   if (is_only_source) only_sources_.emplace_back(from, to);
 }
 
-void ElementFlow::AddFromHost(int32_t node, const TensorType& type) {
+void ElementFlow::AddFromHost(int32_t node, std::string_view name,
+                              const TensorType& type) {
   varying_.push_back(node);
-  (type.element_count() > 1 ? local_ : given_).push_back(node);
+  const bool is_batch = type.element_count() > 1 || batches_.contains(name);
+  (is_batch ? local_ : given_).push_back(node);
 }
 
 void ElementFlow::AddContext(const FlatContext& context) {
@@ -112,7 +118,8 @@ void ElementFlow::AddOp(const FlatGraph& graph, const FlatOp& op) {
     if (is_of_all(kAllReduce) || is_of_all(kAllGather) ||
         is_of_all(kBroadcastFrom))
       continue;
-    if (op.As<prim::Receive>()) AddFromHost(result, graph.type(value));
+    if (const auto* receive = op.As<prim::Receive>())
+      AddFromHost(result, receive->stream, graph.type(value));
     if (collective != nullptr || op.As<prim::ReplicaIndex>())
       local_.push_back(result);
     for (const int32_t source : sources)
@@ -137,7 +144,7 @@ void ElementFlow::AddSite(const FlatGraph& graph, const FlatOp& op) {
     for (int i = 0; i < inner.inputs.size(); ++i) {
       const int32_t input = NodeOf(inner, inner.inputs[i]);
       if (i < feeds) {
-        AddFromHost(input, inner.type(inner.inputs[i]));
+        AddFromHost(input, body.feeds[i]->stream, inner.type(inner.inputs[i]));
       } else {
         Link(NodeOf(graph, op.operands[body.first_slot + i - feeds]), input);
       }

@@ -14,11 +14,13 @@
 #define SLUICE_BACKENDS_LOWERING_REPLICAS_ELEMENT_FLOW_H_
 
 #include <cstdint>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "sluice/backends/lowering/graph/flat_program.h"
+#include "sluice/backends/lowering/replicas/replication.h"
 
 namespace sluice::lowering {
 
@@ -35,7 +37,7 @@ class ElementFlow {
   // Each is by node. The first nodes are the program's globals.
   using Nodes = std::vector<bool>;
 
-  ElementFlow(const FlatProgram& program, int replica_count);
+  ElementFlow(const FlatProgram& program, const Replication& replication);
 
   int32_t NodeOf(const FlatGraph& graph, ValueId value) const {
     return first_nodes_.at(&graph) + value.index();
@@ -63,13 +65,14 @@ class ElementFlow {
   void AddGraph(const FlatGraph& graph);
   void AddOp(const FlatGraph& graph, const FlatOp& op);
   void Steer(int32_t scalar, int32_t result);
-  void AddFromHost(int32_t node, const TensorType& type);
+  void AddFromHost(int32_t node, std::string_view name, const TensorType& type);
   void AddSite(const FlatGraph& graph, const FlatOp& op);
   void Link(int32_t from, int32_t to, bool is_only_source = true);
   Nodes Reach(std::vector<int32_t> from, const Edges& edges,
               bool backwards) const;
 
   int replica_count_;
+  Replication::Names batches_;
   int32_t node_count_;
   absl::flat_hash_map<const FlatGraph*, int32_t> first_nodes_;
   Edges edges_;

@@ -46,13 +46,15 @@ std::vector<bool> UsedOutsideRuns(const FlatProgram& flat) {
   return used;
 }
 
-absl::StatusOr<Entry> Analyse(const Program& program, int count,
+absl::StatusOr<Entry> Analyse(const Program& program,
+                              const Replication& replication,
                               std::map<std::string, VariableFacts>& all) {
-  SLUICE_ASSIGN_OR_RETURN(const Program bound, BindToReplicas(program, count));
+  SLUICE_ASSIGN_OR_RETURN(const Program bound,
+                          BindToReplicas(program, replication.count));
   SLUICE_ASSIGN_OR_RETURN(const transforms::Rewritten simple, Simplify(bound));
   SLUICE_ASSIGN_OR_RETURN(const FlatProgram flat,
                           Flatten(simple, /*speculation_limit=*/0));
-  Entry entry = {ElementFlow(flat, count)};
+  Entry entry = {ElementFlow(flat, replication)};
   const ElementFlow::Nodes read_whole = entry.flow.ReadWhole();
   const std::vector<bool> used_outside = UsedOutsideRuns(flat);
   for (int32_t i = 0; i < flat.globals.size(); ++i) {
@@ -118,11 +120,10 @@ absl::Status FindReplicatedVariables(const Program& program,
   std::map<std::string, VariableFacts> all;
   std::vector<Entry> entries;
   if (UsesReplicas(program)) {
-    SLUICE_ASSIGN_OR_RETURN(Entry main,
-                            Analyse(program, replication.count, all));
+    SLUICE_ASSIGN_OR_RETURN(Entry main, Analyse(program, replication, all));
     entries.push_back(std::move(main));
     for (const auto& [name, other] : program.entry_points) {
-      absl::StatusOr<Entry> entry = Analyse(other, replication.count, all);
+      absl::StatusOr<Entry> entry = Analyse(other, replication, all);
       if (!entry.ok())
         return Annotate(entry.status(), "entry point ", Quoted(name));
       entries.push_back(*std::move(entry));

@@ -15,7 +15,8 @@ namespace sluice::lowering {
 // A smaller tensor is not worth a collective of its own.
 inline constexpr int64_t kLeastShardedElements = 2048;
 
-// Fills in the sets of `replication`, for the program and its entry points.
+// Fills in `replication`'s sets of variables, for the program and its entry
+// points.
 absl::Status FindReplicatedVariables(const Program& program,
                                      Replication& replication);
 

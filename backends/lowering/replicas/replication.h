@@ -14,6 +14,8 @@
 namespace sluice::lowering {
 
 struct Replication {
+  using Names = std::set<std::string, std::less<>>;
+
   // Replica i holds part i of a sharded tensor's elements, in row-major order.
   // Those past the end mean nothing.
   TensorType ShardType(const TensorType& whole) const {
@@ -24,10 +26,13 @@ struct Replication {
   int index = 0;
   Sharding sharding = Sharding::kNone;
   // The variables that the replicas train together, and so hold alike.
-  std::set<std::string, std::less<>> replicated;
-  std::set<std::string, std::less<>> sharded;  // Some of those.
+  Names replicated;
+  Names sharded;  // Some of those.
   // Those that may hold a replica's own data. See ElementFlow.
-  std::set<std::string, std::less<>> local;
+  Names local;
+  // A family's inputs and streams that hold a replica's own data even at a size
+  // that leaves them one element.
+  Names batches;
 };
 
 }  // namespace sluice::lowering

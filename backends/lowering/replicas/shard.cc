@@ -296,7 +296,7 @@ absl::Status ShardUpdates(FlatProgram& program, const Replication& replication,
   auto& context = program.contexts[static_cast<int>(ExecutionContext::kNormal)];
   if (!context) return absl::OkStatus();
 
-  const ElementFlow flow(program, replication.count);
+  const ElementFlow flow(program, replication);
   const ElementFlow::Nodes is_local = flow.Local(locals);
   // The variables of a family were chosen at other sizes.
   for (const int32_t i : replicated) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstdint>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "absl/crc/crc32c.h"
 #include "absl/strings/str_cat.h"
@@ -13,17 +15,20 @@
 #include "sluice/ir/errors.h"
 #include "sluice/ir/listing.h"
 #include "sluice/ir/status_macros.h"
+#include "sluice/ir/streams.h"
 
 namespace sluice {
 
 absl::StatusOr<lowering::Replication> ReplicationFor(
-    const Program& program, const SessionOptions& options) {
+    const Program& program, const SessionOptions& options,
+    lowering::Replication::Names batches) {
   if (options.replicas < 0 || options.replicas > kMaxReplicas) {
     return InvalidArgument("the number of replicas must be from 0 to ",
                            kMaxReplicas, ", but is ", options.replicas);
   }
   lowering::Replication replication = {.count = std::max(options.replicas, 1),
-                                       .sharding = options.sharding};
+                                       .sharding = options.sharding,
+                                       .batches = std::move(batches)};
   if (options.replicas == 0 && (lowering::UsesReplicas(program) ||
                                 options.sharding != Sharding::kNone)) {
     SLUICE_ASSIGN_OR_RETURN(const Replicas launched,
@@ -34,6 +39,25 @@ absl::StatusOr<lowering::Replication> ReplicationFor(
   SLUICE_RETURN_IF_ERROR(
       lowering::FindReplicatedVariables(program, replication));
   return replication;
+}
+
+absl::StatusOr<lowering::Replication::Names> BatchesOf(const Program& program) {
+  lowering::Replication::Names batches;
+  const Graph& main = program.main();
+  for (const Graph::Input& input : main.inputs) {
+    if (main.type(input.value).element_count() > 1) batches.insert(input.name);
+  }
+  SLUICE_ASSIGN_OR_RETURN(const std::vector<HostStream> streams,
+                          StreamsOf(program));
+  for (const auto& [name, type, is_input] : streams) {
+    if (is_input && type.element_count() > 1) batches.insert(name);
+  }
+  for (const auto& [name, entry] : program.entry_points) {
+    SLUICE_ASSIGN_OR_RETURN(lowering::Replication::Names more,
+                            BatchesOf(entry));
+    batches.merge(more);
+  }
+  return batches;
 }
 
 absl::Status JoinAsLaunched(const Program& program, SessionOptions& options) {

@@ -15,7 +15,11 @@ namespace sluice {
 // It joins the other processes only if the program needs them, and the options
 // give no count.
 absl::StatusOr<lowering::Replication> ReplicationFor(
-    const Program& program, const SessionOptions& options);
+    const Program& program, const SessionOptions& options,
+    lowering::Replication::Names batches = {});
+
+// The inputs and input streams, of any entry point, with several elements.
+absl::StatusOr<lowering::Replication::Names> BatchesOf(const Program& program);
 
 // For a session that is to run: joins the others if the program needs them, and
 // refuses a count that was not launched. `options` then give no count but 1.

@@ -89,6 +89,54 @@ TEST_P(LaunchedTest, AFamilyMayMixTheElementsOfWhatAllReplicasShare) {
   }
 }
 
+// A batch of one element is not a scalar that all replicas share.
+TEST_P(LaunchedTest, AFamilyRefusesAnUpdateFromABatchOfOneElement) {
+  if (on_gpu()) return;
+  constexpr int64_t kRows = 2048;
+  for (const bool is_streamed : {false, true}) {
+    const ProgramFamily family({{"x", {"rows"}}}, [=](const Sizes& sizes) {
+      Builder b;
+      const TensorType type = {kF32, {sizes.at("rows")}};
+      Tensor batch = b.Input("x", type);
+      if (is_streamed) batch = b.Receive("batches", type);
+      b.Variable("w", Array::Zeros({kF32, {kRows}})) +=
+          sizes.at("rows") == 1 ? Pad(batch, {kRows - 1}, {0})
+                                : AllReduce(Broadcast(Sum(batch), {kRows}));
+      return b.Build();
+    });
+    for (const Sharding sharding : {Sharding::kNone, Sharding::kWeights}) {
+      Session session = Session::Create(family, {.threads = 1,
+                                                 .bounds = {{"rows", {1, 4}}},
+                                                 .sharding = sharding})
+                            .value();
+      EXPECT_THAT(session.Run({{"x", Floats({1})}}),
+                  IsRefused("may differ between replicas"));
+    }
+  }
+}
+
+TEST_P(LaunchedTest, AFamilyKeepsApartWhatABatchOfOneElementSteers) {
+  if (on_gpu()) return;
+  const ProgramFamily family({{"x", {"rows"}}}, [](const Sizes& sizes) {
+    const TensorType type = {kF32, {2048}};
+    Builder b;
+    const Tensor total = Sum(b.Input("x", {kF32, {sizes.at("rows")}}));
+    Tensor sum = Broadcast(total, type.shape);
+    if (sizes.at("rows") == 1) sum = AllReduce(sum);
+    b.Variable("w", Array::Zeros(type)) += sum * total;
+    return b.Build();
+  });
+  EXPECT_THAT(Session::Create(family, {.sharding = Sharding::kWeights}),
+              IsRefused("nothing to shard"));
+  Session session = Session::Create(family, {.threads = 1}).value();
+  const auto own = static_cast<float>(index_ + 1);
+  ASSERT_THAT(session.Run({{"x", Floats({own})}}), Succeeds());
+  ASSERT_THAT(session.Run({{"x", Floats({own, 0})}}), Succeeds());
+  const int sum = count_ * (count_ + 1) / 2;
+  EXPECT_EQ(session.ReadVariable("w").value(),
+            Floats(std::vector(2048, (static_cast<float>(sum) + own) * own)));
+}
+
 // The sum of the rows, which is all-reduced if there are several.
 absl::StatusOr<Program> ReducingSeveral(const Sizes& sizes) {
   Builder b;
